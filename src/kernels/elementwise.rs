@@ -1,0 +1,174 @@
+//! Updates and totals that treat each entry of a factor alike.
+
+use super::cells::power;
+use crate::matrix::{Factor, Panel, PanelMut, padded};
+use crate::parallel::steps;
+use crate::simd::{Isa, Pack, Real, dispatch};
+use serde::{Deserialize, Serialize};
+use std::iter::StepBy;
+use std::ops::Range;
+
+/// Rows that are summed in the working type before the sum moves to `f64`.
+const SHORT_SUM: usize = 64;
+
+/// Where each register of a row of `width` values starts.
+#[inline(always)]
+fn pack_starts<T: Real, S: Isa>(_: S, width: usize) -> StepBy<Range<usize>> {
+    (0..width).step_by(Pack::<T, S>::LANES)
+}
+
+/// The multiplicative update `w ← w (pull / (push + constant + l2 w))^exponent`.
+pub struct Rescale<T> {
+    /// One row: the part of the denominator that all rows share.
+    pub constant: Factor<T>,
+    /// One row.
+    pub l2: Factor<T>,
+    pub exponent: f64,
+    /// What stands in for a denominator of zero.
+    pub empty: f64,
+    /// A smaller result becomes zero.
+    pub flush: f64,
+}
+
+pub fn rescale<T: Real>(
+    mut w: PanelMut<T>,
+    pull: Panel<T>,
+    push: Option<Panel<T>>,
+    rule: &Rescale<T>,
+) {
+    dispatch!(isa => for at in pack_starts::<T, _>(isa, w.width()) {
+        let constant = Pack::load(isa, &rule.constant.view().values()[at..]);
+        let l2 = Pack::load(isa, &rule.l2.view().values()[at..]);
+        let [zero, empty, flush] = [0.0, rule.empty, rule.flush].map(T::of);
+        let (zero, empty) = (Pack::splat(isa, zero), Pack::splat(isa, empty));
+        for row in 0..w.rows() {
+            let target = &mut w.padded_row_mut(row)[at..];
+            let old = Pack::load(isa, target);
+            let mut denominator = l2.mul_add(old, constant);
+            if let Some(push) = push {
+                denominator += Pack::load(isa, &push.padded_row(row)[at..]);
+            }
+            let ratio = Pack::load(isa, &pull.padded_row(row)[at..])
+                / denominator.if_above(zero, denominator, empty);
+            let new = old * if rule.exponent == 1.0 { ratio } else { power(ratio, rule.exponent) };
+            Pack::splat(isa, flush).if_above(new, zero, new).store(target);
+        }
+    });
+}
+
+/// Moves `w` on past itself, away from `previous`, to `max(0, w + momentum (w - previous))`.
+/// `previous` becomes the `w` that came in.
+pub fn extrapolate<T: Real>(mut w: PanelMut<T>, mut previous: PanelMut<T>, momentum: f64) {
+    let momentum = T::of(momentum);
+    dispatch!(_isa => for (w, previous) in w.values_mut().iter_mut().zip(previous.values_mut()) {
+        let ahead = *w + momentum * (*w - *previous);
+        *previous = std::mem::replace(w, if ahead > T::zero() { ahead } else { T::zero() });
+    });
+}
+
+/// As [`extrapolate`], by ratios instead of differences, so that an entry on its way to zero gains
+/// speed too and never arrives: none falls below its column's `floor`, a single row.
+pub fn accelerate<T: Real>(
+    mut w: PanelMut<T>,
+    mut previous: PanelMut<T>,
+    momentum: f64,
+    floor: Panel<T>,
+) {
+    dispatch!(isa => for at in pack_starts::<T, _>(isa, w.width()) {
+        let floor = Pack::load(isa, &floor.values()[at..]);
+        let (one, momentum) = (floor.constant(1.0), floor.constant(momentum));
+        let tiny = Pack::splat(isa, T::min_positive_value());
+        for row in 0..w.rows() {
+            let target = &mut w.padded_row_mut(row)[at..];
+            let memory = &mut previous.padded_row_mut(row)[at..];
+            let (new, old) = (Pack::load(isa, target).max(floor), Pack::load(isa, memory));
+            // (new / old)^momentum by its Padé approximant, which is bounded either way.
+            let half_log = (momentum * (new - old) / (new + old + tiny))
+                .min(one.constant(crate::knob("CAP", 0.33)))
+                .max(one.constant(-crate::knob("CAPD", 0.33)));
+            (new * (one + half_log) / (one - half_log)).max(floor).store(target);
+            new.store(memory);
+        }
+    });
+}
+
+/// Multiplies row i by `scales[i]`.
+pub fn scale_rows<T: Real>(mut factor: PanelMut<T>, scales: &[f64]) {
+    assert_eq!(factor.rows(), scales.len());
+    dispatch!(isa => for (row, &scale) in scales.iter().enumerate() {
+        let (width, scale) = (factor.width(), Pack::splat(isa, T::of(scale)));
+        let values = factor.padded_row_mut(row);
+        for at in pack_starts::<T, _>(isa, width) {
+            (Pack::load(isa, &values[at..]) * scale).store(&mut values[at..]);
+        }
+    });
+}
+
+/// Adds `scale(i) * row` to row i. `row` is a single row.
+pub fn add_outer<T: Real>(mut factor: PanelMut<T>, scale: impl Fn(usize) -> f64, row: Panel<T>) {
+    dispatch!(isa => for i in 0..factor.rows() {
+        let (values, scale) = (factor.padded_row_mut(i), Pack::splat(isa, T::of(scale(i))));
+        for at in pack_starts::<T, _>(isa, row.width()) {
+            let term = Pack::load(isa, &row.values()[at..]);
+            scale.mul_add(term, Pack::load(isa, &values[at..])).store(&mut values[at..]);
+        }
+    });
+}
+
+/// For each column of a pair of factors a and b, the sum of b and the sum of a times b.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ColumnTotals {
+    pub sums: Vec<f64>,
+    pub products: Vec<f64>,
+}
+
+impl ColumnTotals {
+    pub fn new(width: usize) -> Self {
+        Self { sums: vec![0.0; width], products: vec![0.0; width] }
+    }
+
+    pub fn of<T: Real>(a: Panel<T>, b: Panel<T>) -> Self {
+        let mut totals = Self::new(a.width());
+        totals.include(a, b);
+        totals
+    }
+
+    pub fn include<T: Real>(&mut self, a: Panel<T>, b: Panel<T>) {
+        assert!(a.shape() == b.shape() && a.width() == self.sums.len());
+        let stride = padded::<T>(a.width());
+        dispatch!(isa => for rows in steps(0..a.rows(), SHORT_SUM) {
+            for at in pack_starts::<T, _>(isa, a.width()) {
+                let (mut sum, mut product) = (Pack::zero(isa), Pack::zero(isa));
+                for row in rows.clone() {
+                    let b = Pack::load(isa, &b.values()[row * stride + at..]);
+                    sum += b;
+                    product = Pack::load(isa, &a.values()[row * stride + at..]).mul_add(b, product);
+                }
+                for (totals, pack) in [(&mut self.sums, sum), (&mut self.products, product)] {
+                    for (total, lane) in totals[at..].iter_mut().zip(pack.lanes()) {
+                        *total += lane.wide();
+                    }
+                }
+            }
+        });
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        for column in 0..self.sums.len() {
+            self.sums[column] += other.sums[column];
+            self.products[column] += other.products[column];
+        }
+    }
+}
+
+/// `sum += term`, in `f64`.
+pub fn add_widened<T: Real>(mut sum: PanelMut<f64>, term: Panel<T>) {
+    assert_eq!(sum.shape(), term.shape());
+    dispatch!(isa => for row in 0..term.rows() {
+        let (sum, values) = (sum.padded_row_mut(row), term.padded_row(row));
+        for at in pack_starts::<f64, _>(isa, term.width()) {
+            let total = Pack::load(isa, &sum[at..]) + Pack::load_converted(isa, &values[at..]);
+            total.store(&mut sum[at..]);
+        }
+    });
+}

@@ -1,0 +1,31 @@
+//! The SIMD loops and the faer calls. Kernels work on views, on the thread that calls them.
+
+mod cells;
+mod copy;
+mod decompose;
+mod dense;
+mod elementwise;
+mod neuron;
+mod row_model;
+mod scan;
+mod sparse;
+mod sparse_cells;
+mod sweep;
+#[cfg(test)]
+mod tests;
+
+pub use cells::{Terms, dense_terms};
+pub use copy::{Affine, convert, convert_values, transpose};
+pub use decompose::{Eigen, eigen, inverse_cholesky, singular_vectors};
+pub use dense::{Strided, Write, multiply, multiply_lower};
+pub use elementwise::{
+    ColumnTotals, Rescale, accelerate, add_outer, add_widened, extrapolate, rescale, scale_rows,
+};
+pub use neuron::oja_epoch;
+pub use row_model::{
+    RowSlopes, curvatures, dots, model_change, residual, row_slopes, solve_definite, weighted_gram,
+};
+pub use scan::{ColumnSums, Extent, scan, sum_dense_columns, sum_sparse_columns};
+pub use sparse::{gather, scatter};
+pub use sparse_cells::{CellFactors, CellSums, gather_terms, scatter_terms};
+pub use sweep::{Quadratic, SWEEP_ROWS, SweepScratch, sweep};

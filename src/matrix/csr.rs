@@ -1,0 +1,173 @@
+//! Compressed sparse rows whose structure has been checked.
+//!
+//! The kernels index without checks on the strength of this invariant: pointers do not fall and
+//! end at the number of indices, and each row's indices rise strictly and stay below the number of
+//! columns. Only `check` and `transpose` make a [`Pattern`], and it is never changed afterwards.
+
+use crate::error::{Error, Result};
+use crate::parallel::{split_by_cost, task_count};
+use sprs::{CompressedStorage, CsMatI};
+use std::ops::Range;
+
+/// What a stored cell costs beside its arithmetic, counted in multiply-adds of a dense product.
+const CELL_WORK: usize = 4;
+/// How many indices are looked at to cut the columns into bands of like weight.
+const BAND_SAMPLES: usize = 4096;
+
+/// The positions of a sparse matrix's stored cells, in memory that Python cannot change.
+#[derive(Debug)]
+pub struct Pattern(CsMatI<(), u32, usize>);
+
+impl Pattern {
+    /// # Safety
+    /// The arrays must satisfy the invariant of this module.
+    pub(super) unsafe fn trusted(columns: usize, pointers: Vec<usize>, indices: Vec<u32>) -> Self {
+        let (shape, cells) = ((pointers.len() - 1, columns), vec![(); indices.len()]);
+        // SAFETY: the invariant of this module is the one that sprs asks for.
+        Self(unsafe {
+            CsMatI::new_unchecked(CompressedStorage::CSR, shape, pointers, indices, cells)
+        })
+    }
+
+    pub fn layout(&self) -> Layout<'_> {
+        let pointers = self.0.indptr().into_raw_storage();
+        Layout { pointers, indices: self.0.indices(), columns: self.0.cols() }
+    }
+}
+
+/// Some consecutive rows of a [`Pattern`].
+#[derive(Clone, Copy)]
+pub struct Layout<'a> {
+    pointers: &'a [usize],
+    indices: &'a [u32],
+    columns: usize,
+}
+
+impl<'a> Layout<'a> {
+    #[inline(always)]
+    pub fn shape(&self) -> (usize, usize) {
+        (self.pointers.len() - 1, self.columns)
+    }
+
+    #[inline(always)]
+    pub fn stored(&self) -> usize {
+        self.indices.len()
+    }
+
+    /// The column of every cell.
+    #[inline(always)]
+    pub fn indices(&self) -> &'a [u32] {
+        self.indices
+    }
+
+    /// How many cells come before `row`.
+    #[inline(always)]
+    pub fn cells_before(&self, row: usize) -> usize {
+        self.pointers[row] - self.pointers[0]
+    }
+
+    /// The positions of a row's cells.
+    #[inline(always)]
+    pub fn cells(&self, row: usize) -> Range<usize> {
+        self.cells_before(row)..self.cells_before(row + 1)
+    }
+
+    /// The positions of those of a row's cells whose column is in `band`.
+    #[inline(always)]
+    pub fn cells_within(&self, row: usize, band: &Range<usize>) -> Range<usize> {
+        let cells = self.cells(row);
+        let indices = &self.indices[cells.clone()];
+        let before = |bound: usize| match bound {
+            0 => 0,
+            _ if bound >= self.columns => indices.len(),
+            _ => indices.partition_point(|&column| (column as usize) < bound),
+        };
+        cells.start + before(band.start)..cells.start + before(band.end)
+    }
+
+    /// Tasks of like cost, for `width` multiply-adds per cell and `row_work` more per row.
+    pub fn row_chunks(&self, width: usize, row_work: usize) -> Vec<Range<usize>> {
+        let cost = |row: usize| self.work_before(row, width) + row * row_work;
+        let rows = self.shape().0;
+        split_by_cost(rows, task_count(cost(rows)), cost)
+    }
+
+    /// What the rows before `row` cost at `width` multiply-adds per cell.
+    pub fn work_before(&self, row: usize, width: usize) -> usize {
+        self.cells_before(row) * CELL_WORK * width.max(8)
+    }
+
+    /// At most `count` bands of columns that hold about the same number of cells.
+    pub fn column_bands(&self, count: usize) -> Vec<Range<usize>> {
+        let mut cuts = vec![0];
+        if count > 1 && self.stored() > 0 {
+            // Random positions, because a fixed step can fall in with the length of the rows.
+            let mut random = fastrand::Rng::with_seed(0);
+            let draw = |_| self.indices[random.usize(..self.stored())];
+            let mut sample: Vec<u32> = (0..BAND_SAMPLES).map(draw).collect();
+            sample.sort_unstable();
+            cuts.extend((1..count).map(|band| sample[band * BAND_SAMPLES / count] as usize));
+            cuts.dedup();
+        }
+        cuts.push(self.columns);
+        cuts.windows(2).map(|pair| pair[0]..pair[1]).collect()
+    }
+}
+
+/// A [`Layout`] with a value for each of its cells.
+pub struct Csr<'a, T> {
+    layout: Layout<'a>,
+    values: &'a [T],
+}
+
+impl<T> Clone for Csr<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Csr<'_, T> {}
+
+impl<'a, T> Csr<'a, T> {
+    pub fn new(layout: Layout<'a>, values: &'a [T]) -> Result<Self> {
+        if values.len() != layout.stored() {
+            return Err(Error::ValueCount { values: values.len(), indices: layout.stored() });
+        }
+        Ok(Self { layout, values })
+    }
+
+    #[inline(always)]
+    pub fn layout(&self) -> Layout<'a> {
+        self.layout
+    }
+
+    #[inline(always)]
+    pub fn values(&self) -> &'a [T] {
+        self.values
+    }
+
+    /// The columns and values of the cells at the given positions.
+    #[inline(always)]
+    pub fn at(&self, cells: Range<usize>) -> (&'a [u32], &'a [T]) {
+        (&self.layout.indices[cells.clone()], &self.values[cells])
+    }
+
+    #[inline(always)]
+    pub fn row(&self, row: usize) -> (&'a [u32], &'a [T]) {
+        self.at(self.layout.cells(row))
+    }
+
+    /// The columns and values of those of a row's cells whose column is in `band`.
+    #[inline(always)]
+    pub fn row_within(&self, row: usize, band: &Range<usize>) -> (&'a [u32], &'a [T]) {
+        self.at(self.layout.cells_within(row, band))
+    }
+
+    pub fn slice_rows(&self, rows: Range<usize>) -> Self {
+        let layout = self.layout;
+        let (indices, values) =
+            self.at(layout.cells_before(rows.start)..layout.cells_before(rows.end));
+        let pointers = &layout.pointers[rows.start..=rows.end];
+        Self { layout: Layout { pointers, indices, columns: layout.columns }, values }
+    }
+}

@@ -1,0 +1,185 @@
+//! Frobenius: several coordinate sweeps for each product (Gillis and Glineur 2012), with
+//! extrapolation that backs off when the objective rises (Ang and Gillis 2019).
+
+use super::{Descent, Problem, Reached};
+use crate::error::Result;
+use crate::kernels::ColumnTotals;
+use crate::matrix::Factor;
+use crate::nmf::objective::Model;
+use crate::nmf::quadratic::{
+    Momentum, QuadraticPass, QuadraticSums, Rule, Step, Totals, update_factor,
+};
+use crate::nmf::start::Start;
+use crate::nmf::weights::ClearWeights;
+use crate::simd::Real;
+use crate::source::{Moments, Source};
+use crate::tall::{product, scaled};
+use std::borrow::Cow::Borrowed;
+
+/// The share of the products' time that each factor's sweeps may take.
+const SWEEP_SHARE: f64 = 0.25;
+const FEWEST_SWEEPS: f64 = 2.0;
+const MOST_SWEEPS: f64 = 8.0;
+/// Tries at bringing dead components back, for each component.
+const REVIVALS: usize = 3;
+
+pub struct Alternating<'a, T: Real> {
+    problem: &'a Problem<'a>,
+    /// The best H so far, its totals, and those of the W that it was fitted to.
+    best: Factor<T>,
+    best_totals: [ColumnTotals; 2],
+    reached: Option<(f64, f64)>,
+    /// The H that the next W is fitted to.
+    ahead: Factor<T>,
+    ahead_totals: Totals,
+    candidate: Factor<T>,
+    sums: QuadraticSums<T>,
+    pace: Pace,
+    /// For W, and for H.
+    sweeps: [usize; 2],
+    revived: usize,
+}
+
+/// The size of the extrapolation.
+struct Pace {
+    size: f64,
+    ceiling: f64,
+    /// Whether the next step is a plain one, which cannot fail.
+    is_paused: bool,
+}
+
+impl Pace {
+    fn speed_up(&mut self) {
+        self.size = (self.size * crate::knob("GROW", 1.05)).min(self.ceiling);
+        self.ceiling = (self.ceiling * crate::knob("CGROW", 1.01)).min(1.0);
+        self.is_paused = false;
+    }
+
+    fn back_off(&mut self) {
+        *self = Self {
+            size: self.size / crate::knob("SHRINK", 1.5),
+            ceiling: self.size,
+            is_paused: true,
+        };
+    }
+}
+
+impl<'a, T: Real> Alternating<'a, T> {
+    pub fn new(problem: &'a Problem, start: Start<T>, source: &Source) -> Result<Self> {
+        let (best, workers) = (start.components, &source.workers);
+        let (columns, k) = best.shape();
+        let ahead_totals = Totals::of(&best, workers)?;
+        // From the values alone, so that a sparse matrix and its dense twin take the same steps.
+        let products = 2.0 * (problem.weight * columns as f64).min(5.0 * problem.extent.positives);
+        let sweeps = |rows: f64| {
+            (crate::knob("SHARE", SWEEP_SHARE) * products / (rows * k as f64))
+                .clamp(crate::knob("FEW", FEWEST_SWEEPS), crate::knob("MOST", MOST_SWEEPS))
+                as usize
+        };
+        Ok(Self {
+            problem,
+            best_totals: [start.weight_totals, ahead_totals.columns.clone()],
+            reached: None,
+            ahead: scaled(&best, None, workers)?,
+            ahead_totals,
+            candidate: Factor::zeros(columns, k)?,
+            best,
+            sums: QuadraticSums::default(),
+            pace: Pace { size: crate::knob("B0", 0.5), ceiling: 1.0, is_paused: true },
+            sweeps: [sweeps(problem.weight), sweeps(columns as f64)],
+            revived: 0,
+        })
+    }
+
+    /// Goes on from the best H, with no extrapolation.
+    fn return_to_best(&mut self, source: &Source) -> Result<()> {
+        self.ahead.view_mut().copy_from(self.best.view());
+        self.ahead_totals = Totals::of(&self.best, &source.workers)?;
+        Ok(())
+    }
+
+    /// Gives each dead component one of the columns that are fitted worst.
+    fn revive(&mut self, source: &mut Source) -> Result<()> {
+        let ([w, h], (columns, k)) = (&self.best_totals, self.best.shape());
+        let is_dead = |&a: &usize| w.products[a] == 0.0 || h.products[a] == 0.0;
+        let dead = Vec::from_iter((self.problem.fixed.width()..k).filter(is_dead));
+        if dead.is_empty() || self.problem.gauge.is_penalised() || self.revived >= REVIVALS * k {
+            return Ok(());
+        }
+        let (moments, units) = (Moments::of(source, false)?, self.problem.units);
+        let fitted = product(self.best.view(), &self.sums.weights.gram, &source.workers)?;
+        let residual = |j: usize| {
+            let gain = units.factor * units.gain.as_ref().map_or(1.0, |gain| gain[j]);
+            let squares =
+                (moments.scatter[j] + moments.weight[j] * moments.mean[j].powi(2)) * gain * gain;
+            let term = |a| {
+                self.best[(j, a)].wide()
+                    * (fitted[(j, a)].wide() - 2.0 * self.sums.cross[(j, a)].wide())
+            };
+            (squares + (0..k).map(term).sum::<f64>(), j)
+        };
+        let mut worst = Vec::from_iter((0..columns).map(residual));
+        worst.sort_by(|a, b| b.0.total_cmp(&a.0));
+        for (&a, &(_, column)) in dead.iter().zip(worst.iter().cycle().skip(self.revived)) {
+            (0..columns).for_each(|j| self.best[(j, a)] = T::of(f64::from(j == column)));
+            (self.best_totals[1].sums[a], self.best_totals[1].products[a]) = (1.0, 1.0);
+        }
+        self.revived += dead.len();
+        self.pace.is_paused = true;
+        source.run(&ClearWeights { components: dead, is_single: T::IS_SINGLE })?;
+        self.return_to_best(source)
+    }
+}
+
+impl<T: Real> Descent<T> for Alternating<'_, T> {
+    fn step(&mut self, source: &mut Source) -> Result<Reached> {
+        let Problem { units, loss, gauge, extent, fixed, .. } = *self.problem;
+        let (k, was_plain) = (self.best.width(), self.pace.is_paused);
+
+        let penalty = gauge.charges(&self.best_totals[0], &self.ahead_totals.columns).on_w;
+        let pass = QuadraticPass {
+            model: Model::new(units, loss, &self.ahead, penalty),
+            gram: Borrowed(&self.ahead_totals.gram),
+            rule: Rule::Sweeps { order: (0..k).collect(), count: self.sweeps[0] },
+            momentum: Some(if was_plain { 0.0 } else { self.pace.size }),
+        };
+        source.run_into(&pass, &mut self.sums)?;
+        let w = &self.sums.weights;
+
+        let rule = Rule::Sweeps { order: (fixed.width()..k).collect(), count: self.sweeps[1] };
+        let step =
+            Step::new(&rule, &w.gram, &gauge.charges(&w.columns, &self.ahead_totals.columns).on_h)?;
+        let momentum =
+            Momentum { size: self.pace.size, previous: &self.best, plain: &mut self.candidate };
+        let updated = update_factor(
+            &mut self.ahead,
+            &self.sums.cross,
+            &step,
+            Some(momentum),
+            &source.workers,
+        )?;
+        let loss = updated.loss(extent.squares, &w.gram);
+        let objective = loss + gauge.charges(&w.columns, &updated.totals.columns).total;
+
+        if let Some((loss, best)) = self.reached.filter(|&(_, best)| objective > best && !was_plain)
+        {
+            self.pace.back_off();
+            self.return_to_best(source)?;
+            return Ok(Reached { loss, objective: best, is_progress: false });
+        }
+        // A plain step from a spoilt W may end a little above the best, and still be on its way.
+        let is_progress =
+            self.reached.is_none_or(|(_, best)| objective <= best || self.pace.size < 0.05);
+        std::mem::swap(&mut self.best, &mut self.candidate);
+        self.best_totals = [w.columns.clone(), updated.totals.columns];
+        (self.ahead_totals, self.reached) = (updated.ahead, Some((loss, objective)));
+        self.pace.speed_up();
+        self.revive(source)?;
+        Ok(Reached { loss, objective, is_progress })
+    }
+
+    fn finish(self: Box<Self>) -> Start<T> {
+        let [weight_totals, _] = self.best_totals;
+        Start { components: self.best, weight_totals }
+    }
+}

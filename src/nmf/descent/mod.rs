@@ -1,0 +1,121 @@
+//! The default solver's iteration: one loop and one stopping rule over two kinds of step.
+
+mod alternating;
+mod gauge;
+mod multiplicative;
+
+pub use gauge::Gauge;
+
+use super::fit::Limits;
+use super::objective::{Loss, error_of};
+use super::start::Start;
+use crate::error::{Error, Result};
+use crate::kernels::Extent;
+use crate::matrix::Factor;
+use crate::simd::Real;
+use crate::source::{Source, Units};
+use alternating::Alternating;
+use multiplicative::Multiplicative;
+
+/// The solver stops when this many iterations together gain less than the tolerance.
+const WINDOW: usize = 5;
+/// The rounding error of a loss, in units of epsilon times the size of its terms.
+const NOISE: f64 = 1.0;
+
+/// What is being fitted, in units where the values of X are of order 1.
+pub struct Problem<'a> {
+    pub units: &'a Units,
+    pub loss: Loss,
+    pub gauge: &'a Gauge,
+    pub extent: Extent,
+    /// The sum of the rows' weights.
+    pub weight: f64,
+    /// The first components, which are held fixed.
+    pub fixed: &'a Factor<f64>,
+}
+
+impl Problem<'_> {
+    /// The size of the terms that cancel in the loss.
+    fn magnitude(&self) -> f64 {
+        if self.loss.beta > 1.0 {
+            self.extent.squares
+        } else {
+            self.extent.sum.max(self.extent.positives * (1.0 - self.loss.beta))
+        }
+    }
+
+    /// The least value of a factor under multiplicative updates, as a share of its component's mean.
+    pub fn floor(&self) -> f64 {
+        // Below β = 1 a cell matters however small it is, so the model must be able to reach it.
+        let needed = if self.loss.beta < 1.0 { 1e-3 * self.extent.least_positive } else { 1.0 };
+        needed.min(crate::knob("FLOOR", 1e-7)).max(1e-100)
+    }
+
+    /// Whether single precision has the range for these values and their powers.
+    pub fn fits_single(&self) -> bool {
+        (0.0..=2.0).contains(&self.loss.beta) && self.floor() >= 1e-12
+    }
+}
+
+/// What an iteration reached.
+struct Reached {
+    loss: f64,
+    /// The loss and the penalties.
+    objective: f64,
+    /// False for a step that momentum spoilt, which says nothing about convergence.
+    is_progress: bool,
+}
+
+trait Descent<T> {
+    fn step(&mut self, source: &mut Source) -> Result<Reached>;
+    fn finish(self: Box<Self>) -> Start<T>;
+}
+
+/// Why [`descend`] returned.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Converged,
+    OutOfIterations,
+    /// Rounding hides the remaining gains.
+    OutOfPrecision,
+}
+
+/// Iterates from `start`, adding each iteration's loss to `losses`.
+pub fn descend<T: Real>(
+    source: &mut Source,
+    problem: &Problem,
+    start: Start<T>,
+    limits: Limits,
+    losses: &mut Vec<f64>,
+    report: &dyn Fn(f64) -> Result<()>,
+) -> Result<(Start<T>, Ending)> {
+    let mut descent: Box<dyn Descent<T>> = if problem.loss.is_quadratic() {
+        Box::new(Alternating::new(problem, start, source)?)
+    } else {
+        Box::new(Multiplicative::new(problem, start, source)?)
+    };
+    let noise = crate::knob("NOISE", NOISE) * T::epsilon().wide() * problem.magnitude();
+    let mut objectives: Vec<f64> = Vec::new();
+    while losses.len() < limits.max_iterations {
+        let reached = descent.step(source)?;
+        if !reached.objective.is_finite() {
+            return Err(Error::NotFinite { stage: "the factorization" });
+        }
+        losses.push(reached.loss);
+        report(reached.loss)?;
+        if !reached.is_progress {
+            continue;
+        }
+        objectives.push(reached.objective);
+        let Some(&earlier) = objectives.iter().rev().nth(WINDOW) else { continue };
+        let (error, gain) = (error_of(reached.objective), earlier - reached.objective);
+        // A gain within the noise proves convergence only if the noise is within the tolerance.
+        if error_of(earlier.max(reached.objective + noise)) - error < limits.tolerance * error {
+            return Ok((descent.finish(), Ending::Converged));
+        }
+        if gain <= noise && (T::IS_SINGLE || limits.tolerance > 0.0) {
+            return Ok((descent.finish(), Ending::OutOfPrecision));
+        }
+    }
+    Ok((descent.finish(), Ending::OutOfIterations))
+}

@@ -1,0 +1,265 @@
+//! The default solver from end to end: choose the units, start, descend, and solve W exactly.
+
+use super::cellwise::{CANCELLED, Divergence};
+use super::descent::{Ending, Gauge, Problem, descend};
+use super::objective::{Loss, Model, Penalty, Strengths, column_totals, error_of};
+use super::project::Projection;
+use super::start::{Init, Start, Starter};
+use super::weights::TakeWeights;
+use crate::error::Result;
+use crate::kernels::{Extent, Terms};
+use crate::matrix::{Factor, padded};
+use crate::memory::ensure_room;
+use crate::parallel::Workers;
+use crate::simd::Real;
+use crate::source::{Source, Units};
+use crate::tall::scaled;
+
+/// Positive cells from which single precision saves time worth having.
+const SINGLE_FROM: f64 = 2e4;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub max_iterations: usize,
+    pub tolerance: f64,
+}
+
+/// What a solver needs from its caller as it runs.
+pub trait Observer: Sync {
+    /// An iteration has ended, at this error if it is known.
+    fn iteration(&self, error: Option<f64>) -> Result<()>;
+    /// The order in which a replayed sweep visits `0..length`.
+    fn permutation(&self, length: usize) -> Result<Vec<usize>>;
+}
+
+/// A factorization, in the user's units.
+pub struct Fit {
+    /// Hᵀ.
+    pub components: Factor<f64>,
+    /// W, unless it is left to a later transform.
+    pub weights: Option<Factor<f64>>,
+    /// The length of each column of W.
+    pub weight_lengths: Vec<f64>,
+    pub error: f64,
+    /// The error after each iteration.
+    pub curve: Vec<f64>,
+    pub iterations: usize,
+    pub is_converged: bool,
+}
+
+impl Fit {
+    /// The components, those from `first_free` on in falling order of `‖w‖ ‖h‖`.
+    pub fn order(&self, first_free: usize, workers: &Workers) -> Result<Vec<usize>> {
+        let squares = column_totals(&self.components, &self.components, workers)?.products;
+        let size = |a: usize| self.weight_lengths[a] * squares[a].sqrt();
+        let mut order = Vec::from_iter(0..squares.len());
+        order[first_free..].sort_by(|&a, &b| size(b).total_cmp(&size(a)));
+        Ok(order)
+    }
+}
+
+/// One fit by the default solver.
+pub struct Job<'a> {
+    pub k: usize,
+    pub loss: Loss,
+    pub strengths: Strengths,
+    pub limits: Limits,
+    pub units: &'a Units,
+    /// Of X in `units`.
+    pub extent: Extent,
+    /// The sum of the rows' weights.
+    pub weight: f64,
+    /// The first components, which are held fixed, as columns.
+    pub fixed: &'a Factor<f64>,
+    /// Whether H will be stored in single precision.
+    pub is_single: bool,
+}
+
+/// Refuses at once a factorization whose factors cannot fit.
+pub fn ensure_room_for_factors(source: &mut Source, k: usize) -> Result<()> {
+    let (rows, columns) = source.shape();
+    let held_rows = if source.block().is_some() { rows } else { 0 };
+    let vectors = 2.0 * held_rows as f64 + 4.0 * columns as f64 + 8.0 * k as f64;
+    ensure_room(8.0 * vectors * padded::<f64>(k) as f64)
+}
+
+/// Fits H, and then solves each row of W to its own optimum, as a transform would.
+pub fn fit(
+    source: &mut Source,
+    job: &Job,
+    init: &Init,
+    seed: u64,
+    observer: &dyn Observer,
+) -> Result<Fit> {
+    let mut fit =
+        job.find_components(source, init, seed, &|error| observer.iteration(Some(error)))?;
+    if let Some(block) = source.block() {
+        block.state = crate::source::BlockState::default();
+    }
+    let model = || {
+        Model::new(
+            job.units,
+            job.loss,
+            &fit.components,
+            Penalty::uniform(job.k, job.strengths.on_w),
+        )
+    };
+    let solved = source.run(&Projection(model()))?;
+    let loss = if job.loss.is_quadratic() {
+        exact_if_cancelled(source, model(), solved.loss + 0.5 * job.extent.squares, &job.extent)?
+    } else {
+        solved.loss
+    };
+    if source.block().is_some() {
+        fit.weights = Some(source.run(&TakeWeights(model()))?.joined()?);
+    }
+    fit.weight_lengths = solved.weights.products.iter().map(|squares| squares.sqrt()).collect();
+    fit.error = error_of(loss);
+    fit.curve.pop();
+    fit.curve.push(fit.error);
+    Ok(fit)
+}
+
+/// H from each seed's random start, on one prepared copy of a matrix in memory.
+pub fn restarts(
+    source: &mut Source,
+    job: &Job,
+    seeds: &[u64],
+    observer: &dyn Observer,
+) -> Result<Vec<Fit>> {
+    let workers = source.workers.clone();
+    ensure_room_for_factors(source, job.k)?;
+    ensure_room(8.0 * seeds.len() as f64 * source.shape().1 as f64 * padded::<f64>(job.k) as f64)?;
+    let (block, units) = (source.block_for("Restarting")?, job.working_units());
+    if job.starts_single(&units) {
+        block.read_often::<f32>(&units)?;
+    } else {
+        block.read_often::<f64>(&units)?;
+    }
+    // Whole runs share out better than their passes do, if there are enough of them.
+    let (outer, inner) = if seeds.len() >= 2 * workers.threads() {
+        (workers.clone(), workers.serial())
+    } else {
+        (workers.serial(), workers)
+    };
+    let block = &*block;
+    outer.map(seeds, |&seed| {
+        let fit = job.find_components(
+            &mut Source::local(block.fork(inner.clone())),
+            &Init::Random,
+            seed,
+            &|_| Ok(()),
+        )?;
+        observer.iteration(Some(fit.error))?;
+        Ok(fit)
+    })
+}
+
+impl Job<'_> {
+    /// Units in which the positive values have a root mean square of 1.
+    fn working_units(&self) -> Units {
+        let factor = (self.extent.positives / self.extent.squares).sqrt();
+        Units { factor: if factor.is_normal() { factor } else { 1.0 }, ..self.units.clone() }
+    }
+
+    fn problem<'p>(
+        &self,
+        units: &'p Units,
+        gauge: &'p Gauge,
+        fixed: &'p Factor<f64>,
+    ) -> Problem<'p> {
+        let Extent { sum, squares, least_positive, .. } = self.extent;
+        let factor = units.factor;
+        let extent = Extent {
+            sum: sum * factor,
+            squares: squares * factor * factor,
+            least_positive: least_positive * factor,
+            ..self.extent
+        };
+        Problem { units, loss: self.loss, gauge, extent, weight: self.weight, fixed }
+    }
+
+    fn starts_single(&self, units: &Units) -> bool {
+        let gauge = Gauge::new(self.strengths, units.factor, self.loss.beta, Vec::new());
+        self.extent.positives >= crate::knob("SINGLE", SINGLE_FROM)
+            && self.problem(units, &gauge, self.fixed).fits_single()
+    }
+
+    /// Iterates in single precision for as long as that can see the gains, and then in double.
+    fn find_components(
+        &self,
+        source: &mut Source,
+        init: &Init,
+        seed: u64,
+        report: &dyn Fn(f64) -> Result<()>,
+    ) -> Result<Fit> {
+        let (units, workers) = (self.working_units(), source.workers.clone());
+        let inverse_length = |squares: &f64| squares.sqrt().recip();
+        let fixed_scales = Vec::from_iter(
+            column_totals(self.fixed, self.fixed, &workers)?.products.iter().map(inverse_length),
+        );
+        let fixed = scaled(self.fixed, Some(&fixed_scales), &workers)?;
+        let gauge = Gauge::new(self.strengths, units.factor, self.loss.beta, fixed_scales);
+        let problem = self.problem(&units, &gauge, &fixed);
+        let starter = Starter { units: &units, loss: self.loss, k: self.k, fixed: &fixed, seed };
+        let user_error = |loss: f64| error_of(loss) * units.factor.powf(-self.loss.beta / 2.0);
+        let report = |loss| report(user_error(loss));
+
+        let mut losses = Vec::new();
+        let (mut reached, mut ending) = if self.starts_single(&units) {
+            let start = starter.start::<f32>(source, init)?;
+            let (Start { components, weight_totals }, ending) =
+                descend(source, &problem, start, self.limits, &mut losses, &report)?;
+            (Start { components: scaled(&components, None, &workers)?, weight_totals }, ending)
+        } else {
+            (starter.start::<f64>(source, init)?, Ending::OutOfPrecision)
+        };
+        if ending == Ending::OutOfPrecision {
+            (reached, ending) =
+                descend(source, &problem, reached, self.limits, &mut losses, &report)?;
+        }
+
+        let totals = column_totals(&reached.components, &reached.components, &workers)?;
+        let scales =
+            Vec::from_iter(gauge.scales(&reached.weight_totals, &totals).iter().map(|t| t.recip()));
+        let mut components = if self.is_single {
+            scaled(
+                &scaled::<f64, f32>(&reached.components, Some(&scales), &workers)?,
+                None,
+                &workers,
+            )?
+        } else {
+            scaled(&reached.components, Some(&scales), &workers)?
+        };
+        components.overwrite_columns(self.fixed);
+        let curve = Vec::from_iter(losses.into_iter().map(user_error));
+        let (error, iterations) = (curve.last().copied().unwrap_or_default(), curve.len());
+        let is_converged = ending != Ending::OutOfIterations;
+        Ok(Fit {
+            components,
+            weights: None,
+            weight_lengths: Vec::new(),
+            error,
+            curve,
+            iterations,
+            is_converged,
+        })
+    }
+}
+
+/// A Frobenius `loss` from Gram matrices or, if that has cancelled away, from the residuals.
+pub fn exact_if_cancelled<T: Real>(
+    source: &mut Source,
+    model: Model<T>,
+    loss: f64,
+    extent: &Extent,
+) -> Result<f64> {
+    /// Cells that may be visited for each positive one, and in any case.
+    const AFFORDABLE: (f64, f64) = (100.0, 1e8);
+    let cells = source.shape().0 as f64 * source.shape().1 as f64;
+    let cancelled = if T::IS_SINGLE { CANCELLED.sqrt() } else { CANCELLED };
+    if loss > cancelled * extent.squares || cells > AFFORDABLE.0 * extent.positives + AFFORDABLE.1 {
+        return Ok(loss);
+    }
+    source.run(&Divergence { model, terms: Terms::exact::<T>(2.0), by_gram: false })
+}

@@ -1,0 +1,117 @@
+//! What is minimised: a β-divergence over the observed cells, plus penalties.
+
+use crate::error::Result;
+use crate::kernels::ColumnTotals;
+use crate::matrix::Factor;
+use crate::parallel::Workers;
+use crate::simd::Real;
+use crate::source::Units;
+use crate::tall::{self, TOUCH};
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+
+/// Which cells are unobserved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Missing {
+    None,
+    Nan,
+    Unstored,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Loss {
+    pub beta: f64,
+    pub missing: Missing,
+}
+
+impl Loss {
+    /// Whether every row of W minimises a quadratic with the same Gram matrix.
+    pub fn is_quadratic(self) -> bool {
+        self.beta == 2.0 && self.missing == Missing::None
+    }
+
+    /// Whether every cell's push is 1, so that a factor's column sums stand for them all.
+    pub fn has_constant_push(self) -> bool {
+        self.beta == 1.0 && self.missing == Missing::None
+    }
+
+    /// Whether a sparse matrix's stored cells are all that must be visited.
+    pub fn is_sparse(self) -> bool {
+        self.has_constant_push() || self.missing == Missing::Unstored
+    }
+
+    /// The power of the multiplicative update that never raises the loss (Févotte and Idier 2011).
+    pub fn safe_exponent(self) -> f64 {
+        1.0 / (2.0 - self.beta).max(self.beta - 1.0).max(1.0)
+    }
+}
+
+/// The error that users see.
+pub fn error_of(loss: f64) -> f64 {
+    if loss < 0.0 { 0.0 } else { (2.0 * loss).sqrt() }
+}
+
+/// The penalty on one factor: `l1[a] Σ w + ½ l2[a] Σ w²` for each component a.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Penalty {
+    pub l1: Vec<f64>,
+    pub l2: Vec<f64>,
+}
+
+impl Penalty {
+    pub fn uniform(k: usize, (l1, l2): (f64, f64)) -> Self {
+        Self { l1: vec![l1; k], l2: vec![l2; k] }
+    }
+
+    pub fn none(k: usize) -> Self {
+        Self::uniform(k, (0.0, 0.0))
+    }
+}
+
+/// The user's penalties, as `(l1, l2)` on each factor.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Strengths {
+    pub on_w: (f64, f64),
+    pub on_h: (f64, f64),
+}
+
+impl Strengths {
+    pub fn are_zero(self) -> bool {
+        self.on_w == (0.0, 0.0) && self.on_h == (0.0, 0.0)
+    }
+}
+
+/// All that a block needs to find its rows of W.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Model<'a, T: Real> {
+    pub units: Cow<'a, Units>,
+    pub loss: Loss,
+    /// Hᵀ.
+    pub components: Cow<'a, Factor<T>>,
+    /// On W.
+    pub penalty: Penalty,
+}
+
+impl<'a, T: Real> Model<'a, T> {
+    pub fn new(units: &'a Units, loss: Loss, components: &'a Factor<T>, penalty: Penalty) -> Self {
+        Self { units: Cow::Borrowed(units), loss, components: Cow::Borrowed(components), penalty }
+    }
+}
+
+/// The sum and the sum of squares of each column of `factor`; `weighted` is it or a weighted copy.
+pub fn column_totals<T: Real>(
+    factor: &Factor<T>,
+    weighted: &Factor<T>,
+    workers: &Workers,
+) -> Result<ColumnTotals> {
+    let chunks = tall::chunks(factor.rows(), TOUCH * factor.view().stride());
+    let of_rows = |rows: std::ops::Range<usize>| {
+        Ok(ColumnTotals::of(factor.view().slice(rows.clone()), weighted.view().slice(rows)))
+    };
+    let mut totals = ColumnTotals::new(factor.width());
+    for part in workers.map(chunks, of_rows)? {
+        totals.add(&part);
+    }
+    Ok(totals)
+}

@@ -1,0 +1,52 @@
+//! W with H held fixed: each row is solved to its own optimum, whatever rows come with it.
+
+mod least_squares;
+mod newton;
+mod nnls;
+
+use super::objective::Model;
+use super::weights::Weights;
+use crate::error::Result;
+use crate::kernels::ColumnTotals;
+use crate::matrix::Factor;
+use crate::source::{Block, Pass, Sums};
+use serde::{Deserialize, Serialize};
+
+/// The block's W and its loss, with the rows' weights. A quadratic loss leaves out `½ ‖X‖²`.
+pub fn project(block: &mut Block, model: &Model<f64>) -> Result<(Factor<f64>, f64)> {
+    let x = block.read::<f64>(&model.units)?;
+    if model.loss.is_quadratic() {
+        least_squares::solve(&x, model)
+    } else {
+        newton::solve(&x, model)
+    }
+}
+
+/// Leaves the optimal W with each block.
+#[derive(Serialize, Deserialize)]
+pub struct Projection<'a>(pub Model<'a, f64>);
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Projected {
+    /// As [`project`] gives it.
+    pub loss: f64,
+    pub weights: ColumnTotals,
+}
+
+impl Sums for Projected {
+    fn add(&mut self, later: Self) {
+        self.loss += later.loss;
+        self.weights.add(&later.weights);
+    }
+}
+
+impl Pass for Projection<'_> {
+    type Sums = Projected;
+
+    fn run(&self, block: &mut Block, sums: &mut Projected) -> Result<()> {
+        block.state.rows = None;
+        let (solved, loss) = project(block, &self.0)?;
+        *sums = Projected { loss, weights: Weights::put_and_total(block, solved, &self.0.units)? };
+        Ok(())
+    }
+}

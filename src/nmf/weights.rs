@@ -1,0 +1,167 @@
+//! W, which stays with its block between passes, and the passes that only move it.
+
+use super::objective::{Model, column_totals};
+use super::project::project;
+use crate::error::{Error, Result};
+use crate::kernels::ColumnTotals;
+use crate::matrix::Factor;
+use crate::simd::Real;
+use crate::source::{Block, Pass, Sums, Units};
+use crate::tall::{as_array, from_array, scaled};
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+
+/// A block's rows of W.
+pub struct Weights<T> {
+    pub current: Factor<T>,
+    /// Where the last plain update ended, before momentum carried it on to `current`.
+    pub previous: Option<Factor<T>>,
+}
+
+impl<T: Real> Weights<T> {
+    /// Leaves `current` with the block, in place of whatever it held.
+    pub fn put(block: &mut Block, current: Factor<T>) {
+        Self { current, previous: None }.put_back(block);
+    }
+
+    /// As [`Self::put`], and gives the column totals, with the rows' weights.
+    pub fn put_and_total(
+        block: &mut Block,
+        current: Factor<T>,
+        units: &Units,
+    ) -> Result<ColumnTotals> {
+        let x = block.read::<T>(units)?;
+        let totals = column_totals(&current, &*x.weigh(&current)?, &x.workers)?;
+        Self::put(block, current);
+        Ok(totals)
+    }
+
+    pub fn put_back(self, block: &mut Block) {
+        block.state.rows = Some(Box::new(self));
+    }
+
+    /// Takes W from the block, if it has one, in this precision.
+    fn take_held(block: &mut Block) -> Result<Option<Self>> {
+        let Some(held) = block.state.rows.take() else { return Ok(None) };
+        let current = match held.downcast::<Self>() {
+            Ok(same) => return Ok(Some(*same)),
+            Err(other) => {
+                match (other.downcast_ref::<Weights<f32>>(), other.downcast_ref::<Weights<f64>>()) {
+                    (Some(single), _) => scaled(&single.current, None, &block.workers)?,
+                    (_, Some(double)) => scaled(&double.current, None, &block.workers)?,
+                    _ => return Ok(None),
+                }
+            }
+        };
+        Ok(Some(Self { current, previous: None }))
+    }
+
+    /// Takes W from the block. One that was lost with its worker is solved again from H.
+    pub fn take(block: &mut Block, model: &Model<T>) -> Result<Self> {
+        if let Some(held) = Self::take_held(block)? {
+            return Ok(held);
+        }
+        let components = scaled(&model.components, None, &block.workers)?;
+        let (solved, _) = project(
+            block,
+            &Model::new(&model.units, model.loss, &components, model.penalty.clone()),
+        )?;
+        Ok(Self { current: scaled(&solved, None, &block.workers)?, previous: None })
+    }
+
+    /// Both factors, for an update with momentum.
+    pub fn with_previous(&mut self, block: &Block) -> Result<(&mut Factor<T>, &mut Factor<T>)> {
+        let previous = match self.previous.take() {
+            Some(previous) => previous,
+            None => scaled(&self.current, None, &block.workers)?,
+        };
+        Ok((&mut self.current, self.previous.insert(previous)))
+    }
+}
+
+/// Gives each block its rows of a whole W.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct SetWeights<'a, T: Real> {
+    pub units: Cow<'a, Units>,
+    pub weights: Cow<'a, Factor<T>>,
+}
+
+impl<T: Real> Pass for SetWeights<'_, T> {
+    type Sums = ColumnTotals;
+
+    fn run(&self, block: &mut Block, sums: &mut ColumnTotals) -> Result<()> {
+        let own_rows = block.first_row..block.first_row + block.matrix.shape().0;
+        let own = from_array(as_array(self.weights.view().slice(own_rows)), &block.workers)?;
+        *sums = Weights::<T>::put_and_total(block, own, &self.units)?;
+        Ok(())
+    }
+}
+
+/// Collects W from the blocks.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct TakeWeights<'a, T: Real>(pub Model<'a, T>);
+
+/// Consecutive pieces of a factor.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Pieces<T: Real>(Vec<Factor<T>>);
+
+impl<T: Real> Sums for Pieces<T> {
+    fn add(&mut self, later: Self) {
+        self.0.extend(later.0);
+    }
+}
+
+impl<T: Real> Pieces<T> {
+    pub fn joined(mut self) -> Result<Factor<T>> {
+        if self.0.len() == 1 {
+            return Ok(self.0.remove(0));
+        }
+        let width = self.0.first().ok_or(Error::Interrupted)?.width();
+        let mut whole = Factor::zeros(self.0.iter().map(Factor::rows).sum(), width)?;
+        let mut end = 0;
+        for piece in &self.0 {
+            end += piece.rows();
+            whole.view_mut().slice_mut(end - piece.rows()..end).copy_from(piece.view());
+        }
+        Ok(whole)
+    }
+}
+
+impl<T: Real> Pass for TakeWeights<'_, T> {
+    type Sums = Pieces<T>;
+
+    fn run(&self, block: &mut Block, sums: &mut Pieces<T>) -> Result<()> {
+        *sums = Pieces(vec![Weights::take(block, &self.0)?.current]);
+        Ok(())
+    }
+}
+
+/// Sets some columns of W to zero.
+#[derive(Serialize, Deserialize)]
+pub struct ClearWeights {
+    pub components: Vec<usize>,
+    pub is_single: bool,
+}
+
+impl Pass for ClearWeights {
+    type Sums = ();
+
+    fn run(&self, block: &mut Block, (): &mut ()) -> Result<()> {
+        if self.is_single { self.clear::<f32>(block) } else { self.clear::<f64>(block) }
+    }
+}
+
+impl ClearWeights {
+    fn clear<T: Real>(&self, block: &mut Block) -> Result<()> {
+        if let Some(Weights { mut current, .. }) = Weights::<T>::take_held(block)? {
+            for row in 0..current.rows() {
+                self.components.iter().for_each(|&a| current[(row, a)] = T::zero());
+            }
+            Weights::put(block, current);
+        }
+        Ok(())
+    }
+}

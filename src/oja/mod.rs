@@ -1,0 +1,8 @@
+//! Principal components of a stream, by Oja's rule.
+
+mod block_rule;
+mod sequential;
+mod summary;
+
+pub use sequential::{Neurons, sequential};
+pub use summary::{Scale, Scatter, Settings, Summary};

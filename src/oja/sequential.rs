@@ -1,0 +1,91 @@
+//! The textbook single neuron (Oja 1982), one component after another, with deflation.
+
+use crate::error::Result;
+use crate::kernels::{Write, multiply, oja_epoch};
+use crate::matrix::Factor;
+use crate::memory::zeros;
+use crate::parallel::{Workers, steps};
+use crate::source::Rows;
+use crate::tall::inner;
+
+/// Cells between checks for cancellation.
+const CELLS_PER_CHECK: usize = 1 << 16;
+/// The sine of the angle between w and the covariance times w, past which w is no eigenvector.
+const MISALIGNED: f64 = 0.02;
+
+pub struct Neurons {
+    /// As columns, in the order found.
+    pub components: Factor<f64>,
+    /// The sum of squares of the projections on each.
+    pub scatters: Vec<f64>,
+    /// The components that have not reached an eigenvector.
+    pub unconverged: Vec<usize>,
+    /// The most epochs that a component took.
+    pub epochs: usize,
+}
+
+/// Component j gets `min(10^j, max_epochs)` epochs, fewer once one moves it by less than `tolerance`.
+pub fn sequential(
+    rows: &Rows<f64>,
+    start: &[f64],
+    count: usize,
+    max_epochs: usize,
+    tolerance: f64,
+) -> Result<Neurons> {
+    let ((n, columns), workers) = (rows.shape(), &rows.workers);
+    let mut x = Factor::zeros(n, columns)?;
+    rows.load(&(0..n), &(0..columns), x.view_mut());
+    let mut outputs = zeros::<f64>(n)?;
+    let mut w = Factor::from_row(start)?;
+    let length = norm(start.iter().copied());
+    w.update(|_, _, value| value / length);
+
+    let (mut components, mut most_epochs) = (Factor::zeros(columns, count)?, 0);
+    for component in 0..count {
+        let limit = 10_usize.saturating_pow(component as u32 + 1).min(max_epochs);
+        let mut before = w.clone();
+        for epoch in 1..=limit {
+            before.view_mut().copy_from(w.view());
+            for run in steps(0..n, CELLS_PER_CHECK.div_ceil(columns)) {
+                let x = x.view().slice(run.clone());
+                oja_epoch(w.view_mut(), x, 1.0 / n as f64, &mut outputs[run]);
+                workers.check()?;
+            }
+            most_epochs = most_epochs.max(epoch);
+            if norm(w.row(0).iter().zip(before.row(0)).map(|(new, old)| new - old)) < tolerance {
+                break;
+            }
+        }
+        x.update(|i, j, value| value - outputs[i] * w[(0, j)]);
+        for column in 0..columns {
+            components[(column, component)] = w[(0, column)];
+        }
+    }
+    let (scatters, unconverged) = assess(rows, &components, workers)?;
+    Ok(Neurons { components, scatters, unconverged, epochs: most_epochs })
+}
+
+/// Each component's scatter, and those that the covariance turns away from themselves. The part
+/// along earlier components is left out, since the rule keeps them only nearly orthogonal.
+fn assess(
+    rows: &Rows<f64>,
+    components: &Factor<f64>,
+    workers: &Workers,
+) -> Result<(Vec<f64>, Vec<usize>)> {
+    let count = components.width();
+    let (mut scores, mut image) = (Factor::zeros(rows.shape().0, count)?, Factor::default());
+    rows.times_and_back(components.view(), &mut scores, Some(&mut image))?;
+    let mut overlaps = inner(components.view(), image.view(), workers)?;
+    let scatters: Vec<f64> = (0..count).map(|j| overlaps[(j, j)]).collect();
+    overlaps.update(|i, j, value| if i <= j { value } else { 0.0 });
+    multiply(image.view_mut(), components.view(), overlaps.view(), Write::Subtract);
+    let residual = |j: usize| norm((0..image.rows()).map(|i| image[(i, j)]));
+    let unconverged =
+        (0..count).filter(|&j| residual(j) > MISALIGNED * scatters[j] + 1e-12 * scatters[0]);
+    let unconverged = unconverged.collect();
+    Ok((scatters, unconverged))
+}
+
+fn norm(values: impl Iterator<Item = f64>) -> f64 {
+    values.map(|value| value * value).sum::<f64>().sqrt()
+}

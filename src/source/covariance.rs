@@ -1,0 +1,104 @@
+//! The Gram matrices `XᵀX` and `X Xᵀ`, formed whole.
+
+use super::{Block, Pass, Rows, Units};
+use crate::error::Result;
+use crate::kernels::{Strided, add_widened, multiply_lower, scale_rows, transpose};
+use crate::matrix::{Factor, PanelMut};
+use crate::parallel::{Workers, split_by_cost, split_evenly, steps, task_count};
+use crate::simd::Real;
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+use std::ops::Range;
+
+/// Terms of the sum that are converted and multiplied together.
+const DEPTH: usize = 128;
+
+/// `XᵀX` in `units`, with the rows' weights.
+#[derive(Serialize, Deserialize)]
+pub struct Covariance<'a> {
+    pub units: Cow<'a, Units>,
+    /// Whether to multiply in single precision.
+    pub is_single: bool,
+}
+
+impl Pass for Covariance<'_> {
+    type Sums = Factor<f64>;
+
+    fn run(&self, block: &mut Block, sums: &mut Self::Sums) -> Result<()> {
+        *sums = if self.is_single {
+            column_gram(&block.read::<f32>(&self.units)?)?
+        } else {
+            column_gram(&block.read::<f64>(&self.units)?)?
+        };
+        Ok(())
+    }
+}
+
+fn column_gram<T: Real>(x: &Rows<T>) -> Result<Factor<f64>> {
+    let (rows, columns) = x.shape();
+    symmetric_product(rows, columns, &x.workers, |rows, mut tile, _| {
+        x.load(&rows, &(0..columns), tile.reborrow());
+        if let Some(weights) = x.weights {
+            scale_rows(tile, &Vec::from_iter(weights[rows].iter().map(|weight| weight.sqrt())));
+        }
+    })
+}
+
+/// `X Xᵀ`, without the rows' weights.
+pub fn row_gram<T: Real>(x: &Rows<T>) -> Result<Factor<f64>> {
+    let (rows, columns) = x.shape();
+    symmetric_product(columns, rows, &x.workers, |columns, tile, spare| {
+        let mut upright = spare.scratch(rows, columns.len());
+        x.load(&(0..rows), &columns, upright.reborrow());
+        transpose(tile, upright.view());
+    })
+}
+
+/// `AᵀA` for the `depth` by `size` matrix whose rows `load` writes, given a spare buffer.
+fn symmetric_product<T: Real>(
+    depth: usize,
+    size: usize,
+    workers: &Workers,
+    load: impl Fn(Range<usize>, PanelMut<T>, &mut Factor<T>) + Sync,
+) -> Result<Factor<f64>> {
+    let work = depth.saturating_mul(size * size) / 2;
+    // Each group of terms needs a partial sum. Bands of the result need none and change no bit,
+    // but each loads its tiles again, so they only make up for too few groups.
+    let groups = task_count(work).min(depth / (4 * size).max(1)).max(1);
+    let groups = split_evenly(depth, 1 << groups.ilog2(), 16);
+    let bands =
+        split_by_cost(size, workers.threads_for(work).div_ceil(groups.len()), |row| row * row);
+    let partial = |_| Factor::<T>::zeros(size, size);
+    let mut partials = groups.iter().map(partial).collect::<Result<Vec<_>>>()?;
+    let tasks = groups.iter().zip(&mut partials).flat_map(|(group, partial)| {
+        bands.iter().zip(partial.split(&bands)).map(move |(band, out)| (group, band, out))
+    });
+    let buffers = || Ok((Factor::zeros(depth.min(DEPTH), size)?, Factor::zeros(size, DEPTH)?));
+    workers.map_with(tasks, buffers, |(buffer, spare), (group, band, mut out)| {
+        for terms in steps(group.clone(), DEPTH) {
+            let mut tile = buffer.scratch(terms.len(), size);
+            load(terms, tile.reborrow(), spare);
+            for rows in steps(band.clone(), 4 * DEPTH) {
+                workers.check()?;
+                let left = Strided::transposed(tile.view()).slice_rows(rows.clone());
+                let out = out.slice_mut(rows.start - band.start..rows.end - band.start);
+                multiply_lower(out, left, tile.view(), rows.start);
+            }
+        }
+        Ok(())
+    })?;
+    let mut gram = Factor::zeros(size, size)?;
+    crate::tall::for_tiles(&mut gram, size * partials.len(), workers, |rows, mut tile| {
+        for partial in &partials {
+            add_widened(tile.reborrow(), partial.view().slice(rows.clone()));
+        }
+    })?;
+    for columns in steps(0..size, 32) {
+        for row in 0..columns.end {
+            for column in columns.start.max(row + 1)..columns.end {
+                gram[(row, column)] = gram[(column, row)];
+            }
+        }
+    }
+    Ok(gram)
+}

@@ -1,0 +1,316 @@
+//! Products of a block and a factor: `X V`, `XᵀW`, and both in one trip.
+
+use super::rows::{Rows, TILE_ROWS};
+use crate::error::Result;
+use crate::kernels::{Strided, Write, add_outer, gather, multiply, scale_rows, scatter};
+use crate::matrix::{Factor, Panel, PanelMut, padded};
+use crate::parallel::{split_by_cost, split_evenly, steps, task_count};
+use crate::simd::Real;
+use crate::tall::{self, TOUCH};
+use std::borrow::Cow;
+use std::ops::Range;
+
+/// The widest dense tile: at this size it still stays in the second-level cache.
+const TILE_COLUMNS: usize = 1024;
+/// Columns of a dense block that one task multiplies back.
+const BAND_COLUMNS: usize = 256;
+/// Rows between checks for cancellation in a scatter.
+const SCATTER_ROWS: usize = 1024;
+
+/// The operands of [`Rows::round_trip`].
+pub struct Trip<'a, T> {
+    /// From [`Rows::chunks`].
+    pub chunks: &'a [Range<usize>],
+    /// V, with a row for each column of X.
+    pub forward: Panel<'a, T>,
+    /// W, with a row for each row of X, which the trip updates.
+    pub own: &'a mut Factor<T>,
+    /// Where `XᵀW` goes, with the rows' weights, if it is wanted.
+    pub back: Option<&'a mut Factor<T>>,
+}
+
+impl<T: Real> Rows<'_, '_, T> {
+    /// Tasks for a product with `width` columns and `row_work` more multiply-adds in each row.
+    pub fn chunks(&self, width: usize, row_work: usize) -> Vec<Range<usize>> {
+        let (rows, columns) = self.shape();
+        let stride = padded::<T>(width);
+        let Some(x) = self.sparse() else {
+            let work = rows * (columns * (stride + TOUCH) + row_work);
+            let most =
+                if self.is_fused(width) { rows / summed_rows(width) } else { rows / width.max(16) };
+            return split_evenly(rows, task_count(work).min(1 << most.max(1).ilog2()), 16);
+        };
+        let cost = |row| x.layout().work_before(row, stride) + row * (row_work + TOUCH * stride);
+        split_by_cost(rows, task_count(cost(rows)).min((rows / width.max(1)).max(1)), cost)
+    }
+
+    /// Whether a dense tile serves both products of a trip while it is in the cache.
+    fn is_fused(&self, width: usize) -> bool {
+        let (rows, columns) = self.shape();
+        self.sparse().is_none() && columns <= TILE_COLUMNS && rows >= 4 * summed_rows(width)
+    }
+
+    /// `X V`.
+    pub fn times(&self, v: Panel<T>) -> Result<Factor<T>> {
+        let mut product = Factor::zeros(self.shape().0, v.width())?;
+        self.times_and_back(v, &mut product, None)?;
+        Ok(product)
+    }
+
+    /// `product = X V`, and `back = Xᵀ product` with the rows' weights.
+    pub fn times_and_back(
+        &self,
+        v: Panel<T>,
+        product: &mut Factor<T>,
+        back: Option<&mut Factor<T>>,
+    ) -> Result<()> {
+        let chunks = &self.chunks(v.width(), 0);
+        let trip = Trip { chunks, forward: v, own: product, back };
+        let copy = |(): &mut (), (): &mut (), _, xv: Panel<T>, mut own: PanelMut<T>| {
+            own.copy_from(xv);
+            Ok(())
+        };
+        self.round_trip(trip, vec![(); chunks.len()], || Ok(()), copy).map(drop)
+    }
+
+    /// Has `update` turn each tile of `X V` into a tile of W, and multiplies W back.
+    ///
+    /// `update` also gets its thread's scratch, its chunk's entry of `tasks` and the tile's rows.
+    pub fn round_trip<Task: Send, Scratch>(
+        &self,
+        trip: Trip<T>,
+        tasks: Vec<Task>,
+        make_scratch: impl Fn() -> Result<Scratch> + Sync,
+        update: impl Fn(&mut Scratch, &mut Task, Range<usize>, Panel<T>, PanelMut<T>) -> Result<()>
+        + Sync,
+    ) -> Result<Vec<Task>> {
+        let Trip { chunks, forward, own, back } = trip;
+        let (columns, width) = (self.shape().1, forward.width());
+        let is_fused = back.is_some() && self.is_fused(width);
+        let shift = self.offset_times(forward)?;
+        let outcomes = self.workers.map_with(
+            chunks.iter().zip(own.split(chunks)).zip(tasks),
+            || {
+                Ok((
+                    self.tile_buffer(TILE_COLUMNS)?,
+                    Factor::zeros(TILE_ROWS, width)?,
+                    make_scratch()?,
+                ))
+            },
+            |(x_buffer, product, scratch), ((chunk, mut own), mut task)| {
+                let mut partial = Factor::zeros(if is_fused { columns } else { 0 }, width)?;
+                for rows in steps(chunk.clone(), TILE_ROWS) {
+                    self.workers.check()?;
+                    let mut product = product.scratch(rows.len(), width);
+                    self.tile_times(&rows, forward, product.reborrow(), x_buffer);
+                    if let Some(shift) = &shift {
+                        add_outer(product.reborrow(), |_| -1.0, shift.view());
+                    }
+                    let mut own = own.slice_mut(rows.start - chunk.start..rows.end - chunk.start);
+                    update(scratch, &mut task, rows.clone(), product.view(), own.reborrow())?;
+                    if is_fused {
+                        let own = self.weigh_tile(&rows, own.view(), &mut product);
+                        let x = x_buffer.scratch(rows.len(), columns);
+                        multiply(
+                            partial.view_mut(),
+                            Strided::transposed(x.view()),
+                            own,
+                            Write::Add,
+                        );
+                    }
+                }
+                Ok((task, partial))
+            },
+        )?;
+        let (tasks, partials): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
+        match back {
+            Some(back) if is_fused => tall::sum(back, &Vec::from_iter(&partials), &self.workers)?,
+            Some(back) => self.transposed_times(self.weigh(own)?.view(), back)?,
+            None => {}
+        }
+        Ok(tasks)
+    }
+
+    fn tile_buffer(&self, columns: usize) -> Result<Factor<T>> {
+        let rows = if self.sparse().is_some() { 0 } else { self.shape().0.min(TILE_ROWS) };
+        Factor::zeros(rows, self.shape().1.min(columns))
+    }
+
+    fn tile_times(
+        &self,
+        rows: &Range<usize>,
+        v: Panel<T>,
+        mut out: PanelMut<T>,
+        buffer: &mut Factor<T>,
+    ) {
+        if let Some(x) = self.sparse() {
+            return gather(out, x.slice_rows(rows.clone()), v);
+        }
+        for columns in steps(0..self.shape().1, TILE_COLUMNS) {
+            let mut x = buffer.scratch(rows.len(), columns.len());
+            self.load(rows, &columns, x.reborrow());
+            let write = Write::first_if(columns.start == 0);
+            multiply(out.reborrow(), x.view(), v.slice(columns), write);
+        }
+    }
+
+    /// The offset that a sparse block's products must take off, in the solver's units.
+    fn sparse_offset(&self) -> Option<impl Fn(usize) -> f64 + Sync> {
+        let affine = self.units.affine(&(0..self.shape().1));
+        self.sparse().and(affine.offset).map(|_| move |column| -affine.apply(column, 0.0))
+    }
+
+    /// The offset times V, as one row.
+    fn offset_times(&self, v: Panel<T>) -> Result<Option<Factor<T>>> {
+        self.sparse_offset().map(|offset| self.column_sums(v, offset)).transpose()
+    }
+
+    /// `Σ weight(i) factor[i]`, as one row.
+    fn column_sums(
+        &self,
+        factor: Panel<T>,
+        weight: impl Fn(usize) -> f64 + Sync,
+    ) -> Result<Factor<T>> {
+        let chunks = tall::chunks(factor.rows(), TOUCH * factor.stride());
+        let parts = self.workers.map(chunks, |rows| {
+            let weights = Factor::from_fn(1, rows.len(), |_, i| weight(rows.start + i))?;
+            let mut sum = Factor::zeros(1, factor.width())?;
+            multiply(sum.view_mut(), weights.view(), factor.slice(rows), Write::Add);
+            Ok(sum)
+        })?;
+        let mut total = Factor::default();
+        tall::sum(&mut total, &Vec::from_iter(&parts), &self.workers)?;
+        Ok(total)
+    }
+
+    /// W with each row times its weight.
+    pub fn weigh<'w>(&self, w: &'w Factor<T>) -> Result<Cow<'w, Factor<T>>> {
+        let Some(weights) = self.weights else { return Ok(Cow::Borrowed(w)) };
+        let mut weighted = Factor::zeros(w.rows(), w.width())?;
+        tall::for_tiles(&mut weighted, 0, &self.workers, |rows, mut tile| {
+            tile.copy_from(w.view().slice(rows.clone()));
+            scale_rows(tile, &weights[rows]);
+        })?;
+        Ok(Cow::Owned(weighted))
+    }
+
+    /// As [`Self::weigh`], for one tile, with `buffer` to hold the copy if one is needed.
+    pub fn weigh_tile<'w>(
+        &self,
+        rows: &Range<usize>,
+        w: Panel<'w, T>,
+        buffer: &'w mut PanelMut<T>,
+    ) -> Panel<'w, T> {
+        let Some(weights) = self.weights else { return w };
+        buffer.copy_from(w);
+        scale_rows(buffer.reborrow(), &weights[rows.clone()]);
+        buffer.view()
+    }
+
+    /// `out = XᵀW`, without the rows' weights.
+    pub fn transposed_times(&self, w: Panel<T>, out: &mut Factor<T>) -> Result<()> {
+        let (width, workers) = (w.width(), &self.workers);
+        out.ensure_shape(self.shape().1, width)?;
+        if let Some(transposed) = self.transposed() {
+            let chunks = transposed.layout().row_chunks(w.stride(), TOUCH * w.stride());
+            workers.map(chunks.iter().zip(out.split(&chunks)), |(columns, out)| {
+                gather(out, transposed.slice_rows(columns.clone()), w);
+                Ok(())
+            })?;
+        } else if let Some(x) = self.sparse() {
+            let bands = self.scatter_bands(w.stride());
+            workers.map(bands.iter().zip(out.split(&bands)), |(band, mut out)| {
+                out.clear();
+                self.for_scattered_rows(|rows| {
+                    scatter(out.reborrow(), x.slice_rows(rows.clone()), band, w.slice(rows));
+                })
+            })?;
+        } else {
+            let buffer = || self.tile_buffer(BAND_COLUMNS);
+            self.sum_over_tiles(
+                &mut [out],
+                BAND_COLUMNS,
+                buffer,
+                |buffer, rows, columns, outs| {
+                    let mut x = buffer.scratch(rows.len(), columns.len());
+                    self.load(rows, columns, x.reborrow());
+                    let x = Strided::transposed(x.view());
+                    multiply(outs[0].reborrow(), x, w.slice(rows.clone()), Write::Add);
+                },
+            )?;
+        }
+        if let Some(offset) = self.sparse_offset() {
+            let sums = self.column_sums(w, |_| -1.0)?;
+            tall::for_tiles(out, 0, workers, |columns, tile| {
+                add_outer(tile, |j| offset(columns.start + j), sums.view());
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Bands of columns for a scatter into rows of `stride` values: one for each thread.
+    pub fn scatter_bands(&self, stride: usize) -> Vec<Range<usize>> {
+        let layout = self.sparse().expect("only a sparse block scatters").layout();
+        layout.column_bands(self.workers.threads_for(layout.work_before(self.shape().0, stride)))
+    }
+
+    /// Calls `job` on runs of rows, in order, with a check for cancellation between them.
+    pub fn for_scattered_rows(&self, mut job: impl FnMut(Range<usize>)) -> Result<()> {
+        steps(0..self.shape().0, SCATTER_ROWS).try_for_each(|rows| {
+            job(rows);
+            self.workers.check()
+        })
+    }
+
+    /// Sets `outs`, which have a row for each column of X, to what `job` adds for each tile of X.
+    pub fn sum_over_tiles<Scratch>(
+        &self,
+        outs: &mut [&mut Factor<T>],
+        tile_columns: usize,
+        make_scratch: impl Fn() -> Result<Scratch> + Sync,
+        job: impl Fn(&mut Scratch, &Range<usize>, &Range<usize>, &mut [PanelMut<T>]) + Sync,
+    ) -> Result<()> {
+        let ((rows, columns), width, count) = (self.shape(), outs[0].width(), outs.len());
+        let wanted = task_count(rows * columns * (padded::<T>(width) + TOUCH));
+        let workers = &if wanted > 1 { self.workers.clone() } else { self.workers.serial() };
+        let bands: Vec<_> = steps(0..columns, tile_columns).collect();
+        // Bands need no partial sums; groups of rows do, so there are only as many as are needed.
+        let groups = (wanted / bands.len()).min(rows / summed_rows(width)).max(1);
+        let groups = split_evenly(rows, 1 << groups.ilog2(), TILE_ROWS);
+        let partial = |_| Factor::zeros(columns, width);
+        let mut partials =
+            (count..count * groups.len()).map(partial).collect::<Result<Vec<_>>>()?;
+
+        let mut panels: Vec<_> = (outs.iter_mut().map(|out| &mut **out).chain(&mut partials))
+            .map(|factor| factor.split(&bands).into_iter())
+            .collect();
+        let mut tasks = Vec::new();
+        for (group, panels) in groups.iter().zip(panels.chunks_mut(count)) {
+            for band in &bands {
+                let outs = Vec::from_iter(panels.iter_mut().filter_map(Iterator::next));
+                tasks.push((group, band, outs));
+            }
+        }
+        workers.map_with(tasks, make_scratch, |scratch, (group, band, mut outs)| {
+            outs.iter_mut().for_each(PanelMut::clear);
+            steps(group.clone(), TILE_ROWS).try_for_each(|rows| {
+                job(scratch, &rows, band, &mut outs);
+                workers.check()
+            })
+        })?;
+        drop(panels);
+        for (i, out) in outs.iter_mut().enumerate().filter(|_| groups.len() > 1) {
+            tall::for_tiles(out, TOUCH * groups.len() * width, workers, |columns, mut tile| {
+                for partial in partials.iter().skip(i).step_by(count) {
+                    tile.add(partial.view().slice(columns.clone()));
+                }
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// Rows of a dense block that repay a partial sum of their own, in time and in memory.
+fn summed_rows(width: usize) -> usize {
+    (16 * width).max(256)
+}

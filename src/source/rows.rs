@@ -1,0 +1,153 @@
+//! A block's values in a solver's units and precision. Dense input is never copied whole: it is
+//! converted a tile at a time, as it is used.
+
+use super::block::{Block, Units};
+use crate::error::Result;
+use crate::kernels::{Affine, convert, convert_values};
+use crate::matrix::{Csr, Matrix, PanelMut, Pattern, Storage, transpose, with_storage};
+use crate::memory::zeros;
+use crate::parallel::{Workers, carve};
+use crate::simd::Real;
+use crate::tall::{TOUCH, chunks};
+use ndarray::s;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+/// Rows that are converted, multiplied and updated together.
+pub const TILE_ROWS: usize = crate::kernels::SWEEP_ROWS;
+
+/// A sparse block's values, scaled. The offset is left to the products, which keeps zeros zero.
+pub(super) struct Prepared<T> {
+    units: Units,
+    /// None if the block is dense, or its own values serve.
+    values: Option<Vec<T>>,
+    transposed: OnceLock<(Pattern, Vec<T>)>,
+}
+
+impl<T: Real> Prepared<T> {
+    pub(super) fn new(matrix: Matrix, units: &Units, workers: &Workers) -> Result<Self> {
+        let units = Units { offset: None, ..units.clone() };
+        let values = with_storage!(matrix, x => match x {
+            Storage::Sparse(x) if units != Units::default() || own_values::<T>(matrix).is_none() => {
+                Some(scaled_values(x, &units, workers)?)
+            }
+            _ => None,
+        });
+        Ok(Self { units, values, transposed: OnceLock::new() })
+    }
+
+    pub(super) fn is_in(&self, units: &Units) -> bool {
+        let own = &self.units;
+        (own.factor, &own.gain, &own.fill) == (units.factor, &units.gain, &units.fill)
+    }
+}
+
+/// A sparse matrix's values, if they are of type `T`.
+fn own_values<T: Real>(matrix: Matrix<'_>) -> Option<&[T]> {
+    match matrix {
+        Matrix::Single(Storage::Sparse(x)) if T::IS_SINGLE => {
+            Some(bytemuck::cast_slice(x.values()))
+        }
+        Matrix::Double(Storage::Sparse(x)) if !T::IS_SINGLE => {
+            Some(bytemuck::cast_slice(x.values()))
+        }
+        _ => None,
+    }
+}
+
+fn scaled_values<U: Real, T: Real>(x: Csr<U>, units: &Units, workers: &Workers) -> Result<Vec<T>> {
+    let mut values = zeros::<T>(x.layout().stored())?;
+    let affine = units.affine(&(0..x.layout().shape().1));
+    let chunks = chunks(values.len(), 2 * TOUCH);
+    let tasks = chunks.iter().zip(carve(&mut values, chunks.iter().map(Range::len)));
+    workers.map(tasks, |(cells, out)| {
+        let (columns, values) = x.at(cells.clone());
+        if units.gain.is_none() && units.fill.is_none() {
+            convert_values(out, values, affine);
+            return Ok(());
+        }
+        for ((out, &column), value) in out.iter_mut().zip(columns).zip(values) {
+            *out = T::of(match &units.fill {
+                Some(fill) if value.is_nan() => fill[column as usize],
+                _ => affine.apply(column as usize, value.wide()),
+            });
+        }
+        Ok(())
+    })?;
+    Ok(values)
+}
+
+/// A block as a solver reads it.
+pub struct Rows<'a, 'u, T> {
+    matrix: Matrix<'a>,
+    prepared: Arc<Prepared<T>>,
+    pub(super) units: &'u Units,
+    pub weights: Option<&'a [f64]>,
+    pub workers: Workers<'a>,
+}
+
+impl<'a, 'u, T: Real> Rows<'a, 'u, T> {
+    pub(super) fn new(block: &Block<'a>, units: &'u Units, prepared: Arc<Prepared<T>>) -> Self {
+        let workers = block.workers.clone();
+        Self { matrix: block.matrix, prepared, units, weights: block.weights, workers }
+    }
+
+    pub fn shape(&self) -> (usize, usize) {
+        self.matrix.shape()
+    }
+
+    /// The stored cells of a sparse block, without the offset.
+    pub fn sparse(&self) -> Option<Csr<'_, T>> {
+        let values = self.prepared.values.as_deref().or(own_values(self.matrix))?;
+        Csr::new(self.matrix.layout()?, values).ok()
+    }
+
+    /// The transpose of [`Self::sparse`], if the block has one.
+    pub fn transposed(&self) -> Option<Csr<'_, T>> {
+        let (pattern, values) = self.prepared.transposed.get()?;
+        Csr::new(pattern.layout(), values).ok()
+    }
+
+    pub(super) fn prepare_transpose(&self) -> Result<()> {
+        if let (Some(x), None) = (self.sparse(), self.transposed()) {
+            let transposed = transpose(x, &self.workers)?;
+            self.prepared.transposed.get_or_init(|| transposed);
+        }
+        Ok(())
+    }
+
+    /// Writes some cells, sparse or dense, to a dense tile of their shape.
+    pub fn load(&self, rows: &Range<usize>, columns: &Range<usize>, mut tile: PanelMut<T>) {
+        let affine = self.units.affine(columns);
+        with_storage!(self.matrix, x => match x {
+            Storage::Dense(x) => {
+                convert(tile.reborrow(), x.slice(s![rows.clone(), columns.clone()]), affine);
+            }
+            Storage::Sparse(x) => expand(tile.reborrow(), x.slice_rows(rows.clone()), columns, affine),
+        });
+        if let Some(fill) = &self.units.fill {
+            for row in 0..rows.len() {
+                for (value, &fill) in tile.row_mut(row).iter_mut().zip(&fill[columns.clone()]) {
+                    *value = if value.is_nan() { T::of(fill) } else { *value };
+                }
+            }
+        }
+    }
+}
+
+fn expand<U: Real, T: Real>(mut tile: PanelMut<T>, x: Csr<U>, band: &Range<usize>, affine: Affine) {
+    tile.clear();
+    for row in 0..tile.rows() {
+        let target = tile.row_mut(row);
+        if affine.offset.is_some() {
+            for (column, value) in target.iter_mut().enumerate() {
+                *value = T::of(affine.apply(column, 0.0));
+            }
+        }
+        let (columns, values) = x.row_within(row, band);
+        for (&column, value) in columns.iter().zip(values) {
+            let column = column as usize - band.start;
+            target[column] = T::of(affine.apply(column, value.wide()));
+        }
+    }
+}

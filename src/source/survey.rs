@@ -1,0 +1,105 @@
+//! One look at every value, to refuse bad ones and to learn the scale.
+
+use super::{Block, Pass, Sums};
+use crate::error::Result;
+use crate::kernels::{Extent, scan};
+use crate::matrix::{Matrix, Storage, with_storage};
+use crate::parallel::Workers;
+use crate::simd::Real;
+use crate::tall::{TOUCH, chunks};
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+
+/// The extent of the stored values, column j times `gain[j]`, with the rows' weights.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Survey {
+    pub gain: Option<Vec<f64>>,
+}
+
+impl Sums for Extent {
+    fn add(&mut self, later: Self) {
+        Self::add(self, &later, 1.0);
+    }
+}
+
+impl Pass for Survey {
+    type Sums = Extent;
+
+    fn run(&self, block: &mut Block, sums: &mut Extent) -> Result<()> {
+        let (matrix, weights) = (block.matrix, block.weights);
+        let rows = matrix.shape().0;
+        let row_work = 2 * TOUCH * matrix.stored().div_ceil(rows.max(1));
+        let parts = block.workers.map(chunks(rows, row_work), |rows| {
+            Ok(with_storage!(matrix, x => self.scan_rows(x, rows, weights)))
+        })?;
+        *sums = Extent::default();
+        for part in parts {
+            Sums::add(sums, part);
+        }
+        Ok(())
+    }
+}
+
+impl Survey {
+    fn scan_rows<U: Real>(
+        &self,
+        x: Storage<U>,
+        rows: Range<usize>,
+        weights: Option<&[f64]>,
+    ) -> Extent {
+        let mut extent = Extent::default();
+        let is_plain = self.gain.is_none() && weights.is_none();
+        match x.slice_rows(rows.clone()) {
+            Storage::Sparse(x) if is_plain => return scan(x.values()),
+            Storage::Dense(x) if is_plain && x.is_standard_layout() => {
+                return scan(x.to_slice().expect("the layout is standard"));
+            }
+            Storage::Dense(x) if is_plain && x.strides()[0] == 1 => {
+                for column in x.columns() {
+                    extent.add(&scan(column.to_slice().expect("the stride is 1")), 1.0);
+                }
+            }
+            _ => {
+                let mut values = Vec::new();
+                for row in rows {
+                    let gain = |column: usize| self.gain.as_ref().map_or(1.0, |gain| gain[column]);
+                    values.clear();
+                    for_cells(x, row, |column, value| values.push(value * gain(column)));
+                    extent.add(&scan(&values), weights.map_or(1.0, |weights| weights[row]));
+                }
+            }
+        }
+        extent
+    }
+}
+
+fn for_cells<U: Real>(x: Storage<U>, row: usize, mut visit: impl FnMut(usize, f64)) {
+    match x {
+        Storage::Dense(x) => x.row(row).iter().enumerate().for_each(|(j, x)| visit(j, x.wide())),
+        Storage::Sparse(x) => {
+            let (columns, values) = x.row(row);
+            columns.iter().zip(values).for_each(|(&j, x)| visit(j as usize, x.wide()));
+        }
+    }
+}
+
+/// The row, column and value of the first stored cell that `is_bad`.
+pub fn find_cell(
+    matrix: Matrix,
+    is_bad: impl Fn(f64) -> bool,
+    workers: &Workers,
+) -> Result<Option<(usize, usize, f64)>> {
+    let mut found = None;
+    for row in 0..matrix.shape().0 {
+        workers.check()?;
+        with_storage!(matrix, x => for_cells(x, row, |column, value| {
+            if found.is_none() && is_bad(value) {
+                found = Some((row, column, value));
+            }
+        }));
+        if found.is_some() {
+            break;
+        }
+    }
+    Ok(found)
+}

@@ -1,0 +1,288 @@
+//! Singular values to a tolerance, by whichever route the shape makes cheapest.
+//!
+//! Every route works on the Gram matrix of X's shorter side, which blurs values far below the
+//! largest. Those are found in further stages, each kept orthogonal to the vectors before it.
+
+use super::gram::GramProduct;
+use super::lanczos::{Found, Search, block_width, capacity};
+use super::{Spectrum, fix_signs};
+use crate::error::Result;
+use crate::kernels::{Eigen, eigen, singular_vectors};
+use crate::matrix::{Factor, Panel};
+use crate::memory::ensure_room;
+use crate::parallel::Workers;
+use crate::source::{Covariance, Source, Units, row_gram};
+use crate::tall::{Orthonormal, inner, orthonormalize, product};
+use std::borrow::Cow::Borrowed;
+
+/// Cells up to which a full decomposition costs no more than setting up anything else.
+const TINY: usize = 1024;
+/// The share of a stage's largest eigenvalue down to which its values are right, in each precision.
+const TRUSTED: f64 = 1e-7;
+const TRUSTED_SINGLE: f64 = 3e-3;
+/// The share of the largest eigenvalue below which X's own rounding decides the rest.
+const NULL: f64 = 1e-28;
+
+/// How hard to work.
+#[derive(Clone, Copy)]
+pub struct Accuracy {
+    /// The relative error allowed in each singular value.
+    pub tolerance: f64,
+    pub max_passes: usize,
+    pub seed: u64,
+}
+
+/// What to decompose.
+pub struct Plan<'a> {
+    pub units: &'a Units,
+    pub count: usize,
+    pub accuracy: Accuracy,
+    /// Whether a Gram matrix may be formed in single precision.
+    pub is_single: bool,
+    /// How many cells are stored, if X is sparse.
+    pub sparse_cells: Option<usize>,
+    /// Guesses at the right singular vectors.
+    pub start: Option<&'a Factor<f64>>,
+}
+
+/// The leading singular values and right vectors of X in the plan's units, with the rows' weights.
+pub fn exact(source: &mut Source, plan: &Plan) -> Result<Spectrum> {
+    let (rows, columns) = source.shape();
+    let workers = source.workers.clone();
+    let plain_block = source.block().filter(|block| block.weights.is_none());
+    let mut found = match plain_block {
+        Some(block) if rows.saturating_mul(columns) <= TINY => {
+            let mut x = Factor::zeros(rows, columns)?;
+            block.read(plan.units)?.load(&(0..rows), &(0..columns), x.view_mut());
+            let pairs = leading(&singular_vectors(x.view(), &workers)?, plan.count)?;
+            Found { pairs, products: 1, is_converged: true }
+        }
+        Some(_) if rows < columns => Gram { source, plan, of_rows: true }.solve()?,
+        _ => Gram { source, plan, of_rows: false }.solve()?,
+    };
+    fix_signs(&mut found.pairs.vectors);
+    Ok(Spectrum {
+        values: found.pairs.values.iter().map(|value| value.max(0.0).sqrt()).collect(),
+        vectors: found.pairs.vectors,
+        passes: found.products,
+        is_converged: found.is_converged,
+    })
+}
+
+/// The leading eigenpairs of a symmetric matrix that is at hand, to nearly full precision.
+pub fn leading_eigenpairs(matrix: &Factor<f64>, count: usize, workers: &Workers) -> Result<Eigen> {
+    let dimension = matrix.rows();
+    if is_crowded(dimension, count) {
+        return leading(&eigen(matrix.view(), workers)?, count);
+    }
+    // Past this many products a full decomposition would have been cheaper.
+    let max_products = 2 * dimension / block_width(count);
+    let search = Search {
+        dimension,
+        count,
+        tolerance: 1e-12,
+        max_products,
+        seed: 0,
+        known: &[],
+        start: None,
+        workers,
+    };
+    let found = search.run(&mut |block| product(matrix.view(), block, workers))?;
+    if found.is_converged {
+        Ok(found.pairs)
+    } else {
+        leading(&eigen(matrix.view(), workers)?, count)
+    }
+}
+
+/// Whether a Krylov basis for `count` vectors would fill much of the space.
+fn is_crowded(dimension: usize, count: usize) -> bool {
+    dimension <= capacity(count, block_width(count)) + 2 * count
+}
+
+fn leading(pairs: &Eigen, count: usize) -> Result<Eigen> {
+    select(pairs, &Vec::from_iter(0..count))
+}
+
+fn select(pairs: &Eigen, chosen: &[usize]) -> Result<Eigen> {
+    let values = chosen.iter().map(|&i| pairs.values[i]).collect();
+    Ok(Eigen { values, vectors: pairs.vectors.select(chosen)? })
+}
+
+/// `XᵀX`, or `X Xᵀ` for a wide matrix in memory.
+struct Gram<'g, 's> {
+    source: &'g mut Source<'s>,
+    plan: &'g Plan<'g>,
+    of_rows: bool,
+}
+
+impl Gram<'_, '_> {
+    fn dimension(&self) -> usize {
+        if self.of_rows { self.source.shape().0 } else { self.source.shape().1 }
+    }
+
+    fn solve(mut self) -> Result<Found> {
+        let (count, workers) = (self.plan.count, self.source.workers.clone());
+        let (rows, columns) = self.source.shape();
+        let held = capacity(count, block_width(count)).min(self.dimension()) + 2 * count;
+        ensure_room(
+            8.0 * (self.dimension() as f64 * held as f64
+                + columns as f64 * 4.0 * count.max(8) as f64),
+        )?;
+        let is_whole = is_crowded(self.dimension(), count);
+        let (mut stage, mut trusted) = if is_whole || self.is_cheaper_formed(rows * columns) {
+            let formed = self.form()?;
+            let pairs = if is_whole {
+                eigen(formed.view(), &workers)
+            } else {
+                leading_eigenpairs(&formed, count, &workers)
+            }?;
+            (
+                Found { pairs, products: 1, is_converged: true },
+                if self.plan.is_single { TRUSTED_SINGLE } else { TRUSTED },
+            )
+        } else {
+            (self.search(count, &[])?, TRUSTED)
+        };
+
+        let (largest, mut settled, mut left) = (stage.pairs.values[0], Vec::new(), count);
+        loop {
+            let values = &stage.pairs.values;
+            let is_noise = values[0] <= NULL * largest || !stage.is_converged;
+            let good = values[..left]
+                .iter()
+                .take_while(|&&value| is_noise || value >= trusted * values[0]);
+            let good = good.count().max(1);
+            settled.push(leading(&stage.pairs, good)?);
+            left -= good;
+            if left == 0 {
+                break;
+            }
+            let next = if is_whole {
+                self.within(&select(&stage.pairs, &Vec::from_iter(good..values.len()))?.vectors)?
+            } else {
+                self.search(
+                    left,
+                    &Vec::from_iter(settled.iter().map(|pairs| pairs.vectors.view())),
+                )?
+            };
+            (stage, trusted) =
+                (Found { products: stage.products + next.products, ..next }, TRUSTED);
+        }
+        let mut pairs = concatenate(settled)?;
+        if self.of_rows {
+            pairs.vectors = self.right_vectors(&pairs.vectors)?;
+        }
+        Ok(Found { pairs, ..stage })
+    }
+
+    /// Compares the multiply-adds of forming the matrix with those of a typical search.
+    fn is_cheaper_formed(&self, cells: usize) -> bool {
+        let count = self.plan.count;
+        let (width, passes) = (block_width(count), 8 + 2 * count / block_width(count));
+        // A sparse product gets a quarter of a dense one's speed; a thin dense one waits for memory.
+        let pass = self
+            .plan
+            .sparse_cells
+            .map_or(cells as f64 * (width + 12) as f64, |stored| (stored * 4 * width) as f64);
+        cells as f64 * self.dimension() as f64 / 2.0 < 2.0 * pass * passes as f64
+    }
+
+    fn form(&mut self) -> Result<Factor<f64>> {
+        let units = self.plan.units;
+        ensure_room(24.0 * (self.dimension() as f64).powi(2))?;
+        if !self.of_rows {
+            return self
+                .source
+                .run(&Covariance { units: Borrowed(units), is_single: self.plan.is_single });
+        }
+        let block = self.source.block_for("The Gram matrix of the rows")?;
+        if self.plan.is_single {
+            row_gram(&block.read::<f32>(units)?)
+        } else {
+            row_gram(&block.read::<f64>(units)?)
+        }
+    }
+
+    fn apply(&mut self, vectors: &Factor<f64>) -> Result<Factor<f64>> {
+        let units = self.plan.units;
+        let is_frequent = crate::knob("FREQ", 1.0) > 0.0;
+        if !self.of_rows {
+            return self.source.run(&GramProduct {
+                units: Borrowed(units),
+                vectors: Borrowed(vectors),
+                is_frequent,
+            });
+        }
+        let block = self.source.block_for("The Gram matrix of the rows")?;
+        let x = if is_frequent { block.read_often(units) } else { block.read(units) }?;
+        let mut back = Factor::default();
+        x.transposed_times(vectors.view(), &mut back)?;
+        x.times(back.view())
+    }
+
+    fn search(&mut self, count: usize, known: &[Panel<f64>]) -> Result<Found> {
+        let (plan, workers) = (self.plan, self.source.workers.clone());
+        let Accuracy { tolerance, max_passes, seed } = plan.accuracy;
+        let left_start = match plan.start.filter(|_| self.of_rows && known.is_empty()) {
+            Some(start) => Some(self.left_vectors(start)?),
+            None => None,
+        };
+        let start = if self.of_rows {
+            left_start.as_ref()
+        } else {
+            plan.start.filter(|_| known.is_empty())
+        };
+        let dimension = self.dimension();
+        Search {
+            dimension,
+            count,
+            tolerance,
+            max_products: max_passes,
+            seed,
+            known,
+            start,
+            workers: &workers,
+        }
+        .run(&mut |block| self.apply(block))
+    }
+
+    /// The eigenpairs within the span of the orthonormal `basis`.
+    fn within(&mut self, basis: &Factor<f64>) -> Result<Found> {
+        let (image, workers) = (self.apply(basis)?, &self.source.workers);
+        let Eigen { values, vectors } =
+            eigen(inner(basis.view(), image.view(), workers)?.view(), workers)?;
+        let pairs = Eigen { values, vectors: product(basis.view(), &vectors, workers)? };
+        Ok(Found { pairs, products: 1, is_converged: true })
+    }
+
+    fn left_vectors(&mut self, right: &Factor<f64>) -> Result<Factor<f64>> {
+        let x = self.source.block_for("The left vectors")?.read(self.plan.units)?;
+        let mut left = x.times(right.view())?;
+        orthonormalize(&mut left, &[], Orthonormal::Roughly, &x.workers)?;
+        Ok(left)
+    }
+
+    fn right_vectors(&mut self, left: &Factor<f64>) -> Result<Factor<f64>> {
+        let x = self.source.block_for("The right vectors")?.read(self.plan.units)?;
+        let mut right = Factor::default();
+        x.transposed_times(left.view(), &mut right)?;
+        orthonormalize(&mut right, &[], Orthonormal::Fully, &x.workers)?;
+        Ok(right)
+    }
+}
+
+/// The stages' pairs side by side, largest first.
+fn concatenate(mut stages: Vec<Eigen>) -> Result<Eigen> {
+    if stages.len() == 1 {
+        return Ok(stages.remove(0));
+    }
+    let mut order: Vec<_> =
+        stages.iter().flat_map(|stage| (0..stage.values.len()).map(move |j| (stage, j))).collect();
+    order.sort_by(|(a, i), (b, j)| b.values[*j].total_cmp(&a.values[*i]));
+    let entry = |row: usize, column: usize| order[column].0.vectors[(row, order[column].1)];
+    Ok(Eigen {
+        values: order.iter().map(|(stage, j)| stage.values[*j]).collect(),
+        vectors: Factor::from_fn(stages[0].vectors.rows(), order.len(), entry)?,
+    })
+}

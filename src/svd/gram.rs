@@ -1,0 +1,65 @@
+//! The passes that the singular value solvers make.
+
+use crate::error::Result;
+use crate::kernels::ColumnTotals;
+use crate::matrix::Factor;
+use crate::simd::Real;
+use crate::source::{Block, Pass, Units};
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+
+/// `XᵀX V`, with the rows' weights.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct GramProduct<'a, T: Real> {
+    pub units: Cow<'a, Units>,
+    pub vectors: Cow<'a, Factor<T>>,
+    /// Whether enough passes in these units follow to repay a transpose.
+    pub is_frequent: bool,
+}
+
+impl<T: Real> Pass for GramProduct<'_, T> {
+    type Sums = Factor<T>;
+
+    fn run(&self, block: &mut Block, sums: &mut Factor<T>) -> Result<()> {
+        let x =
+            if self.is_frequent { block.read_often(&self.units) } else { block.read(&self.units) }?;
+        let mut scores = Factor::zeros(x.shape().0, self.vectors.width())?;
+        x.times_and_back(self.vectors.view(), &mut scores, Some(sums))
+    }
+}
+
+/// `XᵀU`, for a U with a row for each row of the whole matrix.
+#[derive(Serialize, Deserialize)]
+pub struct BackProduct<'a> {
+    pub units: Cow<'a, Units>,
+    pub vectors: Cow<'a, Factor<f64>>,
+}
+
+impl Pass for BackProduct<'_> {
+    type Sums = Factor<f64>;
+
+    fn run(&self, block: &mut Block, sums: &mut Factor<f64>) -> Result<()> {
+        let x = block.read::<f64>(&self.units)?;
+        let own_rows = block.first_row..block.first_row + x.shape().0;
+        x.transposed_times(self.vectors.view().slice(own_rows), sums)
+    }
+}
+
+/// The sum and the sum of squares of each column of `X V`, with the rows' weights.
+#[derive(Serialize, Deserialize)]
+pub struct ScoreTotals<'a> {
+    pub units: Cow<'a, Units>,
+    pub vectors: Cow<'a, Factor<f64>>,
+}
+
+impl Pass for ScoreTotals<'_> {
+    type Sums = ColumnTotals;
+
+    fn run(&self, block: &mut Block, sums: &mut ColumnTotals) -> Result<()> {
+        let x = block.read::<f64>(&self.units)?;
+        let scores = x.times(self.vectors.view())?;
+        *sums = ColumnTotals::of(scores.view(), x.weigh(&scores)?.view());
+        Ok(())
+    }
+}

@@ -1,0 +1,221 @@
+//! Block Lanczos with full reorthogonalisation and thick restarts.
+
+use crate::error::Result;
+use crate::kernels::{Eigen, Write, eigen};
+use crate::matrix::{Factor, Panel};
+use crate::parallel::Workers;
+use crate::tall::{Orthonormal, combine, inner, orthonormalize, project_out, random};
+
+/// A block is one cache line wide, unless many vectors are wanted or a value is often repeated.
+const NARROWEST: usize = 8;
+/// Below this share of the largest eigenvalue, a residual is rounding error.
+const NOISE: f64 = 1e-14;
+/// Values this close, relative to their size, may hide further copies from a narrow block.
+const CLUSTER: f64 = 1e-3;
+
+/// A symmetric positive semi-definite matrix, known by its products.
+pub type Operator<'a> = dyn FnMut(&Factor<f64>) -> Result<Factor<f64>> + 'a;
+
+/// What to look for, and how hard.
+pub struct Search<'a> {
+    pub dimension: usize,
+    pub count: usize,
+    /// The relative error allowed in each eigenvalue.
+    pub tolerance: f64,
+    pub max_products: usize,
+    pub seed: u64,
+    /// Orthonormal eigenvectors found earlier, which the search stays orthogonal to.
+    pub known: &'a [Panel<'a, f64>],
+    /// Guesses at the leading vectors.
+    pub start: Option<&'a Factor<f64>>,
+    pub workers: &'a Workers<'a>,
+}
+
+pub struct Found {
+    pub pairs: Eigen,
+    pub products: usize,
+    pub is_converged: bool,
+}
+
+/// The width of a block in a search for `count` vectors.
+pub fn block_width(count: usize) -> usize {
+    NARROWEST * (count / 48 + 1).min(4)
+}
+
+/// The most vectors held before a restart.
+pub fn capacity(count: usize, width: usize) -> usize {
+    (3 * count + 10 * width).next_multiple_of(width)
+}
+
+impl Search<'_> {
+    /// The leading eigenpairs. The dimension must be well above the count.
+    pub fn run(&self, operator: &mut Operator) -> Result<Found> {
+        let (mut width, mut products) = (block_width(self.count), 0);
+        loop {
+            let mut found = self.run_with(width, operator)?;
+            products += found.products;
+            // A block finds no more copies of a value than it has columns.
+            let values = &found.pairs.values;
+            let least = values[self.count - 1]
+                + self.tolerance * values[self.count - 1]
+                + NOISE * values[0];
+            let may_hide =
+                |run: &[f64]| run[0] > least && run[width - 1] > (1.0 - CLUSTER) * run[0];
+            if width >= self.count || !found.is_converged || !values.windows(width).any(may_hide) {
+                found.products = products;
+                return Ok(found);
+            }
+            width = (2 * width).min(self.count);
+        }
+    }
+
+    fn run_with(&self, width: usize, operator: &mut Operator) -> Result<Found> {
+        let (workers, count) = (self.workers, self.count);
+        let room = self.dimension - self.known.iter().map(Panel::width).sum::<usize>();
+        let capacity = capacity(count, width).min(room - width);
+        let mut krylov =
+            Krylov { blocks: Vec::new(), projected: Factor::zeros(capacity, capacity)? };
+        let mut block = self.first_block(width)?;
+        let (mut products, mut next_check) = (0, count.div_ceil(width) + 1);
+        loop {
+            orthonormalize(
+                &mut block,
+                &[self.known, &krylov.basis()].concat(),
+                Orthonormal::Fully,
+                workers,
+            )?;
+            let mut image = operator(&block)?;
+            products += 1;
+            project_out(&mut image, self.known, workers)?;
+            krylov.extend(block, &mut image, workers)?;
+            block = image;
+
+            let size = krylov.size();
+            let is_full = size + width > capacity;
+            let is_last = products >= self.max_products && size >= count;
+            if products < next_check && !is_full && !is_last {
+                continue;
+            }
+            let ritz = krylov.ritz(workers)?;
+            let excess = self.excess(&ritz, &inner(block.view(), block.view(), workers)?);
+            if excess <= 1.0 || is_last {
+                let (values, vectors) =
+                    (ritz.values[..count].to_vec(), krylov.vectors(&ritz, count, workers)?);
+                return Ok(Found {
+                    pairs: Eigen { values, vectors },
+                    products,
+                    is_converged: excess <= 1.0,
+                });
+            }
+            // A check costs a dense decomposition, and a product gains three digits at the most.
+            next_check = products + (excess.log10() / 3.0).clamp(1.0, 8.0) as usize;
+            if is_full {
+                krylov.restart(&ritz, usize::midpoint(count, size).min(size - width), workers)?;
+            }
+        }
+    }
+
+    /// Random vectors, or random mixtures of the guesses.
+    fn first_block(&self, width: usize) -> Result<Factor<f64>> {
+        let mut block = random(self.dimension, width, self.seed, self.workers)?;
+        if let Some(start) = self.start {
+            // Some noise stays, in case the guesses miss a direction altogether.
+            let mut mixture = random::<f64>(start.width(), width, self.seed, self.workers)?;
+            mixture.update(|_, _, value| value * 10.0 * (self.dimension as f64).sqrt());
+            combine(&mut block, &[start.view()], &[mixture.view()], Write::Add, self.workers)?;
+        }
+        Ok(block)
+    }
+
+    /// The largest ratio of a wanted value's estimated error to the error allowed in it.
+    fn excess(&self, ritz: &Eigen, residual_gram: &Factor<f64>) -> f64 {
+        let (values, width) = (&ritz.values, residual_gram.rows());
+        let residual = |pair: usize| {
+            let tail = |i: usize| ritz.vectors[(values.len() - width + i, pair)];
+            let row = |i: usize| (0..width).map(|j| residual_gram[(i, j)] * tail(j)).sum::<f64>();
+            (0..width).map(|i| tail(i) * row(i)).sum::<f64>().max(0.0).sqrt()
+        };
+        if values.len() <= self.count {
+            return f64::INFINITY;
+        }
+        // The error is at most the residual r, and about r² / gap once the unwanted values are
+        // a gap away. That estimate is held to a hundredth, for safety and for the vectors' sake.
+        let unwanted = values[self.count] + residual(self.count);
+        let excess = |pair: usize| {
+            let (r, gap) = (residual(pair), values[pair] - unwanted);
+            let error = if gap > 100.0 * r { 100.0 * r * r / gap } else { r };
+            if r <= NOISE * values[0].abs() {
+                0.0
+            } else {
+                error / (self.tolerance * values[pair].abs())
+            }
+        };
+        (0..self.count).map(excess).fold(0.0, f64::max)
+    }
+}
+
+/// An orthonormal basis, and the operator as seen in it.
+struct Krylov {
+    blocks: Vec<Factor<f64>>,
+    /// Only the lower triangle is kept.
+    projected: Factor<f64>,
+}
+
+impl Krylov {
+    fn basis(&self) -> Vec<Panel<'_, f64>> {
+        self.blocks.iter().map(Factor::view).collect()
+    }
+
+    fn size(&self) -> usize {
+        self.blocks.iter().map(Factor::width).sum()
+    }
+
+    /// Adds `block`, and takes from its `image` the part within the basis: all in the last two blocks.
+    fn extend(
+        &mut self,
+        block: Factor<f64>,
+        image: &mut Factor<f64>,
+        workers: &Workers,
+    ) -> Result<()> {
+        let first_row = self.size();
+        self.blocks.push(block);
+        let coefficients =
+            project_out(image, &self.basis()[self.blocks.len().saturating_sub(2)..], workers)?;
+        let mut column = self.size() - coefficients.iter().map(Factor::rows).sum::<usize>();
+        for part in &coefficients {
+            for i in 0..part.rows() {
+                for (j, &value) in part.row(i).iter().enumerate() {
+                    self.projected[(first_row + j, column)] = value;
+                }
+                column += 1;
+            }
+        }
+        Ok(())
+    }
+
+    fn ritz(&self, workers: &Workers) -> Result<Eigen> {
+        let size = self.size();
+        eigen(Factor::from_fn(size, size, |i, j| self.projected[(i, j)])?.view(), workers)
+    }
+
+    /// The leading `count` Ritz vectors.
+    fn vectors(&self, ritz: &Eigen, count: usize, workers: &Workers) -> Result<Factor<f64>> {
+        let leading = ritz.vectors.select(&Vec::from_iter(0..count))?;
+        let mut end = 0;
+        let rows_of = |block: &Factor<f64>| {
+            end += block.width();
+            leading.view().slice(end - block.width()..end)
+        };
+        let coefficients: Vec<_> = self.blocks.iter().map(rows_of).collect();
+        let mut vectors = Factor::zeros(self.blocks[0].rows(), count)?;
+        combine(&mut vectors, &self.basis(), &coefficients, Write::Replace, workers)?;
+        Ok(vectors)
+    }
+
+    /// Shrinks the basis to its leading `count` Ritz vectors.
+    fn restart(&mut self, ritz: &Eigen, count: usize, workers: &Workers) -> Result<()> {
+        self.blocks = vec![self.vectors(ritz, count, workers)?];
+        self.projected.update(|i, j, _| if i == j && i < count { ritz.values[i] } else { 0.0 });
+        Ok(())
+    }
+}

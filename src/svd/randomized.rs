@@ -1,0 +1,117 @@
+//! Randomized subspace iteration (Halko, Martinsson and Tropp 2011).
+//!
+//! It spans the same subspaces as scikit-learn's from the same draws, but holds only matrices with
+//! a row for each column of X, so that it runs on any source.
+
+use super::gram::{BackProduct, GramProduct};
+use crate::error::Result;
+use crate::kernels::{eigen, singular_vectors};
+use crate::matrix::Factor;
+use crate::simd::Real;
+use crate::source::{Source, Units};
+use crate::tall::{Orthonormal, inner, orthonormalize, product};
+use std::borrow::Cow::Borrowed;
+
+/// An approximate decomposition `X ≈ U diag(values) Vᵀ`.
+pub struct Sketch<T> {
+    pub values: Vec<f64>,
+    /// V.
+    pub right: Factor<T>,
+    /// The C with `U = X C`.
+    pub left: Factor<T>,
+}
+
+/// The leading `count` triplets from `draws`, which has a row for each index of X's shorter side.
+pub fn randomized(
+    source: &mut Source,
+    units: &Units,
+    draws: Factor<f64>,
+    steps: usize,
+    count: usize,
+) -> Result<Sketch<f64>> {
+    let (rows, columns) = source.shape();
+    // More vectors than dimensions span nothing more.
+    let draws = draws.select(&Vec::from_iter(0..draws.width().min(draws.rows())))?;
+    if rows >= columns {
+        return range_of_columns(source, units, draws, steps, count, false);
+    }
+    let start = source.run(&BackProduct { units: Borrowed(units), vectors: Borrowed(&draws) })?;
+    let (basis, image) = iterate(source, units, start, steps, Orthonormal::Fully, false)?;
+    let workers = &source.workers;
+    let ritz = eigen(inner(basis.view(), image.view(), workers)?.view(), workers)?;
+    let values: Vec<f64> = ritz.values[..count].iter().map(|value| value.max(0.0).sqrt()).collect();
+    let mut rotation = ritz.vectors.select(&Vec::from_iter(0..count))?;
+    let right = product(basis.view(), &rotation, workers)?;
+    rotation.update(|_, j, value| value * inverse_or_zero(values[j]));
+    Ok(Sketch { values, right, left: product(basis.view(), &rotation, workers)? })
+}
+
+/// Projects X on the range of `X (XᵀX)^steps start`, and decomposes that.
+pub fn range_of_columns<T: Real>(
+    source: &mut Source,
+    units: &Units,
+    start: Factor<T>,
+    steps: usize,
+    count: usize,
+    is_frequent: bool,
+) -> Result<Sketch<T>> {
+    let (basis, image) = iterate(source, units, start, steps, Orthonormal::Roughly, is_frequent)?;
+    let workers = &source.workers;
+    // Q = X basis whitener is orthonormal, and so XᵀQ = image whitener.
+    let whitener =
+        whitener(&inner(basis.view(), image.view(), workers)?, T::epsilon().wide(), source)?;
+    let projected = product(image.view(), &whitener, workers)?;
+    let mut axes = image;
+    orthonormalize(&mut axes, &[], Orthonormal::Fully, workers)?;
+    // QᵀX = small axesᵀ.
+    let small = inner(projected.view(), axes.view(), workers)?;
+    let pairs = singular_vectors(small.view(), workers)?;
+    let values: Vec<f64> = pairs.values[..count].iter().map(|value| value.sqrt()).collect();
+    let rotation = pairs.vectors.select(&Vec::from_iter(0..count))?;
+    let mut small_left = product(small.view(), &rotation, workers)?;
+    small_left.update(|_, j, value| value * inverse_or_zero(values[j]));
+    Ok(Sketch {
+        values,
+        right: product(axes.view(), &rotation, workers)?,
+        left: product(basis.view(), &product(whitener.view(), &small_left, workers)?, workers)?,
+    })
+}
+
+/// A basis of `(XᵀX)^steps start`, and `XᵀX` times it.
+fn iterate<T: Real>(
+    source: &mut Source,
+    units: &Units,
+    start: Factor<T>,
+    steps: usize,
+    last: Orthonormal,
+    is_frequent: bool,
+) -> Result<(Factor<T>, Factor<T>)> {
+    let (mut basis, mut image) = (Factor::default(), start);
+    for step in 0..=steps {
+        std::mem::swap(&mut basis, &mut image);
+        let goal = if step == steps { last } else { Orthonormal::Roughly };
+        orthonormalize(&mut basis, &[], goal, &source.workers)?;
+        let pass = GramProduct { units: Borrowed(units), vectors: Borrowed(&basis), is_frequent };
+        source.run_into(&pass, &mut image)?;
+    }
+    Ok((basis, image))
+}
+
+/// A matrix M with `Mᵀ gram M = I`, but for columns of zeros where `gram` has lost rank.
+fn whitener(gram: &Factor<f64>, epsilon: f64, source: &Source) -> Result<Factor<f64>> {
+    let size = gram.rows();
+    let largest = (0..size).map(|j| gram[(j, j)]).fold(0.0, f64::max);
+    let is_noise = |j: usize| gram[(j, j)] <= largest * (100.0 * epsilon).powi(2);
+    let scale = |j: usize| if is_noise(j) { 0.0 } else { gram[(j, j)].sqrt().recip() };
+    // The later column's product with the earlier basis vector is the one swamped by rounding.
+    let cosines =
+        Factor::from_fn(size, size, |i, j| gram[(i.max(j), i.min(j))] * scale(i) * scale(j))?;
+    let mut pairs = eigen(cosines.view(), &source.workers)?;
+    let root = |value: f64| if value > 100.0 * epsilon { value.sqrt() } else { 0.0 };
+    pairs.vectors.update(|i, j, value| value * scale(i) * inverse_or_zero(root(pairs.values[j])));
+    Ok(pairs.vectors)
+}
+
+fn inverse_or_zero(value: f64) -> f64 {
+    if value > 0.0 { value.recip() } else { 0.0 }
+}
