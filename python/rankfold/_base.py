@@ -1,0 +1,152 @@
+"""What every estimator shares: checked parameters, the input path, and all-or-nothing fits."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
+
+from ._data import Data
+from ._input import as_data, as_factor
+from ._params import COMMON, Rule, check_parameters, integer
+from ._threads import resolve_threads
+from ._types import Array, MatrixLike
+
+
+class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A transformer whose fitted state is replaced in one step, or not at all."""
+
+    #: What each parameter accepts, beyond those in `COMMON`.
+    _rules: ClassVar[Mapping[str, Rule]]
+
+    n_threads: int | None
+    verbose: int
+    components_: Array
+    n_features_in_: int
+
+    def top_features(self, n: int = 10) -> list[list[tuple[str, float]]]:
+        """Return each component's leading features.
+
+        Parameters
+        ----------
+        n : int, default=10
+            How many to give for each component, at most.
+
+        Returns
+        -------
+        list of lists of (name, weight)
+            For each component, its features of largest absolute weight, largest first. Data
+            without column names gives "x0", "x1" and so on.
+
+        Examples
+        --------
+        >>> from rankfold import NMF
+        >>> NMF.from_components([[0.0, 3.0, 1.0]]).top_features(2)
+        [[('x1', 3.0), ('x2', 1.0)]]
+        """
+        self._check_fitted()
+        check_parameters("top_features", {"n": n}, {"n": integer(1)})
+        names = self._names()
+        return [
+            [
+                (f"x{j}" if names is None else str(names[j]), float(component[j]))
+                for j in np.argsort(-np.abs(component), kind="stable")[:n]
+            ]
+            for component in self._components()
+        ]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "n_features_in_" in self.__dict__
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def _check_parameters(self) -> None:
+        check_parameters(type(self).__name__, self.__dict__, {**self._rules, **COMMON})
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(
+                f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
+            )
+
+    def _threads(self) -> int:
+        if self.n_threads is not None:
+            check_parameters(type(self).__name__, self.__dict__, {"n_threads": COMMON["n_threads"]})
+        return resolve_threads(self.n_threads)
+
+    def _names(self) -> Array | None:
+        return self.__dict__.get("feature_names_in_")
+
+    def _read_to_fit(self, X: MatrixLike, *, masked_as_nan: bool = False) -> Data:
+        self._check_parameters()
+        return as_data(X, self._threads(), masked_as_nan=masked_as_nan)
+
+    def _read_as_fitted(self, X: MatrixLike, *, masked_as_nan: bool = False) -> Data:
+        """X with the columns that the fit saw, matched by name if both have names."""
+        self._check_fitted()
+        names, owner = self._names(), type(self).__name__
+        data = as_data(X, self._threads(), columns=names, masked_as_nan=masked_as_nan)
+        if data.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {data.shape[1]} features, but {owner} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        if names is None and data.names is not None:
+            message = f"X has feature names, but {owner} was fitted without feature names"
+            warnings.warn(message, UserWarning, stacklevel=3)
+        elif names is not None and data.names is None:
+            message = f"X does not have valid feature names, but {owner} was fitted with them"
+            warnings.warn(message, UserWarning, stacklevel=3)
+        return data
+
+    def _components(self) -> Array:
+        """`components_`, which the user may have edited or replaced."""
+        components = as_factor(self.components_, "components_", min_rows=0)
+        if components.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"components_ has {components.shape[1]} columns, but the model has "
+                f"{self.n_features_in_} features."
+            )
+        return components
+
+    def _read_scores(self, X: MatrixLike) -> Array:
+        """The input of `inverse_transform`."""
+        self._check_fitted()
+        scores = as_factor(X, "X")
+        if scores.shape[1] != self._n_features_out:
+            raise ValueError(
+                f"X has {scores.shape[1]} columns, but the model has {self._n_features_out} "
+                "components."
+            )
+        return scores
+
+    @contextmanager
+    def _undone_on_failure(self) -> Iterator[None]:
+        """Put the model back as it was if a step after the fit fails."""
+        before = self.__dict__
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _commit(self, n_features: int, names: Array | None, **fitted: Any) -> None:
+        """Replace all that the last fit left, in one assignment that no signal can split."""
+        kept = {
+            name: value
+            for name, value in self.__dict__.items()
+            if not name.endswith("_") or name.startswith("__")
+        }
+        named = {} if names is None else {"feature_names_in_": names}
+        self.__dict__ = {**kept, **fitted, **named, "n_features_in_": n_features}

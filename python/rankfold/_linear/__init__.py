@@ -1,0 +1,1 @@
+"""Projections on singular vectors: `TruncatedSVD`, `PCA` and `OjaPCA`."""

@@ -1,0 +1,15 @@
+"""The random numbers and the defaults of scikit-learn's randomized decomposition."""
+
+from sklearn.utils import check_random_state
+
+from .._rankfold import ensure_room
+from .._types import Array, Seed
+
+
+def sketch_draws(shape: tuple[int, int], width: int, random_state: Seed) -> Array:
+    ensure_room(16.0 * min(shape) * width)
+    return check_random_state(random_state).normal(size=(min(shape), width))
+
+
+def default_power_steps(shape: tuple[int, int], n_components: int) -> int:
+    return 7 if n_components < 0.1 * min(shape) else 4

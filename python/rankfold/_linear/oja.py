@@ -1,0 +1,336 @@
+"""Principal components of a stream."""
+
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+
+from .. import _rankfold
+from .._data import Data
+from .._params import BOOLEAN, NONE, ParameterError, integer, number, one_of, seed_of
+from .._stream import StreamAttribute, StreamingMixin, block_rows_for, decay_of
+from .._types import Array, MatrixLike, Seed
+from .base import TIGHT_TOLERANCE, Axes, checked_moments, exact_spectrum, inverse_or_zero
+from .gaussian import PrincipalModel
+from .oja_stream import OjaStream, StreamSettings, attributes_of
+
+#: Rows in a block of the rule. Larger blocks are cheaper for each row, and more accurate.
+BLOCK_ROWS = 2048
+#: A whole covariance gives the variances down to this share of the largest to 1e-6.
+RESOLVED = 1e-8
+
+
+class OjaPCA(StreamingMixin, PrincipalModel):
+    """Principal components of a stream, by Oja's rule, with no learning rate to tune.
+
+    Rows wait until a block is full, so the result does not depend on how the stream is cut into
+    batches, nor on whether the model is read on the way. Memory does not grow with the stream.
+
+    Parameters
+    ----------
+    n_components : int or None, default=None
+        None keeps all: one for each feature, or for each row if `fit` is given fewer rows.
+    whiten : bool, default=False
+        Scale each score to unit variance. Scores past the numerical rank are zero.
+    copy : bool, default=True
+    batch_size : int or None, default=None
+        Neither has an effect: X is never written to, and batches do not matter.
+    scale : {"std", "range"} or None, default=None
+        Divide each column by its standard deviation, or map it onto [-1, 1] by its minimum and
+        maximum, before centring. A constant column becomes 0. It is learnt on the stream too.
+    half_life : float or None, default=None
+        After this many further rows, a row counts half. A minimum or maximum is never forgotten.
+    solver : {"auto", "sequential"}, default="auto"
+        "auto" is the block rule. "sequential" is the textbook single neuron, with deflation: it
+        takes a dense matrix in `fit`, and always scales by "range". Its components are only
+        nearly orthogonal, and its scores are the projections on them, not the neuron's outputs.
+    tol : float, default=1e-6
+        `fit` refines until the variances are right to this share. Under "sequential", a
+        component is done once an epoch moves it by less.
+    max_iter : int, default=1000
+        The most passes that `fit` makes; 1 is the single pass of the stream. Under
+        "sequential", component j gets at most ``min(10**j, max_iter)`` epochs.
+    random_state : int, RandomState or None, default=None
+        For the start. The block rule gives the same bits on every run if it is None.
+    n_threads : int or None, default=None
+        None uses as many as are allowed. The result is the same for any number.
+    verbose : bool or int, default=0
+        Report the number of passes that `fit` made.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        Orthonormal rows in falling order of variance, each with its largest entry positive.
+    explained_variance_, explained_variance_ratio_, singular_values_ : ndarray of shape (n_components,)
+        Of the scaled columns.
+    noise_variance_ : float
+        The mean variance of the components that were left out.
+    mean_, var_ : ndarray of shape (n_features,)
+        In the units of X.
+    scale_ : ndarray of shape (n_features,) or None
+        What each centred column is divided by; 0 for a constant column.
+    batch_size_ : int
+        The rows in a block.
+    n_iter_ : int
+        The passes that `fit` made, or under "sequential" the most epochs of a component.
+    n_components_, n_samples_seen_, n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had column names.
+
+    References
+    ----------
+    Oja (1982), Journal of Mathematical Biology 15(3).
+
+    Examples
+    --------
+    >>> from rankfold import OjaPCA
+    >>> model = OjaPCA(1)
+    >>> for row in [[3.0, 4], [-3, -4], [6, 8]]:
+    ...     model = model.partial_fit([row])
+    >>> model.components_.round(6)
+    array([[0.6, 0.8]])
+    """
+
+    _rules: ClassVar = {
+        "n_components": integer(1) | NONE,
+        "whiten": BOOLEAN,
+        "copy": BOOLEAN,
+        "batch_size": integer(1) | NONE,
+        "scale": one_of("std", "range", None),
+        "half_life": number(0, is_open=True) | NONE,
+        "solver": one_of("auto", "sequential"),
+        "tol": number(0),
+        "max_iter": integer(1),
+    }
+    _frozen_parameters: ClassVar = ("n_components", "scale", "half_life", "solver")
+
+    _stream_: OjaStream
+    components_ = StreamAttribute()
+    explained_variance_ = StreamAttribute()
+    explained_variance_ratio_ = StreamAttribute()
+    singular_values_ = StreamAttribute()
+    noise_variance_ = StreamAttribute()
+    mean_ = StreamAttribute()
+    var_ = StreamAttribute()
+    scale_ = StreamAttribute()
+    _exact_mean_ = StreamAttribute()
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        whiten: bool = False,
+        copy: bool = True,
+        batch_size: int | None = None,
+        scale: str | None = None,
+        half_life: float | None = None,
+        solver: str = "auto",
+        tol: float = 1e-6,
+        max_iter: int = 1000,
+        random_state: Seed = None,
+        n_threads: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.whiten = whiten
+        self.copy = copy
+        self.batch_size = batch_size
+        self.scale = scale
+        self.half_life = half_life
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.n_threads = n_threads
+        self.verbose = verbose
+
+    def fit(self, X: MatrixLike, y: object = None) -> Self:
+        """Make one pass of the rule over X, and then refine the components until `tol`.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_samples, n_features), or an iterator of such batches
+            In memory, on disk or a Dask array. An iterator gets the one pass alone.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
+        if isinstance(X, Iterator):
+            return self._fit_batches(X)
+        self._fit(self._read_to_fit(X))
+        return self
+
+    def fit_transform(self, X: MatrixLike, y: object = None) -> Array:
+        """Return ``fit(X).transform(X)``."""
+        data = self._read_to_fit(X)
+        with self._undone_on_failure():
+            self._fit(data)
+            return self._scores_of(data)
+
+    def partial_fit(self, X: MatrixLike, y: object = None, check_input: bool = True) -> Self:
+        """Learn from one more batch. If it is refused, the model stays as it was.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_samples, n_features)
+            One row or more, sparse or dense.
+        y, check_input : ignored
+
+        Returns
+        -------
+        self
+        """
+        return self._continue(X)
+
+    def merge(self, other: "OjaPCA") -> Self:
+        """Take in what another model has learnt from other rows. `other` does not change.
+
+        Under `half_life` the two streams count as having ended at the same time.
+
+        Parameters
+        ----------
+        other : OjaPCA
+            Fitted on the same columns, with the same `n_components`, `scale` and `half_life`.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from rankfold import OjaPCA
+        >>> a = OjaPCA(1).partial_fit([[0.0, 0]])
+        >>> a.merge(OjaPCA(1).partial_fit([[3.0, 4]])).components_.round(6)
+        array([[0.6, 0.8]])
+        """
+        if not isinstance(other, OjaPCA):
+            raise TypeError(f"Only an OjaPCA can be merged. Got {type(other).__name__}.")
+        for model in (self, other):
+            model._check_fitted()
+            model._check_streams()
+        mine, theirs = self._stream_.settings, other._stream_.settings
+        labels = {
+            "n_features": "n_features",
+            "n_components": "n_components",
+            "scale": "scale",
+            "decay": "half_life",
+        }
+        different = [
+            label for name, label in labels.items() if getattr(mine, name) != getattr(theirs, name)
+        ]
+        names = self._names(), other._names()
+        if names[0] is not None and names[1] is not None and not np.array_equal(names[0], names[1]):
+            different.append("feature names")
+        if different:
+            raise ValueError(f"The models cannot be merged: they differ in {', '.join(different)}.")
+        self._advance(self._stream_.merged(other._stream_, is_later=False, threads=self._threads()))
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = not (isinstance(self.solver, str) and self.solver == "sequential")
+        return tags
+
+    def _check_streams(self) -> None:
+        if "sequential" in (self.solver, self.__dict__.get("_frozen_", {}).get("solver")):
+            raise ParameterError(
+                'solver="sequential" takes a whole matrix. Use solver="auto" for streams.'
+            )
+
+    def _new_stream(self, data: Data, most: int | None = None) -> OjaStream:
+        n_columns = data.shape[1]
+        count = int(self.n_components or min(n_columns, most or n_columns))
+        if count > n_columns:
+            raise ValueError(
+                f"n_components={count} invalid for n_features={n_columns}: it can be no more."
+            )
+        _rankfold.ensure_room(40.0 * n_columns * (count + 16))
+        seed = 0 if self.solver == "sequential" else seed_of(self.random_state, default=0)
+        block_rows, decay = block_rows_for(BLOCK_ROWS, data), decay_of(self.half_life)
+        return OjaStream(
+            StreamSettings(n_columns, count, self.scale, decay, seed, block_rows, data.dtype.name)
+        )
+
+    def _fit(self, data: Data) -> None:
+        stream = self._new_stream(data, most=data.shape[0])
+        if self.solver == "sequential":
+            stream, passes = self._fit_sequential(data, stream)
+        else:
+            merge = partial(OjaStream.merged, is_later=True, threads=data.threads)
+            stream, passes = data.summarize(stream.fed, merge), 1
+            if self.max_iter > 1:
+                stream, passes = self._refined(data, stream)
+            stream.read(data.threads)
+        if self.verbose:
+            print(f"OjaPCA: {stream.settings.n_components} components in {passes} passes over X.")
+        self._begin(stream, data, n_iter_=passes, n_samples_seen_=data.shape[0])
+
+    def _refined(self, data: Data, stream: OjaStream) -> tuple[OjaStream, int]:
+        """The stream with the exact components of `data`, which is all that it has seen."""
+        settings, rule, threads = stream.settings, stream.settings.rule(), data.threads
+        summary = stream.whole_summary(threads)
+        rough = rule.spectrum(summary, threads)
+        is_resolved = rough.values[-1] ** 2 >= RESOLVED * rough.values[0] ** 2
+        if (rule.keeps_whole and is_resolved) or settings.n_components > data.shape[0]:
+            return stream.with_attributes(stream.describe(summary, Axes.of(rough))), 1
+        ages = np.arange(data.shape[0] - 1, -1, -1) if settings.decay < 1 else None
+        moments = summary.moments()
+        with data.open(None if ages is None else settings.decay**ages) as source:
+            exact = exact_spectrum(
+                data,
+                source,
+                settings.n_components,
+                moments.scatter,
+                tolerance=min(self.tol, 1e-6)
+                if data.dtype == np.float32
+                else self.tol or TIGHT_TOLERANCE,
+                seed=settings.seed,
+                max_passes=self.max_iter - 1,
+                offset=moments.mean,
+                gain=rule.gains(summary),
+                start=rough.vectors,
+            )
+        # Cut short, the refinement can be behind the pass that it began from.
+        if not exact.is_converged and np.sum(exact.values**2) < np.sum(rough.values**2):
+            return stream, 1 + exact.passes
+        corrected = rule.corrected(summary, exact.values, exact.vectors, threads)
+        attributes = stream.describe(summary, Axes.of(exact))
+        return OjaStream(settings, corrected, attributes=attributes), 1 + exact.passes
+
+    def _fit_sequential(self, data: Data, stream: OjaStream) -> tuple[OjaStream, int]:
+        if data.is_sparse:
+            raise TypeError(
+                'solver="sequential" needs dense input, and X is sparse. Use solver="auto".'
+            )
+        if self.scale == "std" or self.half_life is not None:
+            raise ParameterError(
+                'solver="sequential" always scales by "range", and has no half_life.'
+            )
+        with data.open() as source:
+            moments = checked_moments(data, source)
+            gain = inverse_or_zero((moments.greatest - moments.least) / 2)
+            spectrum, unconverged = _rankfold.oja_sequential(
+                source,
+                stream.settings.n_components,
+                offset=moments.mean,
+                gain=gain,
+                start=check_random_state(self.random_state).uniform(-1, 1, data.shape[1]),
+                max_epochs=self.max_iter,
+                tolerance=self.tol,
+            )
+        if unconverged:
+            warnings.warn(
+                f"Components {unconverged} have not reached an eigenvector. "
+                'solver="auto" finds the principal components exactly.',
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+        size = data.shape[0], data.shape[0] - 1.0
+        attributes = attributes_of(Axes.of(spectrum), moments, gain, size, data.dtype)
+        return stream.with_attributes(attributes), spectrum.passes

@@ -1,0 +1,133 @@
+"""The state of an `OjaPCA`, and the fitted attributes that follow from it."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._data import Data
+from .._pending import Pending
+from .._rankfold import Moments, OjaRule, OjaSummary
+from .._types import Array
+from .._values import FINITE, check_magnitude
+from .base import Axes, inverse_or_zero, stored_as, uncentred_squares, variance_attributes
+
+MOMENTS = ("weight", "mean", "scatter", "least", "greatest")
+
+
+class StreamSettings(NamedTuple):
+    """What the first batch freezes. Plain values only, so that a saved model can hold them."""
+
+    n_features: int
+    n_components: int
+    scale: str | None
+    decay: float
+    seed: int
+    block_rows: int
+    dtype: str
+
+    def rule(self) -> OjaRule:
+        return OjaRule(self.n_features, self.n_components, self.scale, self.decay, self.seed)
+
+
+@dataclass(frozen=True)
+class OjaStream:
+    """Each batch gives a new stream; reading one changes nothing that later batches see."""
+
+    settings: StreamSettings
+    #: Of all the full blocks.
+    summary: OjaSummary | None = None
+    pending: Pending = field(default_factory=Pending)
+    #: The fitted attributes, once they have been read or set.
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+    def rows(self) -> int:
+        return self.pending.count + (0 if self.summary is None else self.summary.rows)
+
+    def fed(self, data: Data, first_row: int = 0) -> "OjaStream":
+        """The stream after the rows of `data`."""
+        pending, summary, rule = self.pending, self.summary, self.settings.rule()
+        for block in data.blocks():
+            FINITE.survey(block, first_row=first_row)
+            pending, summary = pending.feed(
+                block,
+                self.settings.block_rows,
+                summary,
+                lambda summary, rows: rule.absorb(summary, rows, data.threads),
+            )
+            first_row += block.shape[0]
+        return OjaStream(self.settings, summary, pending)
+
+    def whole_summary(self, threads: int) -> OjaSummary:
+        """The summary of every row, the waiting ones too."""
+        if self.pending.count == 0 and self.summary is not None:
+            return self.summary
+        rows = self.pending.matrix(self.settings.n_features, threads)
+        return self.settings.rule().absorb(self.summary, rows, threads)
+
+    def merged(self, other: "OjaStream", *, is_later: bool, threads: int) -> "OjaStream":
+        """Both streams as one. If `is_later`, the rows of `other` age those of this one."""
+        summaries = self.whole_summary(threads), other.whole_summary(threads)
+        return OjaStream(self.settings, self.settings.rule().merge(*summaries, is_later, threads))
+
+    def read(self, threads: int) -> dict[str, Any]:
+        """The fitted attributes, which are worked out when first asked for."""
+        if not self.attributes:
+            summary = self.whole_summary(threads)
+            axes = Axes.of(self.settings.rule().spectrum(summary, threads))
+            self.attributes.update(self.describe(summary, axes))
+        return self.attributes
+
+    def describe(self, summary: OjaSummary, axes: Axes) -> dict[str, Any]:
+        moments, gains = summary.moments(), self.settings.rule().gains(summary)
+        degrees = moments.weight[0] - summary.squared_weight / moments.weight[0]
+        return attributes_of(
+            axes, moments, gains, (summary.rows, degrees), np.dtype(self.settings.dtype)
+        )
+
+    def with_attributes(self, attributes: dict[str, Any]) -> "OjaStream":
+        return replace(self, attributes=attributes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        arrays = None if self.summary is None else summary_arrays(self.summary)
+        return _rebuilt, (self.settings, arrays, self.pending, self.attributes)
+
+
+def attributes_of(
+    axes: Axes, moments: Moments, gains: Array | None, size: tuple[int, float], dtype: np.dtype[Any]
+) -> dict[str, Any]:
+    """The fitted attributes, given the number of rows and their degrees of freedom as `size`."""
+    (n_rows, degrees), metric = size, 1.0 if gains is None else gains**2
+    check_magnitude(max(-moments.least.min(), moments.greatest.max()))
+    axes = axes.without_noise(uncentred_squares(moments) * metric, n_rows, dtype)
+    scatter, rank = float(np.sum(moments.scatter * metric)), min(n_rows, len(moments.mean))
+    return {
+        **variance_attributes(axes, scatter, degrees, rank, dtype),
+        "mean_": moments.mean.astype(dtype),
+        "_exact_mean_": moments.mean,
+        "var_": stored_as(moments.scatter / moments.weight, dtype),
+        "scale_": None if gains is None else inverse_or_zero(gains),
+    }
+
+
+def summary_arrays(summary: OjaSummary) -> dict[str, Any]:
+    moments = summary.moments()
+    return {
+        "rows": summary.rows,
+        "squared_weight": summary.squared_weight,
+        "moments": np.array([getattr(moments, name) for name in MOMENTS]),
+        "scatter": summary.scatter(),
+        "is_whole": summary.is_whole,
+    }
+
+
+def _rebuilt(
+    settings: StreamSettings,
+    arrays: dict[str, Any] | None,
+    pending: Pending,
+    attributes: dict[str, Any],
+) -> OjaStream:
+    summary = (
+        None if arrays is None else OjaSummary(**{**arrays, "moments": list(arrays["moments"])})
+    )
+    return OjaStream(settings, summary, pending, attributes)

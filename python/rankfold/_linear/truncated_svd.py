@@ -1,0 +1,150 @@
+"""Leading singular vectors, without centring."""
+
+from typing import ClassVar, Self
+
+from .. import _rankfold
+from .._data import Data
+from .._params import integer, number, one_of, seed_of
+from .._types import Array, MatrixLike, Seed
+from .base import (
+    DEFAULT_TOLERANCE,
+    RANDOMIZED_RULES,
+    TIGHT_TOLERANCE,
+    Axes,
+    LinearModel,
+    checked_moments,
+    exact_spectrum,
+    shares,
+    stored_as,
+    uncentred_squares,
+)
+from .draws import sketch_draws
+
+
+class TruncatedSVD(LinearModel):
+    """The leading singular vectors of X itself, as in latent semantic analysis.
+
+    Parameters
+    ----------
+    n_components : int, default=2
+        At most the number of features. X has no more singular vectors than rows.
+    algorithm : {"auto", "arpack", "randomized"}, default="auto"
+        "auto" iterates until the singular values are right to `tol`. "arpack" is the same solver,
+        taken to machine precision. "randomized" replays scikit-learn's approximate default.
+    n_iter : int, default=5
+        The power steps of "randomized".
+    n_oversamples : int, default=10
+        The further vectors that "randomized" carries.
+    power_iteration_normalizer : {"auto", "QR", "LU", "none"}, default="auto"
+        Has no effect: all of them span the same subspace.
+    random_state : int, RandomState or None, default=None
+        For "randomized". The exact solvers give the same bits on every run if it is None.
+    tol : float, default=0.0
+        The relative error allowed in the singular values. 0 means 1e-6, or 1e-4 in float32.
+    n_threads : int or None, default=None
+        None uses as many as are allowed. The result is the same for any number.
+    verbose : bool or int, default=0
+        Report the number of passes over X.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        Orthonormal rows, each with its largest entry positive.
+    singular_values_ : ndarray of shape (n_components,)
+    explained_variance_ : ndarray of shape (n_components,)
+        The variance of each column of the scores.
+    explained_variance_ratio_ : ndarray of shape (n_components,)
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had column names.
+
+    References
+    ----------
+    Golub and Underwood (1977), The block Lanczos method for computing eigenvalues. Halko,
+    Martinsson and Tropp (2011), SIAM Review 53(2).
+
+    Examples
+    --------
+    >>> import scipy.sparse as sp
+    >>> from rankfold import TruncatedSVD
+    >>> X = sp.csr_array([[3.0, 0, 0], [0, 0, 2], [4, 0, 0], [0, 1, 0]])
+    >>> TruncatedSVD(2).fit(X).singular_values_.round(6)
+    array([5., 2.])
+    """
+
+    _rules: ClassVar = {
+        "n_components": integer(1),
+        "algorithm": one_of("auto", "arpack", "randomized"),
+        "n_iter": integer(0),
+        "tol": number(0),
+        **RANDOMIZED_RULES,
+    }
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        algorithm: str = "auto",
+        n_iter: int = 5,
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
+        random_state: Seed = None,
+        tol: float = 0.0,
+        n_threads: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.algorithm = algorithm
+        self.n_iter = n_iter
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
+        self.random_state = random_state
+        self.tol = tol
+        self.n_threads = n_threads
+        self.verbose = verbose
+
+    def fit(self, X: MatrixLike, y: object = None) -> Self:
+        """Find the components of X, which may be in memory, on disk or a Dask array."""
+        self._fit(self._read_to_fit(X))
+        return self
+
+    def fit_transform(self, X: MatrixLike, y: object = None) -> Array:
+        """Return ``fit(X).transform(X)``."""
+        data = self._read_to_fit(X)
+        with self._undone_on_failure():
+            self._fit(data)
+            return self._scores_of(data)
+
+    def _fit(self, data: Data) -> None:
+        n_rows, n_columns = data.shape
+        if self.n_components > n_columns:
+            raise ValueError(
+                f"n_components({self.n_components}) must be <= n_features({n_columns})."
+            )
+        count = min(int(self.n_components), n_rows)
+        with data.open() as source:
+            moments = checked_moments(data, source)
+            squares = uncentred_squares(moments)
+            if self.algorithm == "randomized":
+                width = self.n_components + self.n_oversamples
+                draws = sketch_draws(data.shape, width, self.random_state)
+                spectrum = _rankfold.randomized_svd(source, count, draws=draws, steps=self.n_iter)
+            else:
+                default = (
+                    DEFAULT_TOLERANCE[data.dtype] if self.algorithm == "auto" else TIGHT_TOLERANCE
+                )
+                seed = seed_of(self.random_state, default=0)
+                spectrum = exact_spectrum(
+                    data, source, count, squares, tolerance=self.tol or default, seed=seed
+                )
+            axes = Axes.of(spectrum).without_noise(squares, n_rows, data.dtype)
+            scatters = _rankfold.score_squares(source, axes.vectors.T, moments.mean)
+        self._report(spectrum)
+        self._commit(
+            n_columns,
+            data.names,
+            components_=axes.vectors.astype(data.dtype, copy=False),
+            singular_values_=stored_as(axes.values, data.dtype),
+            explained_variance_=stored_as(scatters / n_rows, data.dtype),
+            explained_variance_ratio_=shares(scatters, moments.scatter.sum()).astype(data.dtype),
+        )

@@ -1,0 +1,1 @@
+"""Non-negative matrix factorization: the estimators and their conventions."""

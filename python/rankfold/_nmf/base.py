@@ -1,0 +1,130 @@
+"""What a fitted non-negative model does with new rows, however it was fitted."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._base import Estimator
+from .._data import Data
+from .._rankfold import Extent, Source
+from .._types import Array, MatrixLike
+from .._values import FINITE, NON_NEGATIVE, check_magnitude
+from .holdout import held_out_loss
+from .settings import Settings, gain_of
+
+
+class Surveyed(NamedTuple):
+    """What a fit must know of X before it starts."""
+
+    #: What each column is divided by, if anything.
+    scale: Array | None
+    #: Of the scaled values.
+    extent: Extent
+
+
+def survey(data: Data, source: Source, settings: Settings, scale: str | None) -> Surveyed:
+    """Check the values, and find the columns' scales."""
+    check_storage(data, settings)
+    extent = source.extent()
+    settings.domain().check(data, extent)
+    check_magnitude(extent.greatest)
+    if scale is None:
+        return Surveyed(None, extent)
+    moments = source.moments(stored_only=settings.missing == "unstored")
+    deviation = np.sqrt(moments.scatter / np.where(moments.weight > 0, moments.weight, 1))
+    # A column that is constant but for rounding keeps its own size.
+    is_varying = deviation > 4 * np.finfo(data.dtype).eps * moments.mean
+    divisors = np.where(is_varying, deviation, 1.0)
+    return Surveyed(divisors, source.extent(gain_of(divisors)))
+
+
+def check_storage(data: Data, settings: Settings) -> None:
+    if settings.missing == "unstored" and not data.is_sparse:
+        raise ValueError(
+            'missing="unstored" needs a sparse X, whose stored cells are the observed ones. '
+            'For a dense X, mark the unobserved cells with NaN and pass missing="nan".'
+        )
+
+
+class NonNegativeModel(Estimator):
+    """A model with `components_`, `scale_` and the frozen `_settings_` of its fit."""
+
+    _settings_: Settings
+    scale_: Array | None
+
+    def transform(self, X: MatrixLike) -> Array:
+        """Find the weights of new rows, with the components held fixed.
+
+        It uses the loss, solver and penalties of the fit. The default solver takes each row to
+        its own optimum, whatever rows come with it.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_samples, n_features)
+            Non-negative. If it and the fit both have column names, they are matched by name.
+
+        Returns
+        -------
+        W : ndarray of shape (n_samples, n_components)
+            A lazy Dask array if X is one.
+        """
+        return self._weights_of(self._read_new_rows(X))
+
+    def inverse_transform(self, X: MatrixLike) -> Array:
+        """Return the rows that these weights stand for, in the units of the original data.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_samples, n_components)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+        """
+        weights, components = self._read_scores(X), self._components()
+        FINITE.check_array(weights, "X", self._threads())
+        if self.scale_ is not None:
+            components = components * self.scale_
+        return weights @ components.astype(weights.dtype, copy=False)
+
+    def score(self, X: MatrixLike, y: object = None) -> float:
+        """Return minus the mean loss on cells that were hidden while the weights were solved.
+
+        A seeded fifth of each row is hidden. Unlike the reconstruction error, this does not keep
+        improving with the number of components, so cross-validation can choose it.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_samples, n_features)
+            Rows that the fit did not see.
+        y : ignored
+
+        Returns
+        -------
+        float
+            Higher is better.
+        """
+        data = self._read_new_rows(X)
+        return -held_out_loss(data, self._settings_, self._checked_components(), self.scale_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = True
+        return tags
+
+    def _read_new_rows(self, X: MatrixLike) -> Data:
+        self._check_fitted()
+        data = self._read_as_fitted(X, masked_as_nan=self._settings_.missing == "nan")
+        check_storage(data, self._settings_)
+        return data
+
+    def _checked_components(self) -> Array:
+        components = self._components()
+        NON_NEGATIVE.check_array(components, "components_", self._threads())
+        return components
+
+    def _weights_of(self, data: Data) -> Array:
+        components = self._checked_components()
+        solve = partial(self._settings_.transform, components, self.scale_)
+        return data.map_rows(solve, len(components))

@@ -1,0 +1,100 @@
+"""The settings that a fit freezes, so that `set_params` cannot change what `transform` does."""
+
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from .._data import InMemory
+from .._params import number, one_of
+from .._rankfold import NmfSolver
+from .._types import Array
+from .._values import Domain
+
+BETAS = {"frobenius": 2.0, "kullback-leibler": 1.0, "itakura-saito": 0.0}
+BETA_LOSS = one_of(*BETAS) | number()
+
+
+def beta_of(beta_loss: str | float) -> float:
+    return BETAS[beta_loss] if isinstance(beta_loss, str) else float(beta_loss)
+
+
+def gain_of(scale: Array | None) -> Array | None:
+    """What the solvers multiply the columns by."""
+    return None if scale is None else 1 / np.asarray(scale, dtype=np.float64)
+
+
+class Settings(NamedTuple):
+    """Plain values only, so that a saved model can hold them."""
+
+    beta: float
+    solver: str = "auto"
+    missing: str | None = None
+    #: The penalties, already multiplied by the number of features (W) or of samples (H).
+    l1_w: float = 0.0
+    l2_w: float = 0.0
+    l1_h: float = 0.0
+    l2_h: float = 0.0
+    max_iter: int = 200
+    tol: float = 1e-4
+    #: Whether a replayed sweep visits the components in random order.
+    shuffle: bool = False
+    #: For the draws that come after the fit: those orders, and the cells that `score` hides.
+    seed: int = 0
+
+    def domain(self) -> Domain:
+        return Domain(
+            is_non_negative=True,
+            is_positive=self.beta <= 0,
+            allows_nan=self.missing == "nan",
+            is_stored_only=self.missing == "unstored",
+            nan_advice='NMF(missing="nan") treats such cells as unobserved.',
+        )
+
+    def native(self) -> NmfSolver:
+        return NmfSolver(
+            solver=self.solver,
+            beta=self.beta,
+            missing=self.missing,
+            on_w=(self.l1_w, self.l2_w),
+            on_h=(self.l1_h, self.l2_h),
+            max_iter=self.max_iter,
+            tol=self.tol,
+        )
+
+    def permutation(self) -> Callable[[int], Array] | None:
+        return np.random.RandomState(self.seed).permutation if self.shuffle else None
+
+    def warn_unless_converged(self, is_converged: bool) -> None:
+        if not is_converged and self.tol > 0:
+            warnings.warn(
+                f"Maximum number of iterations {self.max_iter} reached. Increase max_iter to "
+                "improve convergence.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+
+    def transform(
+        self, components: Array, scale: Array | None, block: InMemory, first_row: int = 0
+    ) -> Array:
+        """W for the rows of `block`, with H held at `components`."""
+        extent, gain = self.domain().survey(block, first_row=first_row), gain_of(scale)
+        source = block.source()
+        if gain is not None and self.solver != "auto":
+            extent = source.extent(gain)
+        weights, is_converged = self.native().transform(
+            source, extent, components.T, gain=gain, permutation=self.permutation()
+        )
+        check_representable(weights)
+        self.warn_unless_converged(is_converged)
+        return weights
+
+
+def check_representable(factor: Array) -> None:
+    if not np.isfinite(factor.max()):
+        raise ValueError(
+            f"The factors overflow {factor.dtype} at this scale of X. Rescale X"
+            + (", or pass it as float64." if factor.dtype == np.float32 else ".")
+        )

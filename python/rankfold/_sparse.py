@@ -1,0 +1,202 @@
+"""The checked sparse matrix, and the way to it from each of SciPy's formats."""
+
+import operator
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ._rankfold import Matrix, ensure_room
+from ._threads import resolve_threads
+from ._types import Array, MatrixLike
+
+MAX_DIMENSION = 2**32 - 1
+
+
+class CsrMatrix:
+    """A matrix in compressed sparse rows, checked once and accepted wherever X is.
+
+    It owns a copy of its arrays, with each row sorted and duplicates added up. Passing it instead
+    of a SciPy matrix saves that work in every call.
+
+    Parameters
+    ----------
+    arg1 : sparse matrix or tuple (data, indices, indptr)
+        Any SciPy sparse matrix or array, or the three arrays of the CSR format. Unsorted indices,
+        duplicates and stored zeros are allowed.
+    shape : tuple of two ints, optional
+        By default, the smallest shape that holds the cells.
+
+    Attributes
+    ----------
+    shape : tuple of two ints
+    nnz : int
+        The number of stored cells.
+    dtype : numpy.dtype
+        float32 if the values were float32, and otherwise float64.
+
+    Raises
+    ------
+    ValueError
+        If the arrays do not describe a matrix of this shape. The message names the position.
+
+    Examples
+    --------
+    >>> from rankfold import CsrMatrix
+    >>> X = CsrMatrix(([1, 2, 3], [2, 0, 2], [0, 3, 3]), shape=(2, 3))
+    >>> X.toarray()
+    array([[2., 0., 4.],
+           [0., 0., 0.]])
+    """
+
+    ndim = 2
+
+    def __init__(self, arg1: MatrixLike, shape: tuple[int, int] | None = None) -> None:
+        threads = resolve_threads(None)
+        if isinstance(arg1, tuple) and len(arg1) == 3:
+            data, indices, indptr = arg1
+            indices, indptr = _indices(indices, "indices"), _indices(indptr, "indptr")
+            if shape is None:
+                shape = (max(len(indptr) - 1, 0), int(indices.max(initial=-1)) + 1)
+            self._matrix = _checked(shape, _values(data).copy(), indices, indptr, threads)
+        elif isinstance(arg1, CsrMatrix):
+            self._matrix = arg1._matrix
+        elif sp.issparse(arg1):
+            self._matrix = from_scipy(arg1, threads, copy=True)
+        else:
+            raise TypeError(
+                "CsrMatrix takes a SciPy sparse matrix or a tuple (data, indices, indptr). "
+                f"Got {type(arg1).__name__}."
+            )
+        if shape is not None and tuple(shape) != self.shape:
+            raise ValueError(f"shape is {shape}, but the matrix has shape {self.shape}.")
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._matrix.shape
+
+    @property
+    def nnz(self) -> int:
+        return self._matrix.stored
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._matrix.values.dtype
+
+    def tocsr(self) -> sp.csr_array:
+        """Return a copy as a SciPy sparse array."""
+        return to_scipy(self._matrix)
+
+    def toarray(self) -> Array:
+        """Return a dense copy."""
+        return self.tocsr().toarray()
+
+    def __getitem__(self, key: Any) -> Any:
+        """Index as SciPy does, so that cross-validation can split the rows."""
+        part = self.tocsr()[key]
+        return CsrMatrix(part) if sp.issparse(part) and part.ndim == 2 else part
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CsrMatrix, ((self._matrix.values, *self._matrix.structure()), self.shape)
+
+    def __repr__(self) -> str:
+        return f"<CsrMatrix of shape {self.shape} with {self.nnz} stored {self.dtype} values>"
+
+
+def to_scipy(matrix: Matrix) -> sp.csr_array:
+    """A copy of a sparse `matrix`."""
+    return sp.csr_array((matrix.values.copy(), *matrix.structure()), shape=matrix.shape)
+
+
+def from_scipy(X: MatrixLike, threads: int, *, copy: bool = False) -> Matrix:
+    """Check a SciPy matrix. Its own conversions trust the indices, so they come afterwards."""
+    if X.ndim != 2:
+        raise ValueError(f"Expected a 2D matrix, got a sparse array of shape {X.shape}.")
+    rows, columns = _shape(X.shape)
+    if X.format == "csr":
+        values = _values(X.data)
+        return _checked(X.shape, values.copy() if copy else values, X.indices, X.indptr, threads)
+    ensure_room(24.0 * rows)
+    if X.format == "csc":
+        transpose = _checked((columns, rows), _values(X.data), X.indices, X.indptr, threads)
+        return transpose.transposed(threads)
+    if X.format == "coo":
+        # The constructor checks the coordinates. Floats first, or small integers would overflow.
+        X = sp.coo_array((_values(X.data), _coordinates(X)), shape=X.shape)
+    elif X.format == "bsr":
+        height, width = X.blocksize
+        blocks = (rows // height, columns // width)
+        _checked(blocks, np.zeros(len(X.data), np.float32), X.indices, X.indptr, threads)
+    elif X.format == "lil":
+        _check_lists(X)
+    elif X.format == "dia":
+        X = sp.dia_array((X.data, X.offsets), shape=X.shape)
+    return from_scipy(X.tocsr(), threads)
+
+
+def _checked(shape: Any, values: Array, indices: Any, indptr: Any, threads: int) -> Matrix:
+    indices, indptr = _indices(indices, "indices"), _indices(indptr, "indptr")
+    return Matrix.csr(_shape(shape), indptr, indices, values, threads)
+
+
+def _shape(shape: Any) -> tuple[int, int]:
+    if len(shape) != 2:
+        raise ValueError(f"shape must have two dimensions. Got {shape}.")
+    rows, columns = map(operator.index, shape)
+    for axis, length in enumerate((rows, columns)):
+        if abs(length) > MAX_DIMENSION:
+            raise ValueError(
+                f"shape[{axis}] is {length}, but a sparse matrix's dimensions must be "
+                f"from 0 to {MAX_DIMENSION}."
+            )
+    return rows, columns
+
+
+def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """float32 for float32 in either byte order, and float64 for anything else that is real."""
+    if dtype.kind == "c":
+        raise ValueError("Complex data not supported.")
+    if dtype.kind not in "biufO":
+        raise ValueError(f"X must hold numbers, but its dtype is {dtype}.")
+    return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize == 4 else np.float64)
+
+
+def _vector(values: Any, name: str) -> Array:
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked entries. Fill them, or leave them out.")
+    array = np.asarray(values)
+    if array.ndim != 1:
+        raise ValueError(f"{name} must be one-dimensional, but has shape {array.shape}.")
+    return array
+
+
+def _values(data: Any) -> Array:
+    array = _vector(data, "data")
+    return np.require(array, working_dtype(array.dtype), "CA")
+
+
+def _indices(indices: Any, name: str) -> Array:
+    array = _vector(indices, name)
+    if array.dtype.kind not in "iu" and array.size > 0:
+        raise ValueError(f"{name} must hold integers, but its dtype is {array.dtype}.")
+    return np.require(array, np.int32 if np.can_cast(array.dtype, np.int32) else np.int64, "CA")
+
+
+def _coordinates(X: MatrixLike) -> tuple[Array, Array]:
+    coordinates = _indices(X.row, "row"), _indices(X.col, "col")
+    for name, indices, length in zip(("row", "col"), coordinates, X.shape, strict=True):
+        if indices.size > 0 and not 0 <= indices.min() <= indices.max() < length:
+            position = int(np.argmax((indices < 0) | (indices >= length)))
+            raise ValueError(
+                f"{name}[{position}] is {indices[position]}, out of range for a dimension "
+                f"of {length}."
+            )
+    return coordinates
+
+
+def _check_lists(X: MatrixLike) -> None:
+    if not len(X.rows) == len(X.data) == X.shape[0]:
+        raise ValueError(f"rows and data must each have {X.shape[0]} lists.")
+    for row, (columns, values) in enumerate(zip(X.rows, X.data, strict=True)):
+        if len(columns) != len(values):
+            raise ValueError(f"Row {row} has {len(columns)} columns but {len(values)} values.")

@@ -1,0 +1,53 @@
+"""How many threads a call may use."""
+
+import functools
+import os
+
+import threadpoolctl
+
+from . import _rankfold
+
+#: No job is cut into more tasks than this.
+MAX_THREADS = 256
+
+_limit: int | None = None
+
+
+def resolve_threads(n_threads: int | None) -> int:
+    """`n_threads`, else a threadpoolctl limit, else the environment, else the cores."""
+    return min(int(n_threads or _limit or _unlimited_threads()), MAX_THREADS)
+
+
+def _unlimited_threads() -> int:
+    for name in ("RAYON_NUM_THREADS", "OMP_NUM_THREADS"):
+        # OpenMP allows a list, with a count for each level of nesting.
+        value = os.environ.get(name, "").partition(",")[0].strip()
+        if value.isdecimal() and int(value) > 0:
+            return int(value)
+    return _cores(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0)
+
+
+@functools.cache
+def _cores(_affinity: int) -> int:
+    """Cached for each affinity, because finding a container's quota reads several files."""
+    return _rankfold.available_cores()
+
+
+class _Controller(threadpoolctl.LibController):
+    user_api = "rankfold"
+    internal_api = "rayon"
+    filename_prefixes = ("_rankfold",)
+
+    def get_num_threads(self) -> int:
+        return resolve_threads(None)
+
+    def set_num_threads(self, num_threads: int) -> None:
+        global _limit
+        # threadpoolctl lifts a limit by setting the count that it found.
+        _limit = None if num_threads < 1 or num_threads == _unlimited_threads() else num_threads
+
+    def get_version(self) -> str:
+        return _rankfold.__version__
+
+
+threadpoolctl.register(_Controller)

@@ -1,0 +1,88 @@
+"""Which values a job accepts, and the message that points at the first that it does not."""
+
+import math
+from typing import NamedTuple
+
+from ._data import Data, InMemory
+from ._rankfold import Extent, Matrix
+from ._types import Array
+
+#: The solvers form fourth powers in float64, which these magnitudes keep within its range.
+LARGEST, SMALLEST = 1e60, 1e-60
+
+
+class Domain(NamedTuple):
+    """The values that are allowed, beyond being finite."""
+
+    is_non_negative: bool = False
+    #: Whether zeros are refused too, as a loss with β ≤ 0 must.
+    is_positive: bool = False
+    allows_nan: bool = False
+    #: Whether a sparse matrix's unstored cells are unobserved, and so no zeros.
+    is_stored_only: bool = False
+    #: What to do about NaN.
+    nan_advice: str = "Fill or drop such cells first."
+
+    def check(self, data: Data, extent: Extent, *, name: str = "X", first_row: int = 0) -> None:
+        """Raise a `ValueError` if `extent`, which describes `data`, shows a bad value."""
+        is_bad = extent.least < self._least() or extent.greatest > LARGEST
+        if is_bad or (extent.has_nan and not self.allows_nan):
+            self.refuse_first_bad(data, name=name, first_row=first_row)
+            raise ValueError(f"{name} changed while it was being read.")
+        if self.is_positive and data.is_sparse and not self.is_stored_only:
+            for block in data.blocks():
+                if block.matrix.stored < block.shape[0] * block.shape[1]:
+                    raise ValueError(f"{name} is sparse, and so holds zeros. {_ZERO_ADVICE}")
+
+    def survey(self, block: InMemory, *, name: str = "X", first_row: int = 0) -> Extent:
+        """The extent of a block that passes the check."""
+        extent = block.source().extent()
+        self.check(block, extent, name=name, first_row=first_row)
+        return extent
+
+    def check_array(self, values: Array, name: str, threads: int) -> None:
+        self.survey(InMemory(Matrix.dense(values), threads), name=name)
+
+    def refuse_first_bad(self, data: Data, *, name: str = "X", first_row: int = 0) -> None:
+        """Search `data` for a bad value, and raise a `ValueError` at the first."""
+        for block in data.blocks():
+            found = block.matrix.find(self._least(), LARGEST, not self.allows_nan)
+            if found is not None:
+                row, column, value = found
+                place = f"at row {first_row + row}, column {column}"
+                raise ValueError(self._message(name, value, place))
+            first_row += block.shape[0]
+
+    def _least(self) -> float:
+        return math.ulp(0.0) if self.is_positive else 0.0 if self.is_non_negative else -LARGEST
+
+    def _message(self, name: str, value: float, place: str) -> str:
+        if math.isnan(value):
+            return f"{name} holds NaN {place}. {self.nan_advice}"
+        if math.isinf(value):
+            return f"{name} holds {'-' * (value < 0)}infinity {place}. Every value must be finite."
+        if abs(value) > LARGEST:
+            return f"{name} holds {value:g} {place}, past the limit of {LARGEST:g}. Rescale it."
+        if value < 0:
+            return (
+                f"Negative values in data passed to NMF: {name} holds {value:g} {place}. "
+                "Use counts or magnitudes that have not been centred."
+            )
+        return f"{name} holds 0 {place}. {_ZERO_ADVICE}"
+
+
+_ZERO_ADVICE = (
+    "When beta_loss <= 0 and X contains zeros, the divergence is infinite. "
+    "Add a small value to X, or use a positive beta_loss."
+)
+FINITE = Domain()
+NON_NEGATIVE = Domain(is_non_negative=True)
+
+
+def check_magnitude(magnitude: float) -> None:
+    """Refuse to fit data whose largest `magnitude` is too small to be squared twice."""
+    if 0 < magnitude < SMALLEST:
+        raise ValueError(
+            f"The values of X are at most {magnitude:g} in size, below the limit of "
+            f"{SMALLEST:g}. Rescale them."
+        )

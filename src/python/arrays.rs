@@ -1,0 +1,162 @@
+//! NumPy arrays in, NumPy arrays out.
+
+use crate::error::{Result, expect_shape};
+use crate::kernels::{Affine, convert_values};
+use crate::matrix::Factor;
+use crate::memory::zeros;
+use crate::parallel::{Workers, carve};
+use crate::simd::Real;
+use crate::source::Units;
+use crate::tall::{self, TOUCH};
+use ndarray::{Array2, ArrayView2};
+use numpy::{Element, IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+/// A borrowed matrix of either floating-point type.
+#[derive(FromPyObject)]
+pub enum Floats<'py> {
+    Double(PyReadonlyArray2<'py, f64>),
+    Single(PyReadonlyArray2<'py, f32>),
+}
+
+/// A [`Floats`] that may be read without the GIL.
+#[derive(Clone, Copy)]
+pub enum FloatsView<'a> {
+    Double(ArrayView2<'a, f64>),
+    Single(ArrayView2<'a, f32>),
+}
+
+impl Floats<'_> {
+    pub fn view(&self) -> PyResult<FloatsView<'_>> {
+        Ok(match self {
+            Self::Double(array) => FloatsView::Double(aligned(array)?),
+            Self::Single(array) => FloatsView::Single(aligned(array)?),
+        })
+    }
+}
+
+fn aligned<'a, T: Element>(array: &'a PyReadonlyArray2<T>) -> PyResult<ArrayView2<'a, T>> {
+    use numpy::PyUntypedArrayMethods;
+    if array.is_aligned() {
+        Ok(array.as_array())
+    } else {
+        Err(PyValueError::new_err("The array is not aligned."))
+    }
+}
+
+impl FloatsView<'_> {
+    pub fn shape(self) -> (usize, usize) {
+        match self {
+            Self::Double(array) => array.dim(),
+            Self::Single(array) => array.dim(),
+        }
+    }
+
+    /// A padded copy, if the array has `rows` rows.
+    pub fn factor<T: Real>(
+        self,
+        name: &'static str,
+        rows: usize,
+        workers: &Workers,
+    ) -> Result<Factor<T>> {
+        expect_shape(name, self.shape(), (rows, self.shape().1))?;
+        match self {
+            Self::Double(array) => tall::from_array(array, workers),
+            Self::Single(array) => tall::from_array(array, workers),
+        }
+    }
+}
+
+pub type Vector<'py> = PyReadonlyArray1<'py, f64>;
+
+/// A copy of `vector`, if it has `length` values.
+pub fn owned(name: &'static str, vector: &Vector, length: usize) -> PyResult<Vec<f64>> {
+    let values = vector.as_slice()?;
+    expect_shape(name, (values.len(), 1), (length, 1))?;
+    let mut copy = zeros(length)?;
+    copy.copy_from_slice(values);
+    Ok(copy)
+}
+
+/// The units `(x - offset) * gain` for a matrix of `columns` columns.
+pub fn units(offset: Option<Vector>, gain: Option<Vector>, columns: usize) -> PyResult<Units> {
+    let copy = |name, vector: Option<Vector>| {
+        vector.map(|vector| owned(name, &vector, columns)).transpose()
+    };
+    Ok(Units::new(copy("The mean", offset)?, copy("The scale", gain)?))
+}
+
+/// A row-major result, made without the GIL and handed to NumPy without a copy.
+pub enum Output {
+    Double(Array2<f64>),
+    Single(Array2<f32>),
+}
+
+impl Output {
+    pub fn of<T: Real>(factor: &Factor<T>, is_single: bool, workers: &Workers) -> Result<Self> {
+        Self::of_columns(factor, None, is_single, workers)
+    }
+
+    /// With the columns in the given order, if there is one.
+    pub fn of_columns<T: Real>(
+        factor: &Factor<T>,
+        order: Option<&[usize]>,
+        is_single: bool,
+        workers: &Workers,
+    ) -> Result<Self> {
+        Ok(if is_single {
+            Self::Single(unpadded(factor, order, workers)?)
+        } else {
+            Self::Double(unpadded(factor, order, workers)?)
+        })
+    }
+}
+
+fn unpadded<T: Real, U: Real>(
+    factor: &Factor<T>,
+    order: Option<&[usize]>,
+    workers: &Workers,
+) -> Result<Array2<U>> {
+    let (rows, width) = factor.shape();
+    let mut values = zeros::<U>(rows * width)?;
+    let chunks = tall::chunks(rows, 4 * TOUCH * width);
+    let pieces = carve(&mut values, chunks.iter().map(|rows| rows.len() * width));
+    workers.map(chunks.iter().zip(pieces), |(rows, piece)| {
+        for (row, target) in rows.clone().zip(piece.chunks_mut(width.max(1))) {
+            let source = factor.row(row);
+            match order {
+                Some(order) => target
+                    .iter_mut()
+                    .zip(order)
+                    .for_each(|(target, &j)| *target = U::of(source[j].wide())),
+                None => convert_values(target, source, Affine::IDENTITY),
+            }
+        }
+        Ok(())
+    })?;
+    Ok(Array2::from_shape_vec((rows, width), values).expect("the length is the shape's"))
+}
+
+impl<'py> IntoPyObject<'py> for Output {
+    type Target = PyAny;
+    type Output = Bound<'py, PyAny>;
+    type Error = std::convert::Infallible;
+
+    fn into_pyobject(self, py: Python<'py>) -> Result<Bound<'py, PyAny>, Self::Error> {
+        Ok(match self {
+            Self::Double(array) => array.into_pyarray(py).into_any(),
+            Self::Single(array) => array.into_pyarray(py).into_any(),
+        })
+    }
+}
+
+/// Any result as a field of a frozen class.
+pub fn field<'py>(py: Python<'py>, value: impl IntoPyObject<'py>) -> PyResult<Py<PyAny>> {
+    pyo3::IntoPyObjectExt::into_py_any(value, py)
+}
+
+/// A vector as a NumPy array, for a field of a frozen class.
+pub fn vector_field(py: Python, values: Vec<f64>) -> Py<PyAny> {
+    values.into_pyarray(py).into_any().unbind()
+}

@@ -1,0 +1,42 @@
+//! Runs Rust without the GIL, while Ctrl-C and the errors of callbacks still get through.
+
+use crate::error::{Error, Result};
+use crate::parallel::{Workers, lock};
+use pyo3::exceptions::{PyMemoryError, PyValueError};
+use pyo3::prelude::*;
+use std::sync::Mutex;
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::OutOfMemory { .. } => PyMemoryError::new_err(error.to_string()),
+            _ => PyValueError::new_err(error.to_string()),
+        }
+    }
+}
+
+/// The way back to Python from inside a call. It keeps the first exception, to raise it as itself.
+#[derive(Default)]
+pub struct Host(Mutex<Option<PyErr>>);
+
+impl Host {
+    pub fn attach<R>(&self, callback: impl FnOnce(Python) -> PyResult<R>) -> Result<R> {
+        Python::attach(callback).map_err(|error| {
+            lock(&self.0).get_or_insert(error);
+            Error::Interrupted
+        })
+    }
+}
+
+/// Runs `job` on the calling thread, with up to `threads - 1` others to help.
+pub fn call<R: Send>(
+    py: Python,
+    threads: usize,
+    job: impl FnOnce(&Workers, &Host) -> Result<R> + Send,
+) -> PyResult<R> {
+    let host = Host::default();
+    let poll = || host.attach(|py| py.check_signals()).is_err();
+    let outcome = py.detach(|| job(&Workers::new(threads, Some(&poll)), &host));
+    let raised = lock(&host.0).take();
+    raised.map_or_else(|| Ok(outcome?), Err)
+}

@@ -1,0 +1,223 @@
+//! A NumPy array, or a checked CSR pattern with a NumPy array of values.
+
+use super::arrays::{Floats, FloatsView};
+use super::call::call;
+use crate::error::Result;
+use crate::matrix::{Csr, Matrix, Pattern, Storage, check, transpose};
+use crate::memory::zeros;
+use crate::simd::Real;
+use crate::source::find_cell;
+use numpy::{Element, IntoPyArray, PyArray1, PyReadonlyArray1};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use std::ops::Range;
+use std::sync::Arc;
+
+#[derive(FromPyObject)]
+enum Values<'py> {
+    Double(PyReadonlyArray1<'py, f64>),
+    Single(PyReadonlyArray1<'py, f32>),
+}
+
+#[derive(FromPyObject)]
+enum Indices<'py> {
+    Narrow(PyReadonlyArray1<'py, i32>),
+    Wide(PyReadonlyArray1<'py, i64>),
+}
+
+/// Evaluates `$body` with `$slice` bound to the contents of whichever array an enum holds.
+macro_rules! either {
+    ($array:expr, $one:path, $other:path, $slice:ident => $body:expr) => {
+        match $array {
+            $one(array) => {
+                let $slice = array.as_slice()?;
+                $body
+            }
+            $other(array) => {
+                let $slice = array.as_slice()?;
+                $body
+            }
+        }
+    };
+}
+
+/// The values are borrowed from NumPy afresh for each call, and their shape is checked each time.
+#[pyclass(frozen, name = "Matrix", module = "rankfold._rankfold")]
+pub struct PyMatrix {
+    values: Py<PyAny>,
+    pattern: Option<Arc<Pattern>>,
+    rows: Range<usize>,
+    columns: usize,
+    /// Whether the values are float32.
+    #[pyo3(get)]
+    pub is_single: bool,
+}
+
+#[pymethods]
+impl PyMatrix {
+    /// Wraps an aligned float32 or float64 array with any strides.
+    #[staticmethod]
+    fn dense(array: Bound<PyAny>) -> PyResult<Self> {
+        let floats: Floats = array.extract()?;
+        let ((rows, columns), is_single) =
+            (floats.view()?.shape(), matches!(floats, Floats::Single(_)));
+        Ok(Self { values: array.unbind(), pattern: None, rows: 0..rows, columns, is_single })
+    }
+
+    /// Checks a CSR triple. `data` is kept, not copied, unless a row needs sorting.
+    #[staticmethod]
+    fn csr(
+        shape: [i64; 2],
+        indptr: Indices,
+        indices: Indices,
+        data: Bound<PyAny>,
+        threads: usize,
+    ) -> PyResult<Self> {
+        let py = data.py();
+        either!(&data.extract::<Values>()?, Values::Double, Values::Single, values =>
+            either!(&indptr, Indices::Narrow, Indices::Wide, pointers =>
+                either!(&indices, Indices::Narrow, Indices::Wide, indices => {
+                    let (pattern, sorted) = call(py, threads, |workers, _| check(shape, pointers, indices, values, workers))?;
+                    let values_array = sorted.map_or_else(|| data.clone(), |sorted| sorted.into_pyarray(py).into_any());
+                    Ok(Self::sparse(pattern, values_array, is_single(values)))
+                })
+            )
+        )
+    }
+
+    #[getter]
+    pub fn shape(&self) -> (usize, usize) {
+        (self.rows.len(), self.columns)
+    }
+
+    #[getter]
+    pub fn is_sparse(&self) -> bool {
+        self.pattern.is_some()
+    }
+
+    /// How many cells are stored.
+    #[getter]
+    pub fn stored(&self) -> usize {
+        self.cells().map_or(self.rows.len() * self.columns, |cells| cells.len())
+    }
+
+    /// Some rows, without a copy.
+    fn rows(&self, py: Python, start: usize, stop: usize) -> Self {
+        let stop = stop.min(self.rows.len());
+        let rows = self.rows.start + start.min(stop)..self.rows.start + stop;
+        Self { values: self.values.clone_ref(py), pattern: self.pattern.clone(), rows, ..*self }
+    }
+
+    /// The transpose of a sparse matrix.
+    fn transposed(&self, py: Python, threads: usize) -> PyResult<Self> {
+        fn of<T: Real + Element>(py: Python, x: Csr<T>, threads: usize) -> PyResult<PyMatrix> {
+            let (pattern, values) = call(py, threads, |workers, _| transpose(x, workers))?;
+            Ok(PyMatrix::sparse(pattern, values.into_pyarray(py).into_any(), T::IS_SINGLE))
+        }
+        self.borrowed(py, |matrix| match matrix {
+            Matrix::Single(Storage::Sparse(x)) => of(py, x, threads),
+            Matrix::Double(Storage::Sparse(x)) => of(py, x, threads),
+            _ => Err(PyValueError::new_err("Only a sparse matrix is transposed here.")),
+        })
+    }
+
+    /// A view of the dense rows, or of the stored values.
+    #[getter]
+    fn values<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let span = self.cells().unwrap_or(self.rows.clone());
+        self.values.bind(py).get_item(pyo3::types::PySlice::new(
+            py,
+            span.start.cast_signed(),
+            span.end.cast_signed(),
+            1,
+        ))
+    }
+
+    /// Copies of a sparse matrix's `indices` and `indptr`.
+    fn structure<'py>(&self, py: Python<'py>) -> PyResult<[Bound<'py, PyArray1<i64>>; 2]> {
+        self.borrowed(py, |matrix| {
+            let layout = matrix
+                .layout()
+                .ok_or_else(|| PyValueError::new_err("A dense matrix has no indices."))?;
+            let (mut indices, mut pointers) =
+                (zeros::<i64>(layout.stored())?, zeros::<i64>(self.rows.len() + 1)?);
+            indices
+                .iter_mut()
+                .zip(layout.indices())
+                .for_each(|(copy, &index)| *copy = index.into());
+            for (row, pointer) in pointers.iter_mut().enumerate() {
+                *pointer = layout.cells_before(row).cast_signed() as i64;
+            }
+            Ok([indices.into_pyarray(py), pointers.into_pyarray(py)])
+        })
+    }
+
+    /// The row, column and value of the first stored cell outside `[least, greatest]`, or that is
+    /// NaN if `nan` is set.
+    fn find(
+        &self,
+        py: Python,
+        least: f64,
+        greatest: f64,
+        nan: bool,
+    ) -> PyResult<Option<(usize, usize, f64)>> {
+        let is_bad = |value: f64| value < least || value > greatest || (nan && value.is_nan());
+        self.borrowed(py, |matrix| call(py, 1, |workers, _| find_cell(matrix, is_bad, workers)))
+    }
+}
+
+fn is_single<T: Real>(_: &[T]) -> bool {
+    T::IS_SINGLE
+}
+
+impl PyMatrix {
+    fn sparse(pattern: Pattern, values: Bound<PyAny>, is_single: bool) -> Self {
+        let (rows, columns) = pattern.layout().shape();
+        Self {
+            values: values.unbind(),
+            pattern: Some(Arc::new(pattern)),
+            rows: 0..rows,
+            columns,
+            is_single,
+        }
+    }
+
+    /// The positions of a sparse matrix's cells among all the values.
+    fn cells(&self) -> Option<Range<usize>> {
+        let layout = self.pattern.as_ref()?.layout();
+        Some(layout.cells_before(self.rows.start)..layout.cells_before(self.rows.end))
+    }
+
+    /// Lends the matrix to `job`.
+    pub fn borrowed<R>(&self, py: Python, job: impl FnOnce(Matrix) -> PyResult<R>) -> PyResult<R> {
+        let values = self.values.bind(py);
+        let whole = |matrix: Result<Matrix>| {
+            let matrix = matrix?;
+            let (rows, columns) = matrix.shape();
+            crate::error::expect_shape(
+                "X",
+                (rows, columns),
+                (rows.max(self.rows.end), self.columns),
+            )?;
+            job(matrix.slice_rows(self.rows.clone()))
+        };
+        let Some(pattern) = &self.pattern else {
+            return whole(Ok(match values.extract::<Floats>()?.view()? {
+                FloatsView::Double(x) => Matrix::Double(Storage::Dense(x)),
+                FloatsView::Single(x) => Matrix::Single(Storage::Dense(x)),
+            }));
+        };
+        match values.extract::<Values>()? {
+            Values::Double(array) => whole(
+                Csr::new(pattern.layout(), array.as_slice()?)
+                    .map(Storage::Sparse)
+                    .map(Matrix::Double),
+            ),
+            Values::Single(array) => whole(
+                Csr::new(pattern.layout(), array.as_slice()?)
+                    .map(Storage::Sparse)
+                    .map(Matrix::Single),
+            ),
+        }
+    }
+}

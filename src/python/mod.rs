@@ -1,0 +1,56 @@
+//! The extension module `rankfold._rankfold`. Nothing outside this folder knows of Python.
+
+mod arrays;
+mod call;
+mod matrix;
+mod nmf;
+mod oja;
+mod remote;
+mod source;
+mod svd;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _rankfold {
+    #[pymodule_export]
+    use super::{
+        matrix::PyMatrix,
+        nmf::{NmfFit, NmfSolver},
+        oja::{OjaRule, OjaSummary, oja_sequential},
+        remote::{PyBlockState, add_sums},
+        source::{PyExtent, PyMoments, PySource},
+        svd::{PySpectrum, exact_svd, randomized_svd, score_squares, scores},
+    };
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    #[allow(non_upper_case_globals)]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+
+    /// The instruction set that the kernels run on.
+    #[pyfunction]
+    fn simd_level() -> &'static str {
+        crate::simd::Level::current().name()
+    }
+
+    /// The cores that this process may use, by its affinity and its control group.
+    #[pyfunction]
+    fn available_cores() -> usize {
+        std::thread::available_parallelism().map_or(1, usize::from)
+    }
+
+    /// Raises `MemoryError` if the system would not grant this many bytes.
+    #[pyfunction]
+    fn ensure_room(n_bytes: f64) -> PyResult<()> {
+        Ok(crate::memory::ensure_room(n_bytes)?)
+    }
+
+    // TUNING
+    #[pyfunction]
+    fn knobs(values: Vec<(String, f64)>) -> Vec<usize> {
+        crate::ANY.store(!values.is_empty(), std::sync::atomic::Ordering::Relaxed);
+        *crate::KNOBS.write().unwrap() = values;
+        crate::COUNTS.iter().map(|c| c.swap(0, std::sync::atomic::Ordering::Relaxed)).collect()
+    }
+}

@@ -1,0 +1,375 @@
+//! The NMF solvers. Every H here is transposed: it has a row for each column of X.
+
+use super::arrays::{Floats, FloatsView, Output, Vector, field, units, vector_field};
+use super::call::Host;
+use super::source::{PyExtent, PySource};
+use crate::error::{Result, expect_shape};
+use crate::kernels::{Extent, Terms};
+use crate::matrix::Factor;
+use crate::nmf::{
+    Divergence, Fit, Init, Job, Limits, Loss, Method, Missing, Model, Observer, Penalty, Replay,
+    SetWeights, Strengths, TakeWeights, ensure_room_for_factors, fit, nndsvd, project, restarts,
+};
+use crate::parallel::Workers;
+use crate::simd::Real;
+use crate::source::{Source, Units};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use std::borrow::Cow::Borrowed;
+
+/// A factorization.
+#[pyclass(frozen, get_all, module = "rankfold._rankfold")]
+pub struct NmfFit {
+    components: Py<PyAny>,
+    /// None if W is left to a transform.
+    weights: Py<PyAny>,
+    /// Whether each column of W is other than zero. Empty for a replayed solver.
+    is_used: Vec<bool>,
+    error: f64,
+    curve: Py<PyAny>,
+    iterations: usize,
+    is_converged: bool,
+}
+
+/// A [`Fit`] that is ready to be handed over.
+struct Ready {
+    fit: Fit,
+    components: Output,
+    weights: Option<Output>,
+}
+
+impl Ready {
+    /// The components from `first_free` on are put in order of how much they explain.
+    fn new(
+        mut fit: Fit,
+        first_free: Option<usize>,
+        is_single: bool,
+        workers: &Workers,
+    ) -> Result<Self> {
+        let order = first_free.map(|first| fit.order(first, workers)).transpose()?;
+        let export =
+            |factor: Factor<f64>| Output::of_columns(&factor, order.as_deref(), is_single, workers);
+        let (components, weights) = (
+            export(std::mem::take(&mut fit.components))?,
+            fit.weights.take().map(export).transpose()?,
+        );
+        if let Some(order) = order {
+            fit.weight_lengths = order.iter().map(|&a| fit.weight_lengths[a]).collect();
+        }
+        Ok(Self { fit, components, weights })
+    }
+
+    fn into_class(self, py: Python) -> PyResult<NmfFit> {
+        let Fit { weight_lengths, error, curve, iterations, is_converged, .. } = self.fit;
+        Ok(NmfFit {
+            components: field(py, self.components)?,
+            weights: field(py, self.weights)?,
+            is_used: weight_lengths.iter().map(|&length| length > 0.0).collect(),
+            error,
+            curve: vector_field(py, curve),
+            iterations,
+            is_converged,
+        })
+    }
+}
+
+/// `progress(error)` and `permutation(length)`.
+type Callbacks = (Option<Py<PyAny>>, Option<Py<PyAny>>);
+
+struct Watcher<'a>(&'a Host, &'a Callbacks);
+
+impl Observer for Watcher<'_> {
+    fn iteration(&self, error: Option<f64>) -> Result<()> {
+        let (progress, _) = self.1;
+        progress
+            .as_ref()
+            .map_or(Ok(()), |progress| self.0.attach(|py| progress.call1(py, (error,)).map(drop)))
+    }
+
+    fn permutation(&self, length: usize) -> Result<Vec<usize>> {
+        let (_, Some(permutation)) = self.1 else { return Ok((0..length).collect()) };
+        let order: Vec<usize> = self.0.attach(|py| {
+            permutation.call1(py, (length,))?.call_method0(py, "tolist")?.extract(py)
+        })?;
+        Ok(order.into_iter().filter(|&a| a < length).collect())
+    }
+}
+
+/// The frozen settings of a fit.
+#[pyclass(frozen, module = "rankfold._rankfold")]
+pub struct NmfSolver {
+    /// None for the default solver.
+    method: Option<Method>,
+    loss: Loss,
+    strengths: Strengths,
+    limits: Limits,
+}
+
+#[pymethods]
+impl NmfSolver {
+    /// `on_w` and `on_h` are each factor's L1 and L2 penalties.
+    #[new]
+    #[pyo3(signature = (*, solver, beta, missing, on_w, on_h, max_iter, tol))]
+    fn new(
+        solver: &str,
+        beta: f64,
+        missing: Option<&str>,
+        on_w: (f64, f64),
+        on_h: (f64, f64),
+        max_iter: usize,
+        tol: f64,
+    ) -> PyResult<Self> {
+        let unknown = |name: &str| Err(PyValueError::new_err(format!("Unknown setting {name:?}.")));
+        let method = match solver {
+            "auto" => None,
+            "cd" => Some(Method::CoordinateDescent),
+            "mu" => Some(Method::Multiplicative),
+            other => return unknown(other),
+        };
+        let missing = match missing {
+            None => Missing::None,
+            Some("nan") => Missing::Nan,
+            Some("unstored") => Missing::Unstored,
+            Some(other) => return unknown(other),
+        };
+        let limits = Limits { max_iterations: max_iter, tolerance: tol };
+        Ok(Self {
+            method,
+            loss: Loss { beta, missing },
+            strengths: Strengths { on_w, on_h },
+            limits,
+        })
+    }
+
+    /// Factorizes `X * gain`, whose extent is given, with `weight` the sum of the rows' weights.
+    ///
+    /// `init` is "nndsvd", "nndsvda", "random" or "custom", which takes `components` and perhaps
+    /// `weights`. A replayed solver needs both.
+    #[pyo3(signature = (source, extent, k, *, init, weight, seed, gain=None, fixed=None, components=None, weights=None, progress=None, permutation=None))]
+    #[allow(clippy::too_many_arguments)]
+    fn fit(
+        &self,
+        py: Python,
+        source: &PySource,
+        extent: &PyExtent,
+        k: usize,
+        init: &str,
+        weight: f64,
+        seed: u64,
+        gain: Option<Vector>,
+        fixed: Option<Floats>,
+        components: Option<Floats>,
+        weights: Option<Floats>,
+        progress: Option<Py<PyAny>>,
+        permutation: Option<Py<PyAny>>,
+    ) -> PyResult<NmfFit> {
+        let ((rows, columns), is_single) = (source.shape, source.is_single);
+        let (units, callbacks) = (&units(None, gain, columns)?, (progress, permutation));
+        let (fixed, h, w) = (view(&fixed)?, view(&components)?, view(&weights)?);
+        let fixed_count = fixed.map_or(0, |fixed| fixed.shape().1);
+        let most = if init.starts_with("nndsvd") { rows.min(columns) } else { usize::MAX };
+        expect_shape("H", (k, columns), (k.min(most).max(fixed_count).max(1), columns))?;
+        h.map(|h| expect_shape("H.T", h.shape(), (columns, k))).transpose()?;
+        w.map(|w| expect_shape("W", w.shape(), (rows, k))).transpose()?;
+        let ready = source.run(py, |source, host| {
+            let (workers, observer) = (&source.workers.clone(), &Watcher(host, &callbacks));
+            ensure_room_for_factors(source, k)?;
+            if let (Some(replay), Some(h), Some(w)) = (self.replay(units, extent.0, observer), h, w)
+            {
+                let run = if is_single { replayed_fit::<f32> } else { replayed_fit::<f64> };
+                return Ready::new(run(source, &replay, w, h)?, None, is_single, workers);
+            }
+            let factor = |array: Option<FloatsView>, rows| {
+                array.map(|array| array.factor("A factor", rows, workers)).transpose()
+            };
+            let (h, w) = (factor(h, columns)?, factor(w, rows)?);
+            let fixed = &factor(fixed, columns)?.map_or_else(|| Factor::zeros(0, 0), Ok)?;
+            let init = match (&h, init) {
+                (Some(components), _) => Init::Given { components, weights: w.as_ref() },
+                (None, "random") => Init::Random,
+                (None, name) => Init::Svd { is_filled: name != "nndsvd" },
+            };
+            let job = self.job(k, units, extent.0, weight, fixed, is_single);
+            Ready::new(
+                fit(source, &job, &init, seed, observer)?,
+                h.is_none().then_some(fixed_count),
+                is_single,
+                workers,
+            )
+        });
+        ready?.into_class(py)
+    }
+
+    /// H from a random start for each seed, by the default solver, for a matrix in memory.
+    #[pyo3(signature = (source, extent, k, seeds, *, weight, gain=None, progress=None))]
+    #[allow(clippy::too_many_arguments)]
+    fn restarts(
+        &self,
+        py: Python,
+        source: &PySource,
+        extent: &PyExtent,
+        k: std::num::NonZeroUsize,
+        seeds: Vec<u64>,
+        weight: f64,
+        gain: Option<Vector>,
+        progress: Option<Py<PyAny>>,
+    ) -> PyResult<Vec<NmfFit>> {
+        let (units, callbacks) = (&units(None, gain, source.shape.1)?, (progress, None));
+        let ready = source.run(py, |source, host| {
+            let fixed = &Factor::default();
+            let job = self.job(k.get(), units, extent.0, weight, fixed, false);
+            let fits = restarts(source, &job, &seeds, &Watcher(host, &callbacks))?;
+            fits.into_iter()
+                .map(|fit| Ready::new(fit, None, false, &source.workers))
+                .collect::<Result<Vec<_>>>()
+        });
+        ready?.into_iter().map(|ready| ready.into_class(py)).collect()
+    }
+
+    /// W for a matrix in memory, and whether its solver converged.
+    #[pyo3(signature = (source, extent, components, *, gain=None, permutation=None))]
+    fn transform(
+        &self,
+        py: Python,
+        source: &PySource,
+        extent: &PyExtent,
+        components: Floats,
+        gain: Option<Vector>,
+        permutation: Option<Py<PyAny>>,
+    ) -> PyResult<(Output, bool)> {
+        let (units, callbacks, is_single) =
+            (&units(None, gain, source.shape.1)?, (None, permutation), source.is_single);
+        let h = components.view()?;
+        let k = h.shape().1;
+        expect_shape("components_.T", h.shape(), (source.shape.1, k.max(1)))?;
+        source.run(py, |source, host| {
+            ensure_room_for_factors(source, k)?;
+            if let Some(replay) = self.replay(units, extent.0, &Watcher(host, &callbacks)) {
+                let run =
+                    if is_single { replayed_transform::<f32> } else { replayed_transform::<f64> };
+                return run(source, &replay, h);
+            }
+            let h = h.factor("components_.T", source.shape().1, &source.workers)?;
+            let model = Model::new(units, self.loss, &h, Penalty::uniform(k, self.strengths.on_w));
+            let (w, _) = project(source.block_for("transform")?, &model)?;
+            Ok((Output::of(&w, is_single, &source.workers)?, true))
+        })
+    }
+
+    /// The divergence of `X * gain` from `weights @ components.T`, over the observed cells.
+    #[pyo3(signature = (source, extent, weights, components, *, gain=None))]
+    fn divergence(
+        &self,
+        py: Python,
+        source: &PySource,
+        extent: &PyExtent,
+        weights: Floats,
+        components: Floats,
+        gain: Option<Vector>,
+    ) -> PyResult<f64> {
+        let ((rows, columns), w, h) = (source.shape, weights.view()?, components.view()?);
+        let (units, k, by_gram) =
+            (&units(None, gain, columns)?, h.shape().1, self.loss.is_quadratic());
+        expect_shape("W", w.shape(), (rows, k))?;
+        source.run(py, |source, _| {
+            let (w, h) = (
+                w.factor::<f64>("W", rows, &source.workers)?,
+                h.factor::<f64>("H.T", columns, &source.workers)?,
+            );
+            source.run(&SetWeights { units: Borrowed(units), weights: Borrowed(&w) })?;
+            let model = Model::new(units, self.loss, &h, Penalty::none(k));
+            let loss = source.run(&Divergence {
+                model,
+                terms: Terms::exact::<f64>(self.loss.beta),
+                by_gram,
+            })?;
+            Ok(if by_gram { (loss + 0.5 * extent.0.squares).max(0.0) } else { loss })
+        })
+    }
+
+    /// W and H by NNDSVD, from scikit-learn's randomized decomposition with these `draws`.
+    #[staticmethod]
+    #[pyo3(signature = (source, k, *, draws, steps, gain=None))]
+    fn nndsvd(
+        py: Python,
+        source: &PySource,
+        k: usize,
+        draws: Floats,
+        steps: usize,
+        gain: Option<Vector>,
+    ) -> PyResult<(Output, Output)> {
+        let (units, draws, is_single) =
+            (&units(None, gain, source.shape.1)?, draws.view()?, source.is_single);
+        source.run(py, |source, _| {
+            ensure_room_for_factors(source, k)?;
+            let sketch = super::svd::sketch(source, units, draws, steps, k)?;
+            let h = nndsvd(source, units, &sketch, 0.0)?.components;
+            let model =
+                Model::new(units, Loss { beta: 2.0, missing: Missing::None }, &h, Penalty::none(k));
+            let w = source.run(&TakeWeights(model))?.joined()?;
+            Ok((
+                Output::of(&w, is_single, &source.workers)?,
+                Output::of(&h, is_single, &source.workers)?,
+            ))
+        })
+    }
+}
+
+impl NmfSolver {
+    fn replay<'a>(
+        &self,
+        units: &'a Units,
+        extent: Extent,
+        observer: &'a dyn Observer,
+    ) -> Option<Replay<'a>> {
+        let Self { loss: Loss { beta, .. }, strengths, limits, .. } = *self;
+        self.method.map(|method| Replay {
+            method,
+            beta,
+            strengths,
+            limits,
+            units,
+            extent,
+            observer,
+        })
+    }
+
+    fn job<'a>(
+        &self,
+        k: usize,
+        units: &'a Units,
+        extent: Extent,
+        weight: f64,
+        fixed: &'a Factor<f64>,
+        is_single: bool,
+    ) -> Job<'a> {
+        let Self { loss, strengths, limits, .. } = *self;
+        Job { k, loss, strengths, limits, units, extent, weight, fixed, is_single }
+    }
+}
+
+fn view<'a>(array: &'a Option<Floats>) -> PyResult<Option<FloatsView<'a>>> {
+    array.as_ref().map(Floats::view).transpose()
+}
+
+fn replayed_fit<T: Real>(
+    source: &mut Source,
+    replay: &Replay,
+    w: FloatsView,
+    h: FloatsView,
+) -> Result<Fit> {
+    let (rows, columns) = source.shape();
+    let (w, h) =
+        (w.factor::<T>("W", rows, &source.workers)?, h.factor("H.T", columns, &source.workers)?);
+    replay.fit(source, w, h)
+}
+
+fn replayed_transform<T: Real>(
+    source: &mut Source,
+    replay: &Replay,
+    h: FloatsView,
+) -> Result<(Output, bool)> {
+    let h = h.factor::<T>("components_.T", source.shape().1, &source.workers)?;
+    let (w, is_converged) = replay.transform(source, h)?;
+    Ok((Output::of(&w, T::IS_SINGLE, &source.workers)?, is_converged))
+}

@@ -1,0 +1,155 @@
+//! The rows that a solver runs on, and the descriptions of them that Python checks.
+
+use super::arrays::{Vector, owned, units, vector_field};
+use super::call::{Host, call};
+use super::matrix::PyMatrix;
+use crate::error::Result;
+use crate::kernels::Extent;
+use crate::source::{Block, Moments, Source, Survey};
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+enum Place {
+    Here { matrix: Py<PyMatrix>, weights: Option<Vec<f64>> },
+    Elsewhere { transport: Py<PyAny> },
+}
+
+/// A matrix in memory, or blocks that a Python callable reaches.
+#[pyclass(frozen, name = "Source", module = "rankfold._rankfold")]
+pub struct PySource {
+    place: Place,
+    #[pyo3(get)]
+    pub shape: (usize, usize),
+    /// Whether results are float32.
+    pub is_single: bool,
+    /// How many cells are stored, if the matrix is sparse.
+    pub sparse_cells: Option<usize>,
+    threads: usize,
+}
+
+#[pymethods]
+impl PySource {
+    /// Each row counts as many times as its entry of `weights` says.
+    #[staticmethod]
+    fn local(matrix: Bound<PyMatrix>, weights: Option<Vector>, threads: usize) -> PyResult<Self> {
+        let (shape, is_single) = (matrix.get().shape(), matrix.get().is_single);
+        let weights =
+            weights.map(|weights| owned("sample_weight", &weights, shape.0)).transpose()?;
+        let sparse_cells = matrix.get().is_sparse().then(|| matrix.get().stored());
+        Ok(Self {
+            place: Place::Here { matrix: matrix.unbind(), weights },
+            shape,
+            is_single,
+            sparse_cells,
+            threads,
+        })
+    }
+
+    /// `transport(request)` must give `BlockState.run`'s answers for all blocks, added in order.
+    #[staticmethod]
+    fn remote(
+        transport: Py<PyAny>,
+        shape: (usize, usize),
+        is_single: bool,
+        sparse_cells: Option<usize>,
+        threads: usize,
+    ) -> Self {
+        Self { place: Place::Elsewhere { transport }, shape, is_single, sparse_cells, threads }
+    }
+
+    /// The extent of the stored values, column j times `gain[j]`.
+    #[pyo3(signature = (gain=None))]
+    fn extent(&self, py: Python, gain: Option<Vector>) -> PyResult<PyExtent> {
+        let gain = units(None, gain, self.shape.1)?.gain;
+        self.run(py, |source, _| source.run(&Survey { gain })).map(PyExtent)
+    }
+
+    /// Each column's moments. NaN is left out, and unstored cells too if `stored_only`.
+    #[pyo3(signature = (stored_only=false))]
+    fn moments(&self, py: Python, stored_only: bool) -> PyResult<PyMoments> {
+        Ok(PyMoments::new(py, self.run(py, |source, _| Moments::of(source, stored_only))?))
+    }
+}
+
+impl PySource {
+    /// Runs `job` without the GIL.
+    pub fn run<R: Send>(
+        &self,
+        py: Python,
+        job: impl FnOnce(&mut Source, &Host) -> Result<R> + Send,
+    ) -> PyResult<R> {
+        match &self.place {
+            Place::Here { matrix, weights } => matrix.get().borrowed(py, |matrix| {
+                call(py, self.threads, |workers, host| {
+                    job(
+                        &mut Source::local(Block::new(matrix, weights.as_deref(), workers.clone())),
+                        host,
+                    )
+                })
+            }),
+            Place::Elsewhere { transport } => call(py, self.threads, |workers, host| {
+                let send = |request: &[u8]| {
+                    host.attach(|py| {
+                        Ok(transport
+                            .bind(py)
+                            .call1((request,))?
+                            .cast::<PyBytes>()?
+                            .as_bytes()
+                            .to_vec())
+                    })
+                };
+                job(&mut Source::remote(self.shape, &send, workers.clone()), host)
+            }),
+        }
+    }
+}
+
+/// What one look at each stored value tells. NaN is counted, and otherwise left out.
+#[pyclass(frozen, name = "Extent", module = "rankfold._rankfold")]
+pub struct PyExtent(pub Extent);
+
+#[pymethods]
+impl PyExtent {
+    #[getter]
+    fn sum(&self) -> f64 {
+        self.0.sum
+    }
+
+    #[getter]
+    fn squares(&self) -> f64 {
+        self.0.squares
+    }
+
+    #[getter]
+    fn has_nan(&self) -> bool {
+        self.0.nans > 0.0
+    }
+
+    #[getter]
+    fn least(&self) -> f64 {
+        self.0.least
+    }
+
+    #[getter]
+    fn greatest(&self) -> f64 {
+        self.0.greatest
+    }
+}
+
+/// For each column: its weight, mean, sum of squared deviations, and range.
+#[pyclass(frozen, get_all, name = "Moments", module = "rankfold._rankfold")]
+pub struct PyMoments {
+    weight: Py<PyAny>,
+    mean: Py<PyAny>,
+    scatter: Py<PyAny>,
+    least: Py<PyAny>,
+    greatest: Py<PyAny>,
+}
+
+impl PyMoments {
+    pub fn new(py: Python, Moments { weight, mean, scatter, least, greatest }: Moments) -> Self {
+        let [weight, mean, scatter, least, greatest] =
+            [weight, mean, scatter, least, greatest].map(|values| vector_field(py, values));
+        Self { weight, mean, scatter, least, greatest }
+    }
+}

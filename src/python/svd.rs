@@ -1,0 +1,166 @@
+//! Singular value solvers, and the projection on their vectors.
+
+use super::arrays::{Floats, Output, Vector, field, units, vector_field};
+use super::source::PySource;
+use crate::error::{Result, expect_shape};
+use crate::kernels::scan;
+use crate::simd::Real;
+use crate::source::{Source, Units};
+use crate::svd::{Accuracy, Plan, ScoreTotals, Spectrum, exact, fix_signs, randomized};
+use pyo3::prelude::*;
+use std::borrow::Cow::Borrowed;
+
+/// Singular values, largest first, and the right singular vectors as columns, in float64.
+#[pyclass(frozen, get_all, name = "Spectrum", module = "rankfold._rankfold")]
+pub struct PySpectrum {
+    values: Py<PyAny>,
+    vectors: Py<PyAny>,
+    passes: usize,
+    is_converged: bool,
+}
+
+/// A [`Spectrum`] that is ready to be handed over.
+pub struct Ready(Vec<f64>, Output, usize, bool);
+
+impl Ready {
+    pub fn new(spectrum: Spectrum, workers: &crate::parallel::Workers) -> Result<Self> {
+        let vectors = Output::of(&spectrum.vectors, false, workers)?;
+        Ok(Self(spectrum.values, vectors, spectrum.passes, spectrum.is_converged))
+    }
+
+    pub fn into_class(self, py: Python) -> PyResult<PySpectrum> {
+        let Self(values, vectors, passes, is_converged) = self;
+        Ok(PySpectrum {
+            values: vector_field(py, values),
+            vectors: field(py, vectors)?,
+            passes,
+            is_converged,
+        })
+    }
+}
+
+fn expect_count(count: usize, (rows, columns): (usize, usize)) -> Result<()> {
+    expect_shape("components_", (count, columns), (count.min(rows).min(columns).max(1), columns))
+}
+
+/// The leading `count` singular pairs of `(X - offset) * gain`, to a relative `tolerance`.
+#[pyfunction]
+#[pyo3(signature = (source, count, *, tolerance, max_passes, seed, is_single, offset=None, gain=None, start=None))]
+#[allow(clippy::too_many_arguments)]
+pub fn exact_svd(
+    py: Python,
+    source: &PySource,
+    count: usize,
+    tolerance: f64,
+    max_passes: usize,
+    seed: u64,
+    is_single: bool,
+    offset: Option<Vector>,
+    gain: Option<Vector>,
+    start: Option<Floats>,
+) -> PyResult<PySpectrum> {
+    expect_count(count, source.shape)?;
+    let (columns, sparse_cells) = (source.shape.1, source.sparse_cells);
+    let (units, start) =
+        (&units(offset, gain, columns)?, start.as_ref().map(Floats::view).transpose()?);
+    let accuracy = Accuracy { tolerance, max_passes, seed };
+    let ready = source.run(py, |source, _| {
+        let start =
+            start.map(|start| start.factor("The start", columns, &source.workers)).transpose()?;
+        Ready::new(
+            exact(
+                source,
+                &Plan { units, count, accuracy, is_single, sparse_cells, start: start.as_ref() },
+            )?,
+            &source.workers,
+        )
+    });
+    ready?.into_class(py)
+}
+
+/// As scikit-learn's randomized solver, from `draws` with a row for each index of the shorter side.
+#[pyfunction]
+#[pyo3(signature = (source, count, *, draws, steps, offset=None))]
+pub fn randomized_svd(
+    py: Python,
+    source: &PySource,
+    count: usize,
+    draws: Floats,
+    steps: usize,
+    offset: Option<Vector>,
+) -> PyResult<PySpectrum> {
+    let (units, draws) = (units(offset, None, source.shape.1)?, draws.view()?);
+    let ready = source.run(py, |source, _| {
+        let sketch = sketch(source, &units, draws, steps, count)?;
+        let mut spectrum = Spectrum {
+            values: sketch.values,
+            vectors: sketch.right,
+            passes: steps + 1,
+            is_converged: true,
+        };
+        fix_signs(&mut spectrum.vectors);
+        Ready::new(spectrum, &source.workers)
+    });
+    ready?.into_class(py)
+}
+
+pub fn sketch(
+    source: &mut Source,
+    units: &Units,
+    draws: super::arrays::FloatsView,
+    steps: usize,
+    count: usize,
+) -> Result<crate::svd::Sketch<f64>> {
+    let (rows, columns) = source.shape();
+    expect_count(count, (rows.min(draws.shape().1), columns))?;
+    let draws = draws.factor("The draws", rows.min(columns), &source.workers)?;
+    randomized(source, units, draws, steps, count)
+}
+
+/// `((X - offset) * gain) @ vectors` for a matrix in memory, and whether it is all finite.
+#[pyfunction]
+#[pyo3(signature = (source, vectors, *, offset=None, gain=None))]
+pub fn scores(
+    py: Python,
+    source: &PySource,
+    vectors: Floats,
+    offset: Option<Vector>,
+    gain: Option<Vector>,
+) -> PyResult<(Output, bool)> {
+    fn product<T: Real>(
+        source: &mut Source,
+        units: &Units,
+        vectors: super::arrays::FloatsView,
+        is_single: bool,
+    ) -> Result<(Output, bool)> {
+        let x = source.block_for("transform")?.read::<T>(units)?;
+        let vectors = vectors.factor::<T>("components_.T", x.shape().1, &x.workers)?;
+        let scores = x.times(vectors.view())?;
+        let extent = scan(scores.view().values());
+        let limit = if is_single { f32::MAX.into() } else { f64::MAX };
+        let is_finite = extent.nans == 0.0 && extent.greatest.max(-extent.least) <= limit;
+        Ok((Output::of(&scores, is_single, &x.workers)?, is_finite))
+    }
+    let (units, vectors, is_single) =
+        (units(offset, gain, source.shape.1)?, vectors.view()?, source.is_single);
+    // A sparse matrix is centred after its product, which single precision would not survive.
+    let works_single = is_single && (source.sparse_cells.is_none() || units.offset.is_none());
+    let product = if works_single { product::<f32> } else { product::<f64> };
+    source.run(py, |source, _| product(source, &units, vectors, is_single))
+}
+
+/// The sum of squares of each column of `(X - offset) @ vectors`.
+#[pyfunction]
+pub fn score_squares(
+    py: Python,
+    source: &PySource,
+    vectors: Floats,
+    offset: Vector,
+) -> PyResult<Py<PyAny>> {
+    let (units, vectors) = (units(Some(offset), None, source.shape.1)?, vectors.view()?);
+    let totals = source.run(py, |source, _| {
+        let vectors = vectors.factor("components_.T", source.shape().1, &source.workers)?;
+        source.run(&ScoreTotals { units: Borrowed(&units), vectors: Borrowed(&vectors) })
+    });
+    Ok(vector_field(py, totals?.products))
+}
