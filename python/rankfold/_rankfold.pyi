@@ -1,0 +1,276 @@
+"""The compiled core. Each name is documented where it is defined, in src/python.
+
+A factor here has a row for each row (W) or each column (H, singular vectors) of X. A vector is
+contiguous float64.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Self, final
+
+from ._types import Array
+
+__all__ = [
+    "BlockState",
+    "Extent",
+    "Matrix",
+    "Moments",
+    "NmfFit",
+    "NmfSolver",
+    "OjaRule",
+    "OjaSummary",
+    "Source",
+    "Spectrum",
+    "__version__",
+    "add_sums",
+    "available_cores",
+    "ensure_room",
+    "exact_svd",
+    "oja_sequential",
+    "randomized_svd",
+    "score_squares",
+    "scores",
+    "simd_level",
+]
+
+__version__: str
+
+def simd_level() -> str: ...
+def available_cores() -> int: ...
+def ensure_room(n_bytes: float) -> None: ...
+
+# Matrices, and the sources of their rows
+
+@final
+class Matrix:
+    @staticmethod
+    def dense(array: Array) -> Matrix: ...
+    @staticmethod
+    def csr(
+        shape: tuple[int, int], indptr: Array, indices: Array, data: Array, threads: int
+    ) -> Matrix: ...
+    @property
+    def shape(self) -> tuple[int, int]: ...
+    @property
+    def is_single(self) -> bool: ...
+    @property
+    def is_sparse(self) -> bool: ...
+    @property
+    def stored(self) -> int: ...
+    @property
+    def values(self) -> Array: ...
+    def rows(self, start: int, stop: int) -> Matrix: ...
+    def transposed(self, threads: int) -> Matrix: ...
+    def structure(self) -> list[Array]: ...
+    def find(self, least: float, greatest: float, nan: bool) -> tuple[int, int, float] | None: ...
+
+@final
+class Source:
+    @staticmethod
+    def local(matrix: Matrix, weights: Array | None, threads: int) -> Source: ...
+    @staticmethod
+    def remote(
+        transport: Callable[[bytes], bytes],
+        shape: tuple[int, int],
+        is_single: bool,
+        sparse_cells: int | None,
+        threads: int,
+    ) -> Source: ...
+    @property
+    def shape(self) -> tuple[int, int]: ...
+    def extent(self, gain: Array | None = None) -> Extent: ...
+    def moments(self, stored_only: bool = False) -> Moments: ...
+
+@final
+class BlockState:
+    def __new__(cls, first_row: int, weights: Array | None, is_resident: bool) -> Self: ...
+    def run(self, request: bytes, matrix: Matrix, threads: int) -> bytes: ...
+
+def add_sums(earlier: bytes, later: bytes) -> bytes: ...
+
+@final
+class Extent:
+    @property
+    def sum(self) -> float: ...
+    @property
+    def squares(self) -> float: ...
+    @property
+    def has_nan(self) -> bool: ...
+    @property
+    def least(self) -> float: ...
+    @property
+    def greatest(self) -> float: ...
+
+@final
+class Moments:
+    @property
+    def weight(self) -> Array: ...
+    @property
+    def mean(self) -> Array: ...
+    @property
+    def scatter(self) -> Array: ...
+    @property
+    def least(self) -> Array: ...
+    @property
+    def greatest(self) -> Array: ...
+
+# Singular values
+
+@final
+class Spectrum:
+    @property
+    def values(self) -> Array: ...
+    @property
+    def vectors(self) -> Array: ...
+    @property
+    def passes(self) -> int: ...
+    @property
+    def is_converged(self) -> bool: ...
+
+def exact_svd(
+    source: Source,
+    count: int,
+    *,
+    tolerance: float,
+    max_passes: int,
+    seed: int,
+    is_single: bool,
+    offset: Array | None = None,
+    gain: Array | None = None,
+    start: Array | None = None,
+) -> Spectrum: ...
+def randomized_svd(
+    source: Source, count: int, *, draws: Array, steps: int, offset: Array | None = None
+) -> Spectrum: ...
+def scores(
+    source: Source, vectors: Array, *, offset: Array | None = None, gain: Array | None = None
+) -> tuple[Array, bool]: ...
+def score_squares(source: Source, vectors: Array, offset: Array) -> Array: ...
+
+# Oja's rule
+
+@final
+class OjaSummary:
+    def __new__(
+        cls,
+        rows: int,
+        squared_weight: float,
+        moments: Sequence[Array],
+        scatter: Array,
+        is_whole: bool,
+    ) -> Self: ...
+    @property
+    def rows(self) -> int: ...
+    @property
+    def squared_weight(self) -> float: ...
+    @property
+    def is_whole(self) -> bool: ...
+    def moments(self) -> Moments: ...
+    def scatter(self) -> Array: ...
+
+@final
+class OjaRule:
+    def __new__(
+        cls, columns: int, components: int, scale: str | None, decay: float, seed: int
+    ) -> Self: ...
+    @property
+    def keeps_whole(self) -> bool: ...
+    def absorb(self, earlier: OjaSummary | None, block: Matrix, threads: int) -> OjaSummary: ...
+    def merge(self, a: OjaSummary, b: OjaSummary, is_later: bool, threads: int) -> OjaSummary: ...
+    def gains(self, summary: OjaSummary) -> Array | None: ...
+    def spectrum(self, summary: OjaSummary, threads: int) -> Spectrum: ...
+    def corrected(
+        self, summary: OjaSummary, values: Array, vectors: Array, threads: int
+    ) -> OjaSummary: ...
+
+def oja_sequential(
+    source: Source,
+    count: int,
+    *,
+    offset: Array,
+    gain: Array,
+    start: Array,
+    max_epochs: int,
+    tolerance: float,
+) -> tuple[Spectrum, list[int]]: ...
+
+# Non-negative factorization
+
+@final
+class NmfFit:
+    @property
+    def components(self) -> Array: ...
+    @property
+    def weights(self) -> Array | None: ...
+    @property
+    def is_used(self) -> list[bool]: ...
+    @property
+    def error(self) -> float: ...
+    @property
+    def curve(self) -> Array: ...
+    @property
+    def iterations(self) -> int: ...
+    @property
+    def is_converged(self) -> bool: ...
+
+@final
+class NmfSolver:
+    def __new__(
+        cls,
+        *,
+        solver: str,
+        beta: float,
+        missing: str | None,
+        on_w: tuple[float, float],
+        on_h: tuple[float, float],
+        max_iter: int,
+        tol: float,
+    ) -> Self: ...
+    def fit(
+        self,
+        source: Source,
+        extent: Extent,
+        k: int,
+        *,
+        init: str,
+        weight: float,
+        seed: int,
+        gain: Array | None = None,
+        fixed: Array | None = None,
+        components: Array | None = None,
+        weights: Array | None = None,
+        progress: Callable[[float | None], object] | None = None,
+        permutation: Callable[[int], Array] | None = None,
+    ) -> NmfFit: ...
+    def restarts(
+        self,
+        source: Source,
+        extent: Extent,
+        k: int,
+        seeds: Sequence[int],
+        *,
+        weight: float,
+        gain: Array | None = None,
+        progress: Callable[[float | None], object] | None = None,
+    ) -> list[NmfFit]: ...
+    def transform(
+        self,
+        source: Source,
+        extent: Extent,
+        components: Array,
+        *,
+        gain: Array | None = None,
+        permutation: Callable[[int], Array] | None = None,
+    ) -> tuple[Array, bool]: ...
+    def divergence(
+        self,
+        source: Source,
+        extent: Extent,
+        weights: Array,
+        components: Array,
+        *,
+        gain: Array | None = None,
+    ) -> float: ...
+    @staticmethod
+    def nndsvd(
+        source: Source, k: int, *, draws: Array, steps: int, gain: Array | None = None
+    ) -> tuple[Array, Array]: ...
