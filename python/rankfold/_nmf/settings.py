@@ -1,17 +1,16 @@
 """The settings that a fit freezes, so that `set_params` cannot change what `transform` does."""
 
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from .._data import InMemory
 from .._params import number, one_of
 from .._rankfold import NmfSolver
 from .._types import Array
 from .._values import Domain
+from .diagnostics import check_representable, warn_of_iteration_limit
 
 BETAS = {"frobenius": 2.0, "kullback-leibler": 1.0, "itakura-saito": 0.0}
 BETA_LOSS = one_of(*BETAS) | number()
@@ -44,6 +43,10 @@ class Settings(NamedTuple):
     #: For the draws that come after the fit: those orders, and the cells that `score` hides.
     seed: int = 0
 
+    @property
+    def is_penalised(self) -> bool:
+        return any((self.l1_w, self.l2_w, self.l1_h, self.l2_h))
+
     def domain(self) -> Domain:
         return Domain(
             is_non_negative=True,
@@ -69,12 +72,7 @@ class Settings(NamedTuple):
 
     def warn_unless_converged(self, is_converged: bool) -> None:
         if not is_converged and self.tol > 0:
-            warnings.warn(
-                f"Maximum number of iterations {self.max_iter} reached. Increase max_iter to "
-                "improve convergence.",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
+            warn_of_iteration_limit(self.max_iter)
 
     def transform(
         self, components: Array, scale: Array | None, block: InMemory, first_row: int = 0
@@ -90,11 +88,3 @@ class Settings(NamedTuple):
         check_representable(weights)
         self.warn_unless_converged(is_converged)
         return weights
-
-
-def check_representable(factor: Array) -> None:
-    if not np.isfinite(factor.max()):
-        raise ValueError(
-            f"The factors overflow {factor.dtype} at this scale of X. Rescale X"
-            + (", or pass it as float64." if factor.dtype == np.float32 else ".")
-        )

@@ -1,0 +1,74 @@
+"""One run of a batch solver, from a planned start."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from .._data import Data
+from .._params import seed_of
+from .._progress import progress_bar
+from .._rankfold import NmfFit, Source
+from .._types import Array, Seed
+from .base import Surveyed
+from .diagnostics import check_representable
+from .replayed_start import replayed_start
+from .settings import Settings, gain_of
+from .start import Start
+
+
+class Batch(NamedTuple):
+    """An open, surveyed matrix, and how it is to be factorized."""
+
+    data: Data
+    source: Source
+    surveyed: Surveyed
+    settings: Settings
+    #: The sum of the rows' weights.
+    total_weight: float
+
+    def fit(self, start: Start, random_state: Seed, verbose: int = 0) -> NmfFit:
+        settings, scale = self.settings, self.surveyed.scale
+        W, H = start.W, start.H
+        if settings.solver != "auto":
+            W, H = self._both_factors(start, random_state)
+        # Known components are in the units of X, since the user cannot foresee the scales.
+        fixed = start.fixed if start.fixed is None or scale is None else start.fixed / scale
+        shuffler = check_random_state(random_state) if settings.shuffle else None
+        with progress_bar(verbose, "NMF", settings.max_iter) as progress:
+            fit = settings.native().fit(
+                self.source,
+                self.surveyed.extent,
+                start.k,
+                init=start.init,
+                weight=self.total_weight,
+                seed=seed_of(random_state) if H is None else 0,
+                gain=gain_of(scale),
+                fixed=None if fixed is None else fixed.T,
+                components=None if H is None else H.T,
+                weights=W,
+                progress=progress,
+                permutation=None if shuffler is None else shuffler.permutation,
+            )
+        for factor in (fit.components, fit.weights):
+            if factor is not None:
+                check_representable(factor)
+        return fit
+
+    def _both_factors(self, start: Start, random_state: Seed) -> tuple[Array, Array]:
+        """The W and H that a replayed solver starts from."""
+        scale = self.surveyed.scale
+        if start.H is None:
+            mean = self.surveyed.extent.sum / (self.total_weight * self.data.shape[1])
+            return replayed_start(
+                self.source, start.k, start.init, mean, gain_of(scale), random_state
+            )
+        if start.W is not None:
+            return start.W, start.H
+        solve = partial(self.settings._replace(solver="auto").transform, start.H, scale)
+        W = np.asarray(self.data.map_rows(solve, start.k))
+        if self.settings.solver == "mu":
+            # A multiplicative update could never leave an exact zero.
+            W = np.maximum(W, 1e-4 * W.mean(axis=0))
+        return W, start.H
