@@ -7,11 +7,15 @@ import numpy as np
 
 from .._base import Estimator
 from .._data import Data
+from .._input import as_weights
 from .._rankfold import Extent, Source
 from .._types import Array, MatrixLike
 from .._values import FINITE, NON_NEGATIVE, check_magnitude
-from .holdout import held_out_loss
+from .holdout import held_out_losses
 from .settings import Settings, gain_of
+
+#: Beyond this factor from 1, the rows' weights could overflow or vanish in single precision.
+MODERATE = 1e6
 
 
 class Surveyed(NamedTuple):
@@ -37,6 +41,13 @@ def survey(data: Data, source: Source, settings: Settings, scale: str | None) ->
     is_varying = deviation > 4 * np.finfo(data.dtype).eps * moments.mean
     divisors = np.where(is_varying, deviation, 1.0)
     return Surveyed(divisors, source.extent(gain_of(divisors)))
+
+
+def moderated(weights: Array | None) -> tuple[Array | None, float]:
+    """The rows' weights in a unit that suits the solvers, and that unit."""
+    if weights is None or 1 / MODERATE <= weights.max() <= MODERATE:
+        return weights, 1.0
+    return weights / weights.max(), float(weights.max())
 
 
 def check_storage(data: Data, settings: Settings) -> None:
@@ -68,6 +79,14 @@ class NonNegativeModel(Estimator):
         -------
         W : ndarray of shape (n_samples, n_components)
             A lazy Dask array if X is one.
+
+        Examples
+        --------
+        >>> from rankfold import NMF
+        >>> model = NMF.from_components([[1, 1, 0], [0, 0, 2]])
+        >>> model.transform([[2, 4, 0], [0, 0, 8]]).round(6)
+        array([[3., 0.],
+               [0., 4.]])
         """
         return self._weights_of(self._read_new_rows(X))
 
@@ -81,6 +100,12 @@ class NonNegativeModel(Estimator):
         Returns
         -------
         ndarray of shape (n_samples, n_features)
+
+        Examples
+        --------
+        >>> from rankfold import NMF
+        >>> NMF.from_components([[1, 1, 0], [0, 0, 2]]).inverse_transform([[3, 4]])
+        array([[3., 3., 8.]])
         """
         weights, components = self._read_scores(X), self._components()
         FINITE.check_array(weights, "X", self._threads())
@@ -88,7 +113,7 @@ class NonNegativeModel(Estimator):
             components = components * self.scale_
         return weights @ components.astype(weights.dtype, copy=False)
 
-    def score(self, X: MatrixLike, y: object = None) -> float:
+    def score(self, X: MatrixLike, y: object = None, sample_weight: MatrixLike = None) -> float:
         """Return minus the mean loss on cells that were hidden while the weights were solved.
 
         A seeded fifth of each row is hidden. Unlike the reconstruction error, this does not keep
@@ -99,14 +124,31 @@ class NonNegativeModel(Estimator):
         X : matrix of shape (n_samples, n_features)
             Rows that the fit did not see.
         y : ignored
+        sample_weight : array of shape (n_samples,), optional
+            How many times each row counts.
 
         Returns
         -------
         float
             Higher is better.
+
+        Examples
+        --------
+        >>> from rankfold import NMF
+        >>> X = [[1, 2, 3, 4, 5], [2, 4, 6, 8, 10]]
+        >>> flat, rising = NMF.from_components([[1] * 5]), NMF.from_components([[1, 2, 3, 4, 5]])
+        >>> rising.score(X) > flat.score(X)
+        True
         """
+        losses, cells = self._held_out(X, sample_weight)
+        return -float(losses.sum() / cells.sum()) if cells.any() else 0.0
+
+    def _held_out(self, X: MatrixLike, sample_weight: MatrixLike = None) -> tuple[Array, Array]:
+        """The loss on the hidden cells, and their number, for each group of rows."""
         data = self._read_new_rows(X)
-        return -held_out_loss(data, self._settings_, self._checked_components(), self.scale_)
+        row_weights, _ = moderated(as_weights(sample_weight, data.shape[0]))
+        components = self._checked_components()
+        return held_out_losses(data, self._settings_, components, self.scale_, row_weights)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,5 +1,6 @@
 """The batch estimator."""
 
+import math
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -11,7 +12,7 @@ from .._names import names_of
 from .._params import BOOLEAN, ParameterError, Rule, one_of
 from .._types import Array, MatrixLike, Seed
 from .._values import NON_NEGATIVE
-from .base import NonNegativeModel, survey
+from .base import NonNegativeModel, moderated, survey
 from .batch import Batch
 from .diagnostics import warn_of_dead_components
 from .parameters import DATA_RULES, OBJECTIVE_RULES, START_RULES, STOP_RULES, frozen, settings_of
@@ -48,8 +49,8 @@ class NMF(NonNegativeModel):
     alpha_W : float, default=0.0
         The strength of the penalty on W.
     alpha_H : float or "same", default="same"
-        The strength of the penalty on H. If only one factor is penalised, "auto" keeps the
-        other's components at unit length, so that the penalty cannot be dodged.
+        The strength of the penalty on H. If only one factor is penalised, "auto" holds the
+        other's components at unit length as it iterates, so that the penalty cannot be dodged.
     l1_ratio : float in [0, 1], default=0.0
         The L1 share of the penalties.
     verbose : bool or int, default=0
@@ -253,7 +254,7 @@ class NMF(NonNegativeModel):
         is_warm = self.warm_start and self.__sklearn_is_fitted__() and W is None and H is None
         read = self._read_as_fitted if is_warm else self._read_to_fit
         data = read(X, masked_as_nan=self.missing == "nan")
-        row_weights = as_weights(sample_weight, data.shape[0])
+        row_weights, unit = moderated(as_weights(sample_weight, data.shape[0]))
         total_weight = float(data.shape[0] if row_weights is None else row_weights.sum())
         settings = settings_of(vars(self), data.shape[1], total_weight)
         W, H = (None, self._warm_components()) if is_warm else given_factors(data, self.init, W, H)
@@ -282,8 +283,8 @@ class NMF(NonNegativeModel):
             scale_=surveyed.scale,
             n_components_=start.k,
             n_iter_=fit.iterations,
-            reconstruction_err_=fit.error,
-            loss_curve_=np.append(fit.curve[:-1], fit.error),
+            reconstruction_err_=fit.error * math.sqrt(unit),
+            loss_curve_=np.append(fit.curve[:-1], fit.error) * math.sqrt(unit),
         )
         return weights
 

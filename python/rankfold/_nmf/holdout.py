@@ -20,26 +20,36 @@ GROUPS = 4 * FOLDS
 SMOOTHING = 1e-3
 
 
-def held_out_loss(data: Data, settings: Settings, components: Array, scale: Array | None) -> float:
-    """The mean loss of a hidden cell."""
+def held_out_losses(
+    data: Data,
+    settings: Settings,
+    components: Array,
+    scale: Array | None,
+    row_weights: Array | None = None,
+) -> tuple[Array, Array]:
+    """Each group's loss on its hidden cells, and how many they are, with the rows' weights."""
     n_rows, n_columns = data.shape
     random = np.random.default_rng(settings.seed)
     folds = [random.permutation(n_columns) % FOLDS for _ in range(GROUPS // FOLDS)]
     scale = np.ones(n_columns) if scale is None else scale
     components = components.astype(np.float64)
-    loss, cells = 0.0, 0
-    for group, rows in _groups(data, settings, min(GROUPS, n_rows)):
+    n_groups, end = min(GROUPS, n_rows), 0
+    losses, cells = np.zeros(n_groups), np.zeros(n_groups)
+    for group, rows in _groups(data, settings, n_groups):
+        first, end = end, end + rows.shape[0]
+        counts = None if row_weights is None else row_weights[first:end]
         is_hidden = folds[group // FOLDS] == group % min(FOLDS, n_columns)
         weights = _solve_on(np.flatnonzero(~is_hidden), rows, settings, components, scale)
         columns = np.flatnonzero(is_hidden)
         weights, model = _smoothed(weights, components, settings.beta)
         hidden, gain = rows.take_columns(columns), gain_of(scale[columns])
-        source = hidden.source()
-        loss += settings.native().divergence(
+        source = hidden.source(counts)
+        losses[group] += settings.native().divergence(
             source, source.extent(gain), weights, model[:, columns].T, gain=gain
         )
-        cells += _observed_cells(hidden, settings)
-    return loss / max(cells, 1)
+        observed = _observed_cells(hidden, settings)
+        cells[group] += observed.sum() if counts is None else observed @ counts
+    return losses, cells
 
 
 def _groups(data: Data, settings: Settings, count: int) -> Iterator[tuple[int, InMemory]]:
@@ -74,7 +84,14 @@ def _smoothed(weights: Array, components: Array, beta: float) -> tuple[Array, Ar
     return np.column_stack([(1 - SMOOTHING) * weights, levels]), np.vstack([components, background])
 
 
-def _observed_cells(rows: InMemory, settings: Settings) -> int:
+def _observed_cells(rows: InMemory, settings: Settings) -> Array:
+    """How many each row has."""
+    if settings.missing is None:
+        return np.full(rows.shape[0], rows.shape[1])
+    values = rows.to_array()
+    if not rows.is_sparse:
+        return rows.shape[1] - np.isnan(values).sum(axis=1)
     if settings.missing == "unstored":
-        return rows.matrix.stored
-    return rows.shape[0] * rows.shape[1] - int(np.isnan(rows.matrix.values).sum())
+        return np.diff(values.indptr)
+    nans_before = np.append(0, np.cumsum(np.isnan(values.data)))
+    return rows.shape[1] - np.diff(nans_before[values.indptr])
