@@ -1,10 +1,26 @@
 """Fast non-negative matrix factorization, streaming PCA and truncated SVD."""
 
+from . import plot
 from ._linear.oja import OjaPCA
 from ._linear.pca import PCA
 from ._linear.truncated_svd import TruncatedSVD
+from ._nmf.consensus import ConsensusNMF
 from ._nmf.estimator import NMF
+from ._nmf.rank import RankSelection, select_rank
 from ._rankfold import __version__
 from ._sparse import CsrMatrix
+from ._storage import load
 
-__all__ = ["NMF", "PCA", "CsrMatrix", "OjaPCA", "TruncatedSVD", "__version__"]
+__all__ = [
+    "NMF",
+    "PCA",
+    "ConsensusNMF",
+    "CsrMatrix",
+    "OjaPCA",
+    "RankSelection",
+    "TruncatedSVD",
+    "__version__",
+    "load",
+    "plot",
+    "select_rank",
+]

@@ -1,0 +1,320 @@
+"""The estimator that keeps what many random restarts agree on."""
+
+import math
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from .._data import Data, InMemory
+from .._input import as_weights
+from .._params import BOOLEAN, integer, number, seed_of
+from .._progress import progress_bar
+from .._rankfold import NmfFit, ensure_room
+from .._types import Array, MatrixLike, Seed
+from . import consensus_samples as samples
+from .base import NonNegativeModel, survey
+from .batch import Batch
+from .consensus_match import bytes_to_combine, combine
+from .diagnostics import check_representable, warn_of_dead_components
+from .parameters import DATA_RULES, OBJECTIVE_RULES, STOP_RULES, frozen, settings_of
+from .settings import Settings, gain_of
+from .start import Start
+
+
+class ConsensusNMF(NonNegativeModel):
+    """NMF whose components are the medians of many fits from random starts.
+
+    The runs' components are matched one to one, by their cosines. In each matched set the
+    outliers are dropped and the median of the rest is taken. W is then solved for the medians.
+
+    Parameters
+    ----------
+    n_components : int, default=2
+        The number of components. `select_rank` helps to choose it.
+    n_runs : int, default=20
+        The number of fits, at least 2. They run in parallel if X is in memory.
+    outlier_distance : float, default=0.5
+        A run's component is dropped if it lies further than this from the member of its set that
+        has the most neighbours, both at unit length. 0.5 is a cosine of 0.875; 2 keeps all.
+    consensus_matrix : bool, default=False
+        Also compute `consensus_matrix_` and `cophenetic_correlation_`, which takes
+        ``24 * n_samples**2`` bytes.
+    beta_loss : float or {"frobenius", "kullback-leibler", "itakura-saito"}, default="frobenius"
+        As in `NMF`.
+    tol : float, default=1e-4
+        Each run's, as in `NMF`.
+    max_iter : int, default=200
+        Each run's. If half of the runs reach it, there is a `ConvergenceWarning`.
+    random_state : int, RandomState or None, default=None
+        For the starts.
+    alpha_W : float, default=0.0
+    alpha_H : float or "same", default="same"
+    l1_ratio : float in [0, 1], default=0.0
+    missing : {"nan", "unstored"} or None, default=None
+    scale : "std" or None, default=None
+        These five are as in `NMF`.
+    verbose : bool or int, default=0
+        Show a progress bar.
+    n_threads : int or None, default=None
+        None uses as many as are allowed. The result is the same for any number.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        H, for the scaled columns. Its rows have unit length unless H is penalised, and come in
+        falling order of ``‖W[:, a]‖ ‖H[a]‖``.
+    stability_ : ndarray of shape (n_components,)
+        From 1, if every run found the same component, to 0, if its versions are no more like
+        each other than like another component. It is their mean silhouette by cosine distance,
+        outliers included.
+    support_ : ndarray of shape (n_components,)
+        The share of the runs whose version of the component was not dropped.
+    consensus_matrix_ : ndarray of shape (n_samples, n_samples)
+        The share of the runs in which two samples have the same largest weight's component. Only
+        with ``consensus_matrix=True``.
+    cophenetic_correlation_ : float
+        How well a tree describes that matrix: 1 if every run clusters the samples alike. Only
+        with ``consensus_matrix=True``.
+    reconstruction_err_ : float
+        ``sqrt(2 * divergence)`` of the consensus. If it is well above `run_errors_`, the runs
+        found different answers, and their medians do not fit together.
+    run_errors_ : ndarray of shape (n_runs,)
+        The same for each run.
+    n_components_ : int
+    n_iter_ : int
+        The iterations of the longest run.
+    scale_ : ndarray of shape (n_features,) or None
+        What each column is divided by.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had column names.
+
+    References
+    ----------
+    Kotliar et al. (2019), eLife 8:e43803. Brunet et al. (2004), PNAS 101(12).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from rankfold import ConsensusNMF
+    >>> X = np.array([[3.0, 4, 0], [6, 8, 0], [0, 0, 2], [3, 4, 1]])
+    >>> model = ConsensusNMF(2, consensus_matrix=True, random_state=0).fit(X)
+    >>> model.components_.round(2)
+    array([[0.6, 0.8, 0. ],
+           [0. , 0. , 1. ]])
+    >>> model.stability_.round(2)
+    array([1., 1.])
+    >>> model.consensus_matrix_[0]
+    array([1., 1., 0., 1.])
+    """
+
+    _rules: ClassVar = {
+        "n_components": integer(1),
+        "n_runs": integer(2),
+        "outlier_distance": number(0),
+        "consensus_matrix": BOOLEAN,
+        **OBJECTIVE_RULES,
+        **STOP_RULES,
+        **DATA_RULES,
+    }
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        n_runs: int = 20,
+        outlier_distance: float = 0.5,
+        consensus_matrix: bool = False,
+        beta_loss: float | str = "frobenius",
+        tol: float = 1e-4,
+        max_iter: int = 200,
+        random_state: Seed = None,
+        alpha_W: float = 0.0,
+        alpha_H: float | str = "same",
+        l1_ratio: float = 0.0,
+        missing: str | None = None,
+        scale: str | None = None,
+        verbose: int = 0,
+        n_threads: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.n_runs = n_runs
+        self.outlier_distance = outlier_distance
+        self.consensus_matrix = consensus_matrix
+        self.beta_loss = beta_loss
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.alpha_W = alpha_W
+        self.alpha_H = alpha_H
+        self.l1_ratio = l1_ratio
+        self.missing = missing
+        self.scale = scale
+        self.verbose = verbose
+        self.n_threads = n_threads
+
+    def fit(self, X: MatrixLike, y: object = None, sample_weight: MatrixLike = None) -> Self:
+        """Learn the components.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_samples, n_features)
+            Non-negative; sparse or dense; in memory, on disk or a Dask array.
+        y : ignored
+        sample_weight : array of shape (n_samples,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+        """
+        self._fit(X, sample_weight, wants_weights=False)
+        return self
+
+    def fit_transform(
+        self, X: MatrixLike, y: object = None, sample_weight: MatrixLike = None
+    ) -> Array:
+        """Learn the components, and return the weights of X. The parameters are those of `fit`.
+
+        Returns
+        -------
+        W : ndarray of shape (n_samples, n_components)
+            The same as ``fit(X).transform(X)``.
+        """
+        return self._fit(X, sample_weight, wants_weights=True)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = isinstance(self.missing, str) and self.missing == "nan"
+        return tags
+
+    def _fit(self, X: MatrixLike, sample_weight: MatrixLike, *, wants_weights: bool) -> Any:
+        self._check_parameters()
+        data = self._read_to_fit(X, masked_as_nan=self.missing == "nan")
+        (n_samples, n_features), k, n_runs = data.shape, int(self.n_components), int(self.n_runs)
+        row_weights = as_weights(sample_weight, n_samples)
+        total_weight = float(n_samples if row_weights is None else row_weights.sum())
+        ensure_room(bytes_to_combine(n_runs, k, n_features))
+        if self.consensus_matrix:
+            _ensure_room_to_compare(n_samples)
+        settings = settings_of(vars(self), n_features, total_weight)
+        seeds = np.random.SeedSequence(seed_of(self.random_state)).generate_state(n_runs).tolist()
+
+        with data.open(row_weights) as source:
+            surveyed = survey(data, source, settings, self.scale)
+            batch = Batch(data, source, surveyed, settings, total_weight)
+            fits = _restart(batch, k, seeds, self.verbose)
+        settings.warn_unless_converged(2 * sum(fit.is_converged for fit in fits) > n_runs)
+        runs = np.array([fit.components.T for fit in fits], dtype=np.float64)
+        errors, n_iter = np.array([fit.error for fit in fits]), max(f.iterations for f in fits)
+        del fits
+
+        consensus = combine(runs, errors, float(self.outlier_distance))
+        with np.errstate(over="ignore"):
+            components = consensus.components.astype(data.dtype)
+        check_representable(components)
+        refit = _refit(data, row_weights, settings, components, surveyed.scale)
+        sizes = refit.weight_squares * np.sum(consensus.components**2, axis=1)
+        order = np.argsort(-sizes, kind="stable")
+        components, weights = components[order], None
+        if wants_weights and refit.weights is not None:
+            weights = np.ascontiguousarray(refit.weights[:, order])
+        elif wants_weights:
+            solve = partial(settings.transform, components.copy(), surveyed.scale)
+            weights = data.map_rows(solve, k)
+        if settings.is_penalised and surveyed.extent.greatest > 0:
+            warn_of_dead_components((sizes[order] > 0).tolist())
+        compared = _compare(data, settings, runs, surveyed.scale) if self.consensus_matrix else {}
+        self._commit(
+            n_features,
+            data.names,
+            _settings_=frozen(settings, self.random_state),
+            components_=components,
+            scale_=surveyed.scale,
+            stability_=consensus.stability[order],
+            support_=consensus.support[order],
+            n_components_=k,
+            n_iter_=n_iter,
+            reconstruction_err_=refit.error,
+            run_errors_=errors,
+            **compared,
+        )
+        return weights
+
+
+def _restart(batch: Batch, k: int, seeds: list[int], verbose: int) -> list[NmfFit]:
+    """A fit from each seed's random start."""
+    with progress_bar(verbose, "ConsensusNMF", len(seeds), "run") as progress:
+        if isinstance(batch.data, InMemory):
+            return batch.settings.native().restarts(
+                batch.source,
+                batch.surveyed.extent,
+                k,
+                seeds,
+                weight=batch.total_weight,
+                gain=gain_of(batch.surveyed.scale),
+                progress=progress,
+            )
+        # Blocks that are kept elsewhere hold the weights of one run at a time.
+        fits = []
+        for seed in seeds:
+            fits.append(batch.fit(Start(k, "random"), seed))
+            if progress is not None:
+                progress(fits[-1].error)
+        return fits
+
+
+class _Refit(NamedTuple):
+    error: float
+    #: The sum of squares of each column of W.
+    weight_squares: Array
+    #: W, if X is in memory.
+    weights: Array | None
+
+
+def _refit(
+    data: Data,
+    row_weights: Array | None,
+    settings: Settings,
+    components: Array,
+    scale: Array | None,
+) -> _Refit:
+    """Solve W for the consensus, a block of rows at a time."""
+    loss, squares, first_row, gain = 0.0, np.zeros(len(components)), 0, gain_of(scale)
+    for block in data.blocks():
+        rows = slice(first_row, first_row + block.shape[0])
+        counts = None if row_weights is None else row_weights[rows]
+        weights, source = settings.transform(components, scale, block), block.source(counts)
+        loss += settings.native().divergence(
+            source, source.extent(gain), weights, components.T, gain=gain
+        )
+        row_squares = np.square(weights, dtype=np.float64)
+        squares += (row_squares if counts is None else counts[:, None] * row_squares).sum(axis=0)
+        first_row = rows.stop
+    error = math.sqrt(2 * max(loss, 0.0))
+    return _Refit(error, squares, weights if isinstance(data, InMemory) else None)
+
+
+def _ensure_room_to_compare(n_samples: int) -> None:
+    needed = samples.bytes_to_compare(n_samples)
+    try:
+        ensure_room(needed)
+    except MemoryError:
+        raise MemoryError(
+            f"The consensus matrix of {n_samples:,} samples needs {needed / 1e9:,.1f} GB, which "
+            "is not available. Fit fewer rows, or pass consensus_matrix=False."
+        ) from None
+
+
+def _compare(data: Data, settings: Settings, runs: Array, scale: Array | None) -> dict[str, Any]:
+    """The attributes that say how alike the runs cluster the samples."""
+    labels = [
+        np.column_stack(
+            [samples.largest_component(settings.transform(H, scale, block)) for H in runs]
+        )
+        for block in data.blocks()
+    ]
+    matrix = samples.consensus_matrix(np.vstack(labels))
+    correlation = samples.cophenetic_correlation(matrix)
+    return {"consensus_matrix_": matrix, "cophenetic_correlation_": correlation}

@@ -1,0 +1,295 @@
+"""ConsensusNMF: the matching on made-up runs, and the estimator on planted data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from scipy.cluster import hierarchy
+from scipy.special import kl_div
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import silhouette_samples
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from threadpoolctl import threadpool_limits
+
+from rankfold import NMF, ConsensusNMF, load
+from rankfold._nmf import consensus, consensus_samples
+from rankfold._nmf.consensus_match import combine
+
+KL = "kullback-leibler"
+LOSSES = ["frobenius", KL]
+
+
+def unit(rows):
+    return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
+
+
+def planted(n=120, p=60, k=4, seed=0):
+    """Counts, their unit components, and each row's main component."""
+    random = np.random.default_rng(seed)
+    H = random.gamma(0.3, 1, (k, p)) * (random.random((k, p)) < 0.6)
+    classes = np.arange(n) % k
+    W = random.gamma(0.3, 0.3, (n, k)) + 3 * np.eye(k)[classes]
+    return random.poisson(20 * W @ unit(H)).astype(float), unit(H), classes
+
+
+def shuffled_runs(H, n_runs, noise=0.01):
+    random = np.random.default_rng(1)
+    runs = unit(H + noise * random.random((n_runs, *H.shape)))
+    return runs, np.array([random.permutation(run) for run in runs])
+
+
+def order_of(found, H):
+    order = (H @ unit(found).T).argmax(axis=1)
+    assert sorted(order) == list(range(len(H)))
+    return order
+
+
+X, H, CLASSES = planted()
+
+
+@parametrize_with_checks(
+    [ConsensusNMF(n_runs=3, max_iter=2000), ConsensusNMF(n_runs=3, tol=0, beta_loss=KL)]
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def test_runs_in_any_order_give_the_medians_and_silhouettes_of_their_sets():
+    runs, shuffled = shuffled_runs(H, 9, noise=0.1)
+    found = combine(shuffled, np.zeros(9), 0.5)
+    order = order_of(found.components, H)
+    np.testing.assert_allclose(found.components[order], unit(np.median(runs, axis=0)), atol=1e-12)
+    sets = np.tile(np.arange(4), 9)
+    silhouettes = silhouette_samples(runs.reshape(36, -1), sets, metric="cosine")
+    np.testing.assert_allclose(found.stability[order], silhouettes.reshape(9, 4).mean(0), atol=1e-6)
+    np.testing.assert_array_equal(found.support, 1)
+
+
+def test_outliers_are_dropped_even_if_they_are_most_runs_and_fit_best():
+    runs, _ = shuffled_runs(H, 10)
+    runs[:6, 2] = unit(np.random.default_rng(2).gamma(0.1, 1, (6, H.shape[1])))
+    found = combine(runs, np.arange(10.0), 0.5)
+    order = order_of(found.components, H)
+    np.testing.assert_allclose(found.components[order[2]], unit(np.median(runs[6:, 2], axis=0)))
+    np.testing.assert_array_equal(found.support[order], [1, 1, 0.4, 1])
+    assert found.stability[order[2]] < 0.5 < 0.99 < np.delete(found.stability, order[2]).min()
+    np.testing.assert_array_equal(combine(runs, np.arange(10.0), 2).support, 1)
+
+
+def test_dead_components_take_no_part_in_a_median():
+    runs, _ = shuffled_runs(H, 5)
+    runs[:3, 1] = runs[:, 3] = 0
+    found = combine(runs, np.arange(5.0)[::-1], 2)
+    np.testing.assert_allclose(found.components[1], unit(runs[3:, 1].mean(axis=0)))
+    np.testing.assert_array_equal(found.components[3], 0)
+    np.testing.assert_array_equal(found.support, [1, 0.4, 1, 0])
+    assert found.stability[3] == 0
+
+
+def test_runs_that_share_no_feature_still_give_a_component():
+    found = combine(np.eye(3)[:, None], np.zeros(3), 2)
+    np.testing.assert_allclose(found.components, np.full((1, 3), 3**-0.5))
+    assert found.stability[0] == pytest.approx(0)
+
+
+@pytest.mark.parametrize("beta_loss", LOSSES)
+def test_planted_components_are_found_and_stable(beta_loss):
+    model = ConsensusNMF(4, n_runs=10, beta_loss=beta_loss, random_state=0)
+    W = model.fit_transform(X)
+    order = order_of(model.components_, H)
+    assert np.sum(model.components_[order] * H, axis=1).min() > 0.99
+    assert model.stability_.min() > 0.8
+    np.testing.assert_array_equal(W.argmax(axis=1), order[CLASSES])
+    np.testing.assert_allclose(W, model.transform(X), atol=1e-6)
+    np.testing.assert_allclose(np.linalg.norm(model.components_, axis=1), 1)
+    assert np.all(np.diff(np.linalg.norm(W, axis=0)) <= 0)
+    fitted = model.inverse_transform(W)
+    twice_loss = 2 * kl_div(X, fitted).sum() if beta_loss == KL else np.sum((X - fitted) ** 2)
+    assert model.reconstruction_err_ == pytest.approx(np.sqrt(twice_loss), rel=1e-6)
+    assert model.reconstruction_err_ == pytest.approx(model.run_errors_.min(), rel=0.01)
+    assert len(set(model.run_errors_)) > 1
+
+
+def test_too_many_components_are_unstable():
+    right, wrong = (ConsensusNMF(k, random_state=0, max_iter=999).fit(X) for k in (4, 8))
+    assert wrong.stability_.min() < 0.6 < 0.9 < right.stability_.min()
+
+
+@pytest.mark.parametrize("beta_loss", LOSSES)
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_the_same_bits_on_any_number_of_threads(form, beta_loss):
+    data = form(planted(400, 150)[0])
+
+    def fitted(threads, seed=0):
+        options = {"beta_loss": beta_loss, "random_state": seed, "n_threads": threads}
+        with threadpool_limits(min(threads, 2), "blas"):
+            model = ConsensusNMF(4, n_runs=5, consensus_matrix=True, tol=0, max_iter=15, **options)
+            W = model.fit_transform(data)
+        return [W, *(value for name, value in vars(model).items() if name.endswith("_"))]
+
+    expected = fitted(1)
+    np.testing.assert_equal(fitted(2), expected)
+    np.testing.assert_equal(fitted(7), expected)
+    assert not np.array_equal(fitted(1, seed=1)[0], expected[0])
+
+
+def test_sparse_single_and_mapped_input_give_the_same_components(tmp_path):
+    np.save(tmp_path / "X.npy", X)
+    expected = ConsensusNMF(4, n_runs=5, consensus_matrix=True, random_state=0).fit(X)
+    for data in (sp.csc_matrix(X), X.astype("f4"), np.load(tmp_path / "X.npy", mmap_mode="r")):
+        model = ConsensusNMF(4, n_runs=5, consensus_matrix=True, random_state=0)
+        assert model.fit_transform(data).dtype == model.components_.dtype == data.dtype
+        np.testing.assert_allclose(model.components_, expected.components_, atol=5e-3)
+        np.testing.assert_array_equal(model.consensus_matrix_, expected.consensus_matrix_)
+        assert model.reconstruction_err_ == pytest.approx(expected.reconstruction_err_, rel=1e-3)
+
+
+def test_a_dask_array_gives_the_components_of_its_rows():
+    da = pytest.importorskip("dask.array")
+    options = {"n_runs": 3, "random_state": 0, "tol": 0, "max_iter": 15}
+    counts = np.arange(len(X)) % 3
+    expected = ConsensusNMF(4, **options).fit(X, sample_weight=counts)
+    model = ConsensusNMF(4, **options)
+    W = model.fit_transform(da.from_array(X, chunks=(70, -1)), sample_weight=counts)
+    np.testing.assert_allclose(model.components_, expected.components_, atol=0.02)
+    np.testing.assert_allclose(np.asarray(W), model.transform(X), atol=1e-6)
+    assert model.reconstruction_err_ == pytest.approx(expected.reconstruction_err_, rel=0.01)
+
+
+@pytest.mark.parametrize("factor", [1e-9, 1e19])
+def test_the_scale_of_x_does_not_matter(factor):
+    plain, scaled = (
+        ConsensusNMF(4, n_runs=5, random_state=0).fit((X * f).astype("f4")) for f in (1, factor)
+    )
+    np.testing.assert_allclose(scaled.components_, plain.components_, atol=5e-3)
+    assert scaled.reconstruction_err_ == pytest.approx(factor * plain.reconstruction_err_, 1e-3)
+
+
+def test_scale_divides_the_columns():
+    data = X[:, X.any(axis=0)]
+    scaled = ConsensusNMF(4, n_runs=5, scale="std", random_state=0).fit(data)
+    plain = ConsensusNMF(4, n_runs=5, random_state=0).fit(data / data.std(axis=0))
+    np.testing.assert_allclose(scaled.scale_, data.std(axis=0))
+    np.testing.assert_allclose(scaled.components_, plain.components_, atol=5e-3)
+    assert scaled.reconstruction_err_ == pytest.approx(plain.reconstruction_err_, rel=1e-3)
+
+
+@pytest.mark.parametrize("beta_loss", LOSSES)
+def test_sample_weights_repeat_rows(beta_loss):
+    counts = np.where(CLASSES == 0, 6, np.arange(len(X)) % 3)
+    options = {"n_runs": 7, "beta_loss": beta_loss, "random_state": 0}
+    weighted = ConsensusNMF(4, **options).fit(X, sample_weight=counts)
+    repeated = ConsensusNMF(4, **options).fit(np.repeat(X, counts, axis=0))
+    np.testing.assert_allclose(weighted.components_, repeated.components_, atol=0.02)
+    assert weighted.reconstruction_err_ == pytest.approx(repeated.reconstruction_err_, rel=5e-3)
+
+
+def test_missing_cells_are_left_out():
+    is_hidden = np.random.default_rng(3).random(X.shape) < 0.3
+    holed = np.where(is_hidden, np.nan, X)
+    stored = sp.csr_array((X[~is_hidden], np.nonzero(~is_hidden)), shape=X.shape)
+    for data, missing in ((holed, "nan"), (stored, "unstored")):
+        model = ConsensusNMF(4, n_runs=5, missing=missing, random_state=0)
+        residuals = X - model.inverse_transform(model.fit_transform(data))
+        assert np.sum(model.components_[order_of(model.components_, H)] * H, axis=1).min() > 0.99
+        assert model.reconstruction_err_ == pytest.approx(np.linalg.norm(residuals[~is_hidden]))
+
+
+def test_penalised_components_keep_the_length_that_the_penalty_chose():
+    options = {"alpha_W": 0.01, "random_state": 0}
+    model, single = ConsensusNMF(4, n_runs=5, **options).fit(X), NMF(4, **options).fit(X)
+    lengths = [np.sort(np.linalg.norm(m.components_, axis=1)) for m in (model, single)]
+    np.testing.assert_allclose(*lengths, rtol=0.05)
+    assert lengths[0].min() > 2
+
+
+def test_warnings():
+    with pytest.warns(UserWarning, match=r"left components \[0, 1\] at zero"):
+        ConsensusNMF(2, n_runs=3, alpha_W=1e4, l1_ratio=1, random_state=0).fit(X)
+    with pytest.warns(ConvergenceWarning) as caught:
+        ConsensusNMF(4, n_runs=3, max_iter=2, random_state=0).fit(X)
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("beta_loss", LOSSES)
+def test_a_matrix_of_zeros(beta_loss):
+    model = ConsensusNMF(2, n_runs=3, beta_loss=beta_loss, consensus_matrix=True)
+    np.testing.assert_array_equal(model.fit_transform(np.zeros((5, 4))), 0)
+    assert np.isfinite(model.components_).all()
+    assert np.isfinite(model.stability_).all()
+    assert (model.reconstruction_err_, model.cophenetic_correlation_) == (0, 1)
+
+
+def test_the_consensus_matrix_shows_the_classes_only_on_request():
+    model = ConsensusNMF(4, n_runs=10, consensus_matrix=True, random_state=0).fit(X)
+    np.testing.assert_allclose(model.consensus_matrix_, CLASSES[:, None] == CLASSES, atol=0.15)
+    right = model.cophenetic_correlation_
+    model.set_params(n_components=7, max_iter=999).fit(X)
+    assert model.cophenetic_correlation_ < right == pytest.approx(1, abs=1e-3)
+    model.set_params(consensus_matrix=False).fit(X)
+    assert not {"consensus_matrix_", "cophenetic_correlation_"} & set(vars(model))
+
+
+def test_the_samples_consensus_follows_its_definition():
+    labels = np.random.default_rng(0).integers(3, size=(25, 12))
+    matrix = consensus_samples.consensus_matrix(labels)
+    np.testing.assert_allclose(matrix, (labels[:, None] == labels).mean(axis=2))
+    distances = 1 - matrix[np.triu_indices(25, 1)]
+    expected, _ = hierarchy.cophenet(hierarchy.linkage(distances, "average"), distances)
+    assert consensus_samples.cophenetic_correlation(matrix) == pytest.approx(expected)
+    weights = np.array([[0.0, 0], [2, 1], [1, 2]])
+    assert len(set(consensus_samples.largest_component(weights))) == 3
+
+
+def test_what_cannot_fit_is_refused_before_any_run(monkeypatch):
+    monkeypatch.delattr(consensus, "_restart")
+    with pytest.raises(MemoryError, match=r"3,000,000 samples.*consensus_matrix=False"):
+        ConsensusNMF(consensus_matrix=True).fit(sp.csr_array((3_000_000, 3)))
+    with pytest.raises(MemoryError):
+        ConsensusNMF(n_runs=10**9).fit(X)
+
+
+def test_a_failed_fit_changes_nothing(monkeypatch):
+    model = ConsensusNMF(4, n_runs=3, consensus_matrix=True, random_state=0).fit(X)
+    before = dict(vars(model))
+    with pytest.raises(ValueError, match="row 0, column 0"):
+        model.fit(-1 - X)
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(consensus_samples, "cophenetic_correlation", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X[:50, :30])
+    assert vars(model).keys() == before.keys()
+    assert all(vars(model)[name] is value for name, value in before.items())
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("n_components", 0),
+        ("n_runs", 1),
+        ("n_runs", 2.0),
+        ("outlier_distance", -1),
+        ("consensus_matrix", "yes"),
+        ("beta_loss", "poisson"),
+    ],
+)
+def test_bad_parameters_are_named(name, value):
+    with pytest.raises(ValueError, match=f"'{name}' parameter of ConsensusNMF"):
+        ConsensusNMF(**{name: value}).fit(X)
+
+
+def test_a_saved_model_keeps_its_names_and_its_consensus(tmp_path):
+    frame = pd.DataFrame(X).add_prefix("gene")
+    model = ConsensusNMF(4, n_runs=3, consensus_matrix=True, scale="std").fit(frame)
+    model.save(tmp_path / "model.npz")
+    loaded = load(tmp_path / "model.npz")
+    np.testing.assert_equal(vars(loaded), vars(model))
+    np.testing.assert_array_equal(loaded.transform(frame.iloc[:, ::-1]), model.transform(frame))
+
+
+def test_verbose_counts_the_runs(capsys):
+    ConsensusNMF(4, n_runs=5, verbose=True, random_state=0).fit(X)
+    assert "5/5" in capsys.readouterr().err

@@ -1,0 +1,179 @@
+"""Each picture shows the model's own numbers, on the axes that it is given."""
+
+import io
+import subprocess
+import sys
+from functools import cache
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from matplotlib.figure import Figure
+from sklearn.exceptions import NotFittedError
+
+from rankfold import NMF, PCA, ConsensusNMF, OjaPCA, TruncatedSVD, plot, select_rank
+
+mpl.use("agg")
+
+CLASSES = np.arange(90) % 3
+X = np.random.default_rng(0).poisson(0.3 + 9 * (CLASSES[:, None] == np.arange(12) % 3))
+
+
+@cache
+def consensus(n_samples=30):
+    return ConsensusNMF(3, n_runs=4, consensus_matrix=True, random_state=0).fit(X[:n_samples])
+
+
+@cache
+def selection():
+    return select_rank(X, [1, 2, 3, 4], n_folds=1, random_state=0)
+
+
+PICTURES = {
+    "loss_curve": lambda: (NMF(3, random_state=0).fit(X),),
+    "explained_variance": lambda: (PCA(3).fit(X),),
+    "rank_curve": lambda: (selection(),),
+    "top_features": lambda: (consensus(), 3),
+    "component_images": lambda: (consensus(), (3, 4)),
+    "component_spectra": lambda: (consensus(),),
+    "consensus_heatmap": lambda: (consensus(),),
+}
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    pyplot.close("all")
+
+
+def render(ax):
+    ax.figure.savefig(io.BytesIO(), format="png", dpi=30)
+
+
+@pytest.mark.parametrize("name", plot.__all__)
+def test_each_picture_takes_axes_or_makes_them(name, ax):
+    draw, arguments = getattr(plot, name), PICTURES[name]()
+    assert draw(*arguments, ax=ax) is ax
+    assert ax.has_data()
+    assert not pyplot.get_fignums()
+    render(draw(*arguments))
+    assert len(pyplot.get_fignums()) == 1
+
+
+def test_matplotlib_is_not_needed_until_something_is_drawn():
+    code = (
+        "import sys, rankfold\n"
+        "assert 'matplotlib' not in sys.modules\n"
+        "sys.modules['matplotlib'] = None\n"
+        "rankfold.plot.top_features(rankfold.NMF.from_components([[1.0]]))"
+    )
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert 'ImportError: Plots need matplotlib: pip install "rankfold[plot]"' in run.stderr
+
+
+def test_loss_curve():
+    model = NMF(3, random_state=0).fit(X)
+    iterations, errors = plot.loss_curve(model).lines[0].get_data()
+    np.testing.assert_array_equal(iterations, np.arange(model.n_iter_) + 1)
+    np.testing.assert_array_equal(errors, model.loss_curve_)
+
+
+@pytest.mark.parametrize("kind", [PCA, OjaPCA, TruncatedSVD])
+def test_explained_variance(kind, ax):
+    model = kind(3).fit(X)
+    plot.explained_variance(model, ax=ax)
+    shares = model.explained_variance_ratio_
+    np.testing.assert_allclose([bar.get_height() for bar in ax.patches], shares)
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), np.cumsum(shares))
+
+
+def test_rank_curve(ax):
+    table = selection().table
+    assert selection().plot(ax) is ax
+    np.testing.assert_array_equal(ax.lines[0].get_data(), [table["rank"], table["held_out_loss"]])
+    assert list(ax.lines[-1].get_xdata()) == [3, 3]
+
+
+def test_top_features_show_size_and_sign(ax):
+    model = PCA(2).fit(X[:, :4])
+    model.components_ = np.array([[1.0, 1, 1, 1], [1, -4, 0, 2]])
+    plot.top_features(model, 9, components=1, ax=ax)
+    assert [text.get_text() for text in ax.texts] == ["Component 1", "x1", "x3", "x0"]
+    widths = np.array([bar.get_width() for bar in ax.patches])
+    np.testing.assert_allclose(widths / widths[0], [1, 0.5, 0.25, 0])
+    negative, positive, also_positive, _ = (bar.get_facecolor() for bar in ax.patches)
+    assert negative != positive == also_positive
+
+
+@pytest.mark.parametrize("usetex", [False, True])
+def test_user_text_is_drawn_as_it_is(usetex):
+    names = ["$x_", "$x_$", r"$\nosuch$", "_hidden", "50%"]
+    model = NMF.from_components(pd.DataFrame([[5, 4, 3, 2, 1]], columns=names))
+    with mpl.rc_context({"text.usetex": usetex}):
+        bars = plot.top_features(model)
+        heatmap = plot.consensus_heatmap(consensus(5), names)
+    for texts in (bars.texts[1:], heatmap.get_yticklabels()):
+        assert sorted(text.get_text() for text in texts) == sorted(names)
+        assert not any(text.get_usetex() or text.get_parse_math() for text in texts)
+    if not usetex:
+        render(bars)
+        render(heatmap)
+
+
+def test_images_and_spectra_are_scaled_to_their_peaks():
+    H = np.array([[1.0, 2, 3, 4, 5, 10], [0, 0, 0, 0, 0, 0], [4, 0, 0, 0, 0, 2]])
+    model, expected = NMF.from_components(H), H / [[10], [1], [4]]
+    images = plot.component_images(model, (2, 3)).images
+    np.testing.assert_allclose([image.get_array() for image in images], expected.reshape(3, 2, 3))
+    ax = plot.component_spectra(model, np.arange(6) * 10, components=[2, 0])
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["2", "0"]
+    for line, baseline, a in zip(ax.lines, ax.get_yticks(), [2, 0], strict=True):
+        np.testing.assert_allclose(line.get_data(), [np.arange(6) * 10, baseline + expected[a]])
+
+
+def test_the_heat_map_puts_each_class_in_a_labelled_block(ax):
+    plot.consensus_heatmap(consensus(), pd.Series(CLASSES[:30], index=range(30, 0, -1)), ax=ax)
+    labels = np.array([int(label.get_text()) for label in ax.get_yticklabels()])
+    assert np.count_nonzero(np.diff(labels)) == 2
+    np.testing.assert_array_equal(ax.images[0].get_array(), labels[:, None] == labels)
+
+
+def test_many_samples_get_one_label_for_each_block():
+    ax = plot.consensus_heatmap(consensus(90), CLASSES)
+    assert sorted(label.get_text() for label in ax.get_yticklabels()) == ["0", "1", "2"]
+    np.testing.assert_allclose(ax.get_yticks(), [14.5, 44.5, 74.5])
+    assert not plot.consensus_heatmap(consensus(90), range(90)).get_yticklabels()
+
+
+@pytest.mark.parametrize(
+    ("draw", "error", "message"),
+    [
+        (lambda: plot.loss_curve(NMF()), NotFittedError, "not fitted"),
+        (lambda: plot.loss_curve(consensus()), ValueError, "no loss_curve_"),
+        (lambda: plot.explained_variance(consensus()), ValueError, "Pass a PCA"),
+        (lambda: plot.rank_curve(consensus()), TypeError, "result of select_rank"),
+        (lambda: plot.top_features(X), TypeError, "Got ndarray"),
+        (lambda: plot.top_features(consensus(), 0), ValueError, "'n' parameter"),
+        (lambda: plot.top_features(consensus(), components=3), ValueError, "from 0 to 2"),
+        (lambda: plot.component_images(consensus(), (4, 4)), ValueError, "product is 12"),
+        (lambda: plot.component_images(consensus(), 12), ValueError, "height and a width"),
+        (lambda: plot.component_spectra(consensus(), [1, 2]), ValueError, "12 features"),
+        (lambda: plot.consensus_heatmap(consensus(), "ab"), ValueError, "30 samples"),
+        (
+            lambda: plot.consensus_heatmap(ConsensusNMF(3, random_state=0).fit(X)),
+            ValueError,
+            "consensus_matrix=True",
+        ),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_no_figure(draw, error, message):
+    with pytest.raises(error, match=message):
+        draw()
+    assert not pyplot.get_fignums()
