@@ -1,0 +1,170 @@
+"""A Dask array as a source of row blocks: each row of its chunks is one."""
+
+import copy
+import pickle
+import sys
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial, reduce
+from typing import Any
+
+import cloudpickle
+import dask
+import dask.array as da
+import numpy as np
+import scipy.sparse as sp
+from dask.base import get_scheduler
+from dask.delayed import delayed
+
+from .._data import Data, InMemory, Summary
+from .._rankfold import Source
+from .._sparse import working_dtype
+from .._types import Array, MatrixLike
+from .chunks import FAN_IN, Band, sparse_cells, threads_each, tree
+from .local import LocalPasses
+
+
+class DaskData(Data):
+    """A Dask array of NumPy or SciPy sparse chunks, on whichever scheduler is current."""
+
+    def __init__(self, array: Any, threads: int) -> None:
+        if array.ndim != 2:
+            raise ValueError(f"Expected a 2D matrix, got a Dask array of shape {array.shape}.")
+        self.array, self.threads = array, threads
+        self.dtype = working_dtype(array.dtype)
+        self.is_sparse = sp.issparse(array._meta)
+        self.heights = _lengths(array, axis=0)
+        self.width = sum(_lengths(array, axis=1))
+        self.shape = (sum(self.heights), self.width)
+        self.columns: Array | None = None
+        self.client = _client_of(array)
+
+    @contextmanager
+    def open(self, weights: Array | None = None) -> Iterator[Source]:
+        with closing(self._passes(weights)) as passes:
+            cells = sparse_cells(passes.start())
+            # An array's `meta` is only a claim about its chunks.
+            self.is_sparse = cells is not None
+            yield Source.remote(
+                passes.run, self.shape, self.dtype == np.float32, cells, self.threads
+            )
+
+    def blocks(self) -> Iterator[InMemory]:
+        bands, chunks = self._filled_bands(self.array)
+        # Several at a time, so that the scheduler can make them side by side.
+        for start in range(0, len(bands), FAN_IN):
+            batch = dask.compute(*chunks[start : start + FAN_IN])
+            for band, computed in zip(bands[start:], batch, strict=False):
+                yield band.load(computed, self.threads)
+
+    def take_columns(self, columns: Array) -> "DaskData":
+        taken = copy.copy(self)
+        taken.columns = columns if self.columns is None else self.columns[columns]
+        taken.shape = (self.shape[0], len(columns))
+        return taken
+
+    def map_rows(self, function: Callable[[InMemory, int], Array], width: int) -> Any:
+        bands = np.fromiter(self._bands(), object)
+        return da.blockwise(
+            partial(_map_band, _sealed(function), width, self._task_threads()),
+            "ik",
+            da.from_array(bands, chunks=1, name=False),
+            "i",
+            self.array,
+            "ij",
+            name=f"rankfold-transform-{uuid.uuid4().hex}",
+            new_axes={"k": width},
+            adjust_chunks={"i": self.heights},
+            align_arrays=False,
+            meta=np.empty((0, 0), self.dtype),
+        )
+
+    def summarize(
+        self,
+        function: Callable[[Data, int], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+    ) -> Summary:
+        summarize = partial(_summarize_band, _sealed(function), self._task_threads())
+        parts = [
+            delayed(partial(summarize, band))(chunks)
+            for band, chunks in zip(*self._filled_bands(self.array), strict=True)
+        ]
+        (whole,) = tree(parts, delayed(partial(_merge_all, _sealed(merge))))
+        return pickle.loads(whole.compute())
+
+    def _bands(self) -> list[Band]:
+        first_rows = np.cumsum([0, *self.heights]).tolist()
+        return [
+            Band(first_row, (height, self.width), self.dtype, self.columns)
+            for first_row, height in zip(first_rows, self.heights, strict=False)
+        ]
+
+    def _filled_bands(self, array: Any) -> tuple[list[Band], list[list[Any]]]:
+        """The bands that have rows, and the delayed chunks of each."""
+        filled = np.flatnonzero(self.heights)
+        bands = self._bands()
+        return [bands[index] for index in filled], array.to_delayed()[filled].tolist()
+
+    def _passes(self, weights: Array | None) -> Any:
+        if self.client is not None:
+            from .cluster import ClusterPasses
+
+            return ClusterPasses(self.client, *self._filled_bands(self.array), weights)
+        array, get = self.array, get_scheduler(collections=[self.array])
+        if get not in (dask.get, dask.threaded.get):
+            # Other processes can make the chunks, but cannot keep W from one pass to the next.
+            array, get = array.persist(), dask.threaded.get
+        return LocalPasses(get, *self._filled_bands(array), weights, self.threads)
+
+    def _task_threads(self) -> int:
+        """The threads for a task on one band, while the scheduler runs as many as it can."""
+        tasks = int(np.count_nonzero(self.heights))
+        if self.client is None:
+            return threads_each(self.threads, tasks)
+        # The scheduler is free to put all the tasks on one worker.
+        return threads_each(min(self.client.nthreads().values(), default=1), tasks)
+
+
+def _client_of(array: Any) -> Any:
+    """The `distributed` client that would compute the array, if there is one."""
+    owner = getattr(get_scheduler(collections=[array]), "__self__", None)
+    client_type = getattr(sys.modules.get("distributed"), "Client", ())
+    return owner if isinstance(owner, client_type) else None
+
+
+def _lengths(array: Any, axis: int) -> tuple[int, ...]:
+    """The chunks' lengths along an axis. Unknown ones, as after a boolean mask, are computed."""
+    lengths = array.chunks[axis]
+    if np.isnan(lengths).any():
+        edge = array.to_delayed().take(0, axis=1 - axis)
+        lengths = dask.compute(*(chunk.shape[axis] for chunk in edge))
+    return tuple(map(int, lengths))
+
+
+def _sealed(value: object) -> bytes:
+    """`value` as it is now, safe from later edits to the model and from Dask's own pickling.
+
+    That hands arrays over at any offset of a message, while the solvers need them aligned.
+    """
+    return cloudpickle.dumps(value, protocol=4)
+
+
+def _map_band(
+    function: bytes, width: int, threads: int, bands: Array, chunks: Sequence[MatrixLike]
+) -> Array:
+    (band,) = bands
+    if band.shape[0] == 0:
+        return np.empty((0, width), band.dtype)
+    result = pickle.loads(function)(band.load(chunks, threads), band.first_row)
+    return np.asarray(result, band.dtype)
+
+
+def _summarize_band(
+    function: bytes, threads: int, band: Band, chunks: Sequence[MatrixLike]
+) -> bytes:
+    return _sealed(pickle.loads(function)(band.load(chunks, threads), band.first_row))
+
+
+def _merge_all(merge: bytes, *parts: bytes) -> bytes:
+    return _sealed(reduce(pickle.loads(merge), map(pickle.loads, parts)))

@@ -1,0 +1,58 @@
+"""Consecutive blocks that live on one worker of a cluster for the length of a fit."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from .._data import InMemory
+from .._rankfold import BlockState, add_sums
+from .._types import Array, MatrixLike
+from .chunks import Band, Size
+
+
+class Shard:
+    """The result of a Dask task, so that Dask counts its memory and frees it with its future."""
+
+    def __init__(
+        self,
+        bands: list[Band],
+        weights: list[Array | None],
+        chunks: Sequence[Sequence[MatrixLike]],
+        is_resident: bool = True,
+    ) -> None:
+        self.bands, self.weights, self.is_resident = bands, weights, is_resident
+        self.matrices = [band.load(own, 1).matrix for band, own in zip(bands, chunks, strict=True)]
+        self.lock = threading.Lock()
+        self.states: list[BlockState] = []
+        #: The number of the last pass that ran to its end, and its answer.
+        self.last: tuple[int, bytes] | None = None
+
+    def run(self, number: int, request: bytes, threads: int) -> bytes:
+        """The sums of these blocks for the pass of this number."""
+        with self.lock:
+            # A pass is sent again when another worker is lost, and must not move W twice.
+            if self.last is not None and self.last[0] == number:
+                return self.last[1]
+            if self.last is None or self.last[0] != number - 1:
+                self.states = [
+                    band.state(weights, is_resident=self.is_resident)
+                    for band, weights in zip(self.bands, self.weights, strict=True)
+                ]
+            self.last = None
+            total = self.states[0].run(request, self.matrices[0], threads)
+            for state, matrix in zip(self.states[1:], self.matrices[1:], strict=True):
+                total = add_sums(total, state.run(request, matrix, threads))
+            self.last = number, total
+            return total
+
+    def __sizeof__(self) -> int:
+        return sum(Size.of(matrix).memory for matrix in self.matrices)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For a worker that spills to disk. W is left out, and is solved again from H."""
+        blocks = [InMemory(matrix, 1) for matrix in self.matrices]
+        bands = [
+            band._replace(shape=block.shape, columns=None)
+            for band, block in zip(self.bands, blocks, strict=True)
+        ]
+        return Shard, (bands, self.weights, [[block.to_array()] for block in blocks], False)
