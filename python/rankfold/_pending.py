@@ -19,7 +19,7 @@ Piece = tuple[Array, ...]
 class Pending(NamedTuple):
     """Copies of the waiting rows. It never changes, so a failed call leaves it as it was."""
 
-    count: int = 0
+    count: int = 0  # type: ignore[assignment]  # It hides tuple.count, which is not needed.
     #: The newest piece and the link to those before it.
     link: Any = None
 
@@ -68,6 +68,9 @@ class Pending(NamedTuple):
     def __reduce__(self) -> tuple[Any, ...]:
         # Flat, because pickle would follow the links by recursion.
         return Pending, (self.count, (self.joined(), None) if self.count else None)
+
+    def __repr__(self) -> str:
+        return f"Pending({self.count} rows)"
 
     def _newest_first(self) -> Iterator[Piece]:
         link = self.link

@@ -79,10 +79,15 @@ class StreamingMixin(Estimator):
         self._check_streams()
         # On a stand-in, so that this model is untouched until the last batch is in.
         learner = type(self)(**self.get_params(deep=False))
-        for batch in batches:
-            shape = getattr(batch, "shape", ())
-            if len(shape) != 2 or shape[0] > 0:
+        for position, batch in enumerate(batches):
+            shape: tuple[int, ...] = getattr(batch, "shape", ())
+            if len(shape) == 2 and shape[0] == 0:
+                continue
+            try:
                 learner._continue(batch)
+            except (TypeError, ValueError) as error:
+                error.add_note(f"This is batch {position} of the iterator, counting from 0.")
+                raise
         if not learner.__sklearn_is_fitted__():
             raise ValueError("The iterator gave no rows. Has it been used up already?")
         fitted = {name: value for name, value in vars(learner).items() if name.endswith("_")}

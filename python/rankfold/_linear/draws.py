@@ -2,8 +2,15 @@
 
 from sklearn.utils import check_random_state
 
+from .._params import integer, one_of
 from .._rankfold import ensure_room
 from .._types import Array, Seed
+
+#: The parameters of the replayed randomized solver. Every normalizer spans the same subspace.
+RANDOMIZED_RULES = {
+    "n_oversamples": integer(1),
+    "power_iteration_normalizer": one_of("auto", "QR", "LU", "none"),
+}
 
 
 def sketch_draws(shape: tuple[int, int], width: int, random_state: Seed) -> Array:

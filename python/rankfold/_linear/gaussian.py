@@ -1,12 +1,12 @@
 """Principal components as a Gaussian model (Tipping and Bishop 1999)."""
 
 import numpy as np
-from scipy.special import gammaln
 
 from .._data import InMemory
 from .._rankfold import ensure_room
 from .._types import Array
-from .base import LinearModel, Projection, inverse_or_zero
+from .base import LinearModel
+from .projection import Projection, inverse_or_zero
 
 #: Cells of a dense block that are centred at once.
 CELLS = 1 << 18
@@ -72,35 +72,18 @@ def log_likelihoods(
 
 def _squared_distances(block: InMemory, mean: Array | None) -> Array:
     X, mean = block.to_array(), np.asarray(mean, dtype=np.float64)
-    if block.is_sparse:
-        at_cells = mean[X.indices]
-        X.data = (X.data - at_cells) ** 2 - at_cells**2
-        return X.sum(axis=1) + mean @ mean
-    step = max(1, CELLS // X.shape[1])
+    if not block.is_sparse:
+        return _dense_distances(X, mean)
+    # A column that is mostly stored can have a huge mean, whose square would swamp the others.
+    is_full = 2 * np.bincount(X.indices, minlength=len(mean)) > X.shape[0]
+    within = _dense_distances(X[:, is_full].toarray(), mean[is_full])
+    X, mean = X[:, ~is_full], mean[~is_full]
+    at_cells = mean[X.indices]
+    X.data = (X.data - at_cells) ** 2 - at_cells**2
+    return within + X.sum(axis=1) + mean @ mean
+
+
+def _dense_distances(X: Array, mean: Array) -> Array:
+    step = 1 + CELLS // max(1, X.shape[1])
     centred = (X[start : start + step] - mean for start in range(0, len(X), step))
     return np.concatenate([np.einsum("ij,ij->i", part, part) for part in centred])
-
-
-def likeliest_rank(variances: Array, n_rows: int) -> int:
-    """The rank of greatest evidence, by Laplace's approximation (Minka 2000, equation 30)."""
-    d = len(variances)
-    candidates = range(1, min(d, np.count_nonzero(variances) + 1))
-    if len(candidates) == 0:
-        return 1
-    halves = (d - np.arange(d)) / 2
-    priors = np.cumsum(gammaln(halves) - halves * np.log(np.pi) - np.log(2))
-
-    def evidence(k: int) -> float:
-        rest = max(variances[k:].mean(), 1e-15 * variances[0])
-        fitted = np.concatenate([variances[:k], np.full(d - k, rest)])
-        i, j = np.triu_indices(k, 1, d)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            curvature = np.log(
-                n_rows * (variances[i] - variances[j]) * (1 / fitted[j] - 1 / fitted[i])
-            )
-        fit = -n_rows / 2 * np.log(fitted).sum()
-        volume = (len(i) + k) / 2 * np.log(2 * np.pi) - k / 2 * np.log(n_rows)
-        total = priors[k - 1] + fit + volume - curvature.sum() / 2
-        return total if np.isfinite(total) else -np.inf
-
-    return max(candidates, key=evidence)

@@ -1,27 +1,23 @@
 """Principal components of a stream."""
 
-import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 
 from .. import _rankfold
 from .._data import Data
 from .._params import BOOLEAN, NONE, ParameterError, integer, number, one_of, seed_of
 from .._stream import StreamAttribute, StreamingMixin, block_rows_for, decay_of
-from .._types import Array, MatrixLike, Seed
-from .base import TIGHT_TOLERANCE, Axes, checked_moments, exact_spectrum, inverse_or_zero
+from .._types import MatrixLike, Seed
 from .gaussian import PrincipalModel
-from .oja_stream import OjaStream, StreamSettings, attributes_of
+from .oja_stream import OjaStream, StreamSettings
+from .refinement import refined
+from .sequential import fit_sequential
 
 #: Rows in a block of the rule. Larger blocks are cheaper for each row, and more accurate.
 BLOCK_ROWS = 2048
-#: A whole covariance gives the variances down to this share of the largest to 1e-6.
-RESOLVED = 1e-8
 
 
 class OjaPCA(StreamingMixin, PrincipalModel):
@@ -52,8 +48,9 @@ class OjaPCA(StreamingMixin, PrincipalModel):
         `fit` refines until the variances are right to this share. Under "sequential", a
         component is done once an epoch moves it by less.
     max_iter : int, default=1000
-        The most passes that `fit` makes; 1 is the single pass of the stream. Under
-        "sequential", component j gets at most ``min(10**j, max_iter)`` epochs.
+        The most passes that `fit` makes; 1 is the single pass of the stream. A refinement may
+        take up to ``n_components / 8`` passes whatever the limit. Under "sequential", component j
+        gets at most ``min(10**j, max_iter)`` epochs.
     random_state : int, RandomState or None, default=None
         For the start. The block rule gives the same bits on every run if it is None.
     n_threads : int or None, default=None
@@ -65,8 +62,9 @@ class OjaPCA(StreamingMixin, PrincipalModel):
     ----------
     components_ : ndarray of shape (n_components, n_features)
         Orthonormal rows in falling order of variance, each with its largest entry positive.
-    explained_variance_, explained_variance_ratio_, singular_values_ : ndarray of shape (n_components,)
-        Of the scaled columns.
+    explained_variance_, explained_variance_ratio_ : ndarray of shape (n_components,)
+        Of the scaled columns, as are the next two.
+    singular_values_ : ndarray of shape (n_components,)
     noise_variance_ : float
         The mean variance of the components that were left out.
     mean_, var_ : ndarray of shape (n_features,)
@@ -161,17 +159,11 @@ class OjaPCA(StreamingMixin, PrincipalModel):
         -------
         self
         """
-        if isinstance(X, Iterator):
-            return self._fit_batches(X)
-        self._fit(self._read_to_fit(X))
+        if not isinstance(X, Iterator):
+            return super().fit(X)
+        self._fit_batches(X)
+        self._report(self.n_components_, 1)
         return self
-
-    def fit_transform(self, X: MatrixLike, y: object = None) -> Array:
-        """Return ``fit(X).transform(X)``."""
-        data = self._read_to_fit(X)
-        with self._undone_on_failure():
-            self._fit(data)
-            return self._scores_of(data)
 
     def partial_fit(self, X: MatrixLike, y: object = None, check_input: bool = True) -> Self:
         """Learn from one more batch. If it is refused, the model stays as it was.
@@ -215,14 +207,11 @@ class OjaPCA(StreamingMixin, PrincipalModel):
             model._check_fitted()
             model._check_streams()
         mine, theirs = self._stream_.settings, other._stream_.settings
-        labels = {
-            "n_features": "n_features",
-            "n_components": "n_components",
-            "scale": "scale",
-            "decay": "half_life",
-        }
+        # The half-lives are compared as the decays that they were frozen to.
         different = [
-            label for name, label in labels.items() if getattr(mine, name) != getattr(theirs, name)
+            name.replace("decay", "half_life")
+            for name in ("n_features", "n_components", "scale", "decay")
+            if getattr(mine, name) != getattr(theirs, name)
         ]
         names = self._names(), other._names()
         if names[0] is not None and names[1] is not None and not np.array_equal(names[0], names[1]):
@@ -259,78 +248,27 @@ class OjaPCA(StreamingMixin, PrincipalModel):
 
     def _fit(self, data: Data) -> None:
         stream = self._new_stream(data, most=data.shape[0])
+        count = stream.settings.n_components
         if self.solver == "sequential":
-            stream, passes = self._fit_sequential(data, stream)
-        else:
-            merge = partial(OjaStream.merged, is_later=True, threads=data.threads)
-            stream, passes = data.summarize(stream.fed, merge), 1
-            if self.max_iter > 1:
-                stream, passes = self._refined(data, stream)
-            stream.read(data.threads)
-        if self.verbose:
-            print(f"OjaPCA: {stream.settings.n_components} components in {passes} passes over X.")
-        self._begin(stream, data, n_iter_=passes, n_samples_seen_=data.shape[0])
-
-    def _refined(self, data: Data, stream: OjaStream) -> tuple[OjaStream, int]:
-        """The stream with the exact components of `data`, which is all that it has seen."""
-        settings, rule, threads = stream.settings, stream.settings.rule(), data.threads
-        summary = stream.whole_summary(threads)
-        rough = rule.spectrum(summary, threads)
-        is_resolved = rough.values[-1] ** 2 >= RESOLVED * rough.values[0] ** 2
-        if (rule.keeps_whole and is_resolved) or settings.n_components > data.shape[0]:
-            return stream.with_attributes(stream.describe(summary, Axes.of(rough))), 1
-        ages = np.arange(data.shape[0] - 1, -1, -1) if settings.decay < 1 else None
-        moments = summary.moments()
-        with data.open(None if ages is None else settings.decay**ages) as source:
-            exact = exact_spectrum(
+            if self.scale == "std" or self.half_life is not None:
+                raise ParameterError(
+                    'solver="sequential" always scales by "range", and has no half_life.'
+                )
+            attributes, passes = fit_sequential(
                 data,
-                source,
-                settings.n_components,
-                moments.scatter,
-                tolerance=min(self.tol, 1e-6)
-                if data.dtype == np.float32
-                else self.tol or TIGHT_TOLERANCE,
-                seed=settings.seed,
-                max_passes=self.max_iter - 1,
-                offset=moments.mean,
-                gain=rule.gains(summary),
-                start=rough.vectors,
-            )
-        # Cut short, the refinement can be behind the pass that it began from.
-        if not exact.is_converged and np.sum(exact.values**2) < np.sum(rough.values**2):
-            return stream, 1 + exact.passes
-        corrected = rule.corrected(summary, exact.values, exact.vectors, threads)
-        attributes = stream.describe(summary, Axes.of(exact))
-        return OjaStream(settings, corrected, attributes=attributes), 1 + exact.passes
-
-    def _fit_sequential(self, data: Data, stream: OjaStream) -> tuple[OjaStream, int]:
-        if data.is_sparse:
-            raise TypeError(
-                'solver="sequential" needs dense input, and X is sparse. Use solver="auto".'
-            )
-        if self.scale == "std" or self.half_life is not None:
-            raise ParameterError(
-                'solver="sequential" always scales by "range", and has no half_life.'
-            )
-        with data.open() as source:
-            moments = checked_moments(data, source)
-            gain = inverse_or_zero((moments.greatest - moments.least) / 2)
-            spectrum, unconverged = _rankfold.oja_sequential(
-                source,
-                stream.settings.n_components,
-                offset=moments.mean,
-                gain=gain,
-                start=check_random_state(self.random_state).uniform(-1, 1, data.shape[1]),
+                count,
                 max_epochs=self.max_iter,
                 tolerance=self.tol,
+                random_state=self.random_state,
             )
-        if unconverged:
-            warnings.warn(
-                f"Components {unconverged} have not reached an eigenvector. "
-                'solver="auto" finds the principal components exactly.',
-                ConvergenceWarning,
-                stacklevel=4,
-            )
-        size = data.shape[0], data.shape[0] - 1.0
-        attributes = attributes_of(Axes.of(spectrum), moments, gain, size, data.dtype)
-        return stream.with_attributes(attributes), spectrum.passes
+            stream = stream.with_attributes(attributes)
+        else:
+            # Parts are merged only in tasks on a cluster, each of which has one thread.
+            merge = partial(OjaStream.merged, is_later=True, threads=1)
+            stream, passes = data.summarize(stream.fed, merge), 1
+            if self.max_iter > 1:
+                stream, further = refined(stream, data, self.tol, self.max_iter - 1)
+                passes += further
+            stream.read(data.threads)
+        self._report(count, passes)
+        self._begin(stream, data, n_iter_=passes, n_samples_seen_=data.shape[0])

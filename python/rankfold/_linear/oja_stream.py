@@ -7,10 +7,10 @@ import numpy as np
 
 from .._data import Data
 from .._pending import Pending
-from .._rankfold import Moments, OjaRule, OjaSummary
-from .._types import Array
-from .._values import FINITE, check_magnitude
-from .base import Axes, inverse_or_zero, stored_as, uncentred_squares, variance_attributes
+from .._rankfold import OjaRule, OjaSummary
+from .._values import FINITE
+from .attributes import scaled_attributes
+from .spectrum import Axes
 
 MOMENTS = ("weight", "mean", "scatter", "least", "greatest")
 
@@ -81,7 +81,7 @@ class OjaStream:
     def describe(self, summary: OjaSummary, axes: Axes) -> dict[str, Any]:
         moments, gains = summary.moments(), self.settings.rule().gains(summary)
         degrees = moments.weight[0] - summary.squared_weight / moments.weight[0]
-        return attributes_of(
+        return scaled_attributes(
             axes, moments, gains, (summary.rows, degrees), np.dtype(self.settings.dtype)
         )
 
@@ -91,23 +91,6 @@ class OjaStream:
     def __reduce__(self) -> tuple[Any, ...]:
         arrays = None if self.summary is None else summary_arrays(self.summary)
         return _rebuilt, (self.settings, arrays, self.pending, self.attributes)
-
-
-def attributes_of(
-    axes: Axes, moments: Moments, gains: Array | None, size: tuple[int, float], dtype: np.dtype[Any]
-) -> dict[str, Any]:
-    """The fitted attributes, given the number of rows and their degrees of freedom as `size`."""
-    (n_rows, degrees), metric = size, 1.0 if gains is None else gains**2
-    check_magnitude(max(-moments.least.min(), moments.greatest.max()))
-    axes = axes.without_noise(uncentred_squares(moments) * metric, n_rows, dtype)
-    scatter, rank = float(np.sum(moments.scatter * metric)), min(n_rows, len(moments.mean))
-    return {
-        **variance_attributes(axes, scatter, degrees, rank, dtype),
-        "mean_": moments.mean.astype(dtype),
-        "_exact_mean_": moments.mean,
-        "var_": stored_as(moments.scatter / moments.weight, dtype),
-        "scale_": None if gains is None else inverse_or_zero(gains),
-    }
 
 
 def summary_arrays(summary: OjaSummary) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from functools import partial
 from numbers import Integral
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,22 +11,11 @@ from .._data import Data
 from .._params import BOOLEAN, integer, number, one_of, seed_of
 from .._rankfold import Moments, Source, Spectrum
 from .._types import Array, MatrixLike, Seed
-from .base import (
-    DEFAULT_TOLERANCE,
-    RANDOMIZED_RULES,
-    TIGHT_TOLERANCE,
-    Axes,
-    checked_moments,
-    exact_spectrum,
-    shares,
-    uncentred_squares,
-    variance_attributes,
-)
-from .draws import default_power_steps, sketch_draws
-from .gaussian import PrincipalModel, likeliest_rank, log_likelihoods
-
-#: How many components a search for a share of the variance tries first.
-FIRST_GUESS = 32
+from .attributes import principal_attributes
+from .draws import RANDOMIZED_RULES, default_power_steps, sketch_draws
+from .gaussian import PrincipalModel, log_likelihoods
+from .selection import fewest_explaining, likeliest_rank
+from .spectrum import Axes, checked_moments, exact_spectrum, rounding_scatter, tolerance_of
 
 
 class PCA(PrincipalModel):
@@ -45,7 +34,8 @@ class PCA(PrincipalModel):
         "auto" iterates until the singular values are right to `tol`. The next three are the same
         solver, taken to machine precision. "randomized" replays scikit-learn's approximation.
     tol : float, default=0.0
-        The relative error allowed in the singular values. 0 means 1e-6, or 1e-4 in float32.
+        The relative error allowed in the singular values. 0 means 1e-6 (1e-4 in float32) under
+        "auto", and machine precision under "arpack". The other solvers ignore it.
     iterated_power : int or "auto", default="auto"
         The power steps of "randomized".
     n_oversamples : int, default=10
@@ -63,7 +53,8 @@ class PCA(PrincipalModel):
     ----------
     components_ : ndarray of shape (n_components, n_features)
         Orthonormal rows in falling order of variance, each with its largest entry positive.
-    explained_variance_, explained_variance_ratio_, singular_values_ : ndarray of shape (n_components,)
+    explained_variance_, explained_variance_ratio_ : ndarray of shape (n_components,)
+    singular_values_ : ndarray of shape (n_components,)
     mean_ : ndarray of shape (n_features,)
     noise_variance_ : float
         The mean variance of the components that were left out.
@@ -121,20 +112,18 @@ class PCA(PrincipalModel):
         self.n_threads = n_threads
         self.verbose = verbose
 
-    def fit(self, X: MatrixLike, y: object = None) -> Self:
-        """Find the components of X, which may be in memory, on disk or a Dask array."""
-        self._fit(self._read_to_fit(X))
-        return self
-
-    def fit_transform(self, X: MatrixLike, y: object = None) -> Array:
-        """Return ``fit(X).transform(X)``."""
-        data = self._read_to_fit(X)
-        with self._undone_on_failure():
-            self._fit(data)
-            return self._scores_of(data)
-
     def score_samples(self, X: MatrixLike) -> Array:
-        """Return each row's log-likelihood under the model: -inf if its covariance is singular."""
+        """Return each row's log-likelihood under the model of probabilistic PCA.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            All -inf if the model's covariance is singular.
+        """
         data = self._read_as_fitted(X)
         model = (
             self._projection()._replace(deviations=None),
@@ -153,16 +142,10 @@ class PCA(PrincipalModel):
         with data.open() as source:
             moments = checked_moments(data, source)
             axes = self._axes(data, source, moments)
-        self._commit(
-            n_columns,
-            data.names,
-            n_samples_=n_rows,
-            mean_=moments.mean.astype(data.dtype),
-            _exact_mean_=moments.mean,
-            **variance_attributes(
-                axes, moments.scatter.sum(), n_rows - 1, min(data.shape), data.dtype
-            ),
+        attributes = principal_attributes(
+            axes, moments.mean, moments.scatter.sum(), n_rows - 1, min(data.shape), data.dtype
         )
+        self._commit(n_columns, data.names, n_samples_=n_rows, **attributes)
 
     def _check_count(self, data: Data) -> None:
         wanted, rank = self.n_components, min(data.shape)
@@ -179,13 +162,12 @@ class PCA(PrincipalModel):
             )
 
     def _axes(self, data: Data, source: Source, moments: Moments) -> Axes:
+        rounding = rounding_scatter(moments, data.shape[0], data.dtype)
+
         def leading(count: int) -> Axes:
             spectrum = self._spectrum(data, source, moments, max(count, 1))
-            self._report(spectrum)
-            squares = uncentred_squares(moments)
-            return (
-                Axes.of(spectrum).without_noise(squares, data.shape[0], data.dtype).leading(count)
-            )
+            self._report(count, spectrum.passes)
+            return Axes.of(spectrum).without_noise(rounding).leading(count)
 
         wanted, rank = self.n_components, min(data.shape)
         if wanted is None or isinstance(wanted, Integral):
@@ -193,20 +175,7 @@ class PCA(PrincipalModel):
         if isinstance(wanted, str):
             axes = leading(rank)
             return axes.leading(likeliest_rank(axes.values**2, data.shape[0]))
-        count, total = FIRST_GUESS, moments.scatter.sum()
-        while True:
-            # Past an eighth of them, finding all the components costs no more.
-            axes = leading(rank if 8 * count > rank else count)
-            explained = np.cumsum(shares(axes.values**2, total))
-            if explained[-1] > wanted or len(explained) == rank or axes.values[-1] == 0:
-                enough = min(
-                    np.searchsorted(explained, wanted, "right") + 1, np.count_nonzero(axes.values)
-                )
-                found = axes.leading(max(int(enough), 1))
-                return Axes(found.values, found.vectors.copy("K"))
-            # No later component explains more than the last one did.
-            needed = (wanted - explained[-1]) * total / axes.values[-1] ** 2
-            count = max(2 * count, count + int(2 * needed))
+        return fewest_explaining(float(wanted), moments.scatter.sum(), rank, leading)
 
     def _spectrum(self, data: Data, source: Source, moments: Moments, count: int) -> Spectrum:
         if self.svd_solver == "randomized":
@@ -216,13 +185,12 @@ class PCA(PrincipalModel):
             return _rankfold.randomized_svd(
                 source, count, draws=draws, steps=steps, offset=moments.mean
             )
-        default = DEFAULT_TOLERANCE[data.dtype] if self.svd_solver == "auto" else TIGHT_TOLERANCE
         return exact_spectrum(
             data,
             source,
             count,
             moments.scatter,
-            tolerance=self.tol or default,
+            tolerance=tolerance_of(self.svd_solver, self.tol, data.dtype),
             seed=seed_of(self.random_state, default=0),
             offset=moments.mean,
         )

@@ -1,24 +1,16 @@
 """Leading singular vectors, without centring."""
 
-from typing import ClassVar, Self
+from typing import ClassVar
 
 from .. import _rankfold
 from .._data import Data
 from .._params import integer, number, one_of, seed_of
-from .._types import Array, MatrixLike, Seed
-from .base import (
-    DEFAULT_TOLERANCE,
-    RANDOMIZED_RULES,
-    TIGHT_TOLERANCE,
-    Axes,
-    LinearModel,
-    checked_moments,
-    exact_spectrum,
-    shares,
-    stored_as,
-    uncentred_squares,
-)
-from .draws import sketch_draws
+from .._rankfold import Moments, Source, Spectrum
+from .._types import Seed
+from .attributes import shares, stored_as
+from .base import LinearModel
+from .draws import RANDOMIZED_RULES, sketch_draws
+from .spectrum import Axes, checked_moments, exact_spectrum, rounding_scatter, tolerance_of
 
 
 class TruncatedSVD(LinearModel):
@@ -40,7 +32,8 @@ class TruncatedSVD(LinearModel):
     random_state : int, RandomState or None, default=None
         For "randomized". The exact solvers give the same bits on every run if it is None.
     tol : float, default=0.0
-        The relative error allowed in the singular values. 0 means 1e-6, or 1e-4 in float32.
+        The relative error allowed in the singular values. 0 means 1e-6 (1e-4 in float32) under
+        "auto", and machine precision under "arpack".
     n_threads : int or None, default=None
         None uses as many as are allowed. The result is the same for any number.
     verbose : bool or int, default=0
@@ -103,18 +96,6 @@ class TruncatedSVD(LinearModel):
         self.n_threads = n_threads
         self.verbose = verbose
 
-    def fit(self, X: MatrixLike, y: object = None) -> Self:
-        """Find the components of X, which may be in memory, on disk or a Dask array."""
-        self._fit(self._read_to_fit(X))
-        return self
-
-    def fit_transform(self, X: MatrixLike, y: object = None) -> Array:
-        """Return ``fit(X).transform(X)``."""
-        data = self._read_to_fit(X)
-        with self._undone_on_failure():
-            self._fit(data)
-            return self._scores_of(data)
-
     def _fit(self, data: Data) -> None:
         n_rows, n_columns = data.shape
         if self.n_components > n_columns:
@@ -124,22 +105,10 @@ class TruncatedSVD(LinearModel):
         count = min(int(self.n_components), n_rows)
         with data.open() as source:
             moments = checked_moments(data, source)
-            squares = uncentred_squares(moments)
-            if self.algorithm == "randomized":
-                width = self.n_components + self.n_oversamples
-                draws = sketch_draws(data.shape, width, self.random_state)
-                spectrum = _rankfold.randomized_svd(source, count, draws=draws, steps=self.n_iter)
-            else:
-                default = (
-                    DEFAULT_TOLERANCE[data.dtype] if self.algorithm == "auto" else TIGHT_TOLERANCE
-                )
-                seed = seed_of(self.random_state, default=0)
-                spectrum = exact_spectrum(
-                    data, source, count, squares, tolerance=self.tol or default, seed=seed
-                )
-            axes = Axes.of(spectrum).without_noise(squares, n_rows, data.dtype)
+            spectrum = self._spectrum(data, source, moments, count)
+            axes = Axes.of(spectrum).without_noise(rounding_scatter(moments, n_rows, data.dtype))
             scatters = _rankfold.score_squares(source, axes.vectors.T, moments.mean)
-        self._report(spectrum)
+        self._report(count, spectrum.passes)
         self._commit(
             n_columns,
             data.names,
@@ -147,4 +116,18 @@ class TruncatedSVD(LinearModel):
             singular_values_=stored_as(axes.values, data.dtype),
             explained_variance_=stored_as(scatters / n_rows, data.dtype),
             explained_variance_ratio_=shares(scatters, moments.scatter.sum()).astype(data.dtype),
+        )
+
+    def _spectrum(self, data: Data, source: Source, moments: Moments, count: int) -> Spectrum:
+        if self.algorithm == "randomized":
+            width = self.n_components + self.n_oversamples
+            draws = sketch_draws(data.shape, width, self.random_state)
+            return _rankfold.randomized_svd(source, count, draws=draws, steps=self.n_iter)
+        return exact_spectrum(
+            data,
+            source,
+            count,
+            moments.scatter + moments.weight * moments.mean**2,
+            tolerance=tolerance_of(self.algorithm, self.tol, data.dtype),
+            seed=seed_of(self.random_state, default=0),
         )
