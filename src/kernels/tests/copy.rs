@@ -1,0 +1,57 @@
+//! Changes of type, units and orientation.
+
+use super::{Case, assert_entries, at, in_both_precisions, stale};
+use crate::kernels::{Affine, convert, convert_values, transpose};
+use crate::simd::Real;
+use ndarray::{Array2, ShapeBuilder, s};
+
+in_both_precisions!(convert_reads_singles, convert_reads_doubles, transpose_turns_and_pads);
+
+fn convert_reads_singles<T: Real>(case: &mut Case) {
+    check_convert::<f32, T>(case);
+}
+
+fn convert_reads_doubles<T: Real>(case: &mut Case) {
+    check_convert::<f64, T>(case);
+}
+
+/// Every layout, with and without each part of the change of units.
+fn check_convert<U: Real, T: Real>(case: &mut Case) {
+    // So large that rounding to `f32` before the subtraction would show.
+    const MEAN: f64 = 1e6;
+    let (rows, k, values) = (case.rows, case.k, case.factor::<U>(MEAN - 1.0..MEAN + 1.0));
+    let (offset, gain) = (case.numbers(k, MEAN - 1.0..MEAN + 1.0), case.numbers(k, 0.5..2.0));
+    let offset = case.random.bool().then_some(&offset[..]);
+    let gain = case.random.bool().then_some(&gain[..]);
+    let affine = Affine { offset, gain, factor: 3.0 };
+    let expected = |i, j| {
+        3.0 * (at(&values, i, j) - offset.map_or(0.0, |all| all[j]))
+            * gain.map_or(1.0, |all| all[j])
+    };
+
+    let by_rows = Array2::from_shape_fn((rows, k), |cell| values[cell]);
+    let by_columns = Array2::from_shape_fn((rows, k).f(), |cell| values[cell]);
+    let spaced = Array2::from_shape_fn((rows, 2 * k), |(i, j)| values[(i, j / 2)]);
+    let reversed = Array2::from_shape_fn((rows, k), |(i, j)| values[(rows - 1 - i, k - 1 - j)]);
+    let (spaced, reversed) = (spaced.slice(s![.., ..;2]), reversed.slice(s![..;-1, ..;-1]));
+    for x in [by_rows.view(), by_columns.view(), spaced, reversed] {
+        let mut out = stale::<T>(rows, k);
+        convert(out.view_mut(), x, affine);
+        assert_entries(out.view(), expected);
+    }
+
+    let mut out = case.factor::<T>(0.0..1.0);
+    for i in 0..rows {
+        convert_values(out.view_mut().row_mut(i), values.row(i), affine);
+    }
+    assert_entries(out.view(), expected);
+}
+
+fn transpose_turns_and_pads<T: Real>(case: &mut Case) {
+    let x = case.factor::<T>(-1.0..1.0);
+    for spare_columns in [0, 19] {
+        let mut out = stale(case.k, case.rows + spare_columns);
+        transpose(out.view_mut(), x.view());
+        assert_entries(out.view(), |j, i| if i < x.rows() { at(&x, i, j) } else { 0.0 });
+    }
+}

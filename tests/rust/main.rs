@@ -1,0 +1,9 @@
+//! Tests through the crate's public interface. They are one program, so that they link once.
+
+mod check;
+mod errors;
+mod products;
+mod support;
+mod tall;
+mod transpose;
+mod workers;

@@ -1,0 +1,109 @@
+//! A block's products and moments in other units and with weights, against a dense copy's.
+
+use crate::support::{Triple, assert_close, on_any_threads, random, signed, to_array, workers};
+use ndarray::{Array1, Array2, Axis, ShapeBuilder};
+use rankfold::matrix::{Factor, Matrix, Storage};
+use rankfold::simd::Real;
+use rankfold::source::{Block, Covariance, Moments, Source, Units};
+use std::borrow::Cow;
+
+const WIDTH: usize = 11;
+
+/// What is done to a matrix, and the dense result of it.
+struct Setting {
+    units: Units,
+    weights: Option<Vec<f64>>,
+    x: Array2<f64>,
+    weighted: Array2<f64>,
+}
+
+/// Calls `test` on a matrix in each storage: plain, and then shifted, scaled and weighted.
+fn for_each_form(rows: usize, columns: usize, test: impl Fn(Matrix, &Setting)) {
+    let sparse = Triple::random(rows, signed(columns), columns).check(1).unwrap();
+    let dense = sparse.to_sprs().to_dense();
+    let single = Array2::from_shape_fn(dense.dim().f(), |cell| dense[cell] as f32);
+
+    let draw =
+        |count, seed| Vec::from_iter(random::<f64>(1, count, seed).row(0).iter().map(|x| x + 1.5));
+    let (offset, gain, weights) = (draw(columns, 1), draw(columns, 2), draw(rows, 3));
+    let x = (&dense - Array1::from(offset.clone())) * Array1::from(gain.clone()) * 0.5;
+    let weighted = &x * Array1::from(weights.clone()).insert_axis(Axis(1));
+    let units = Units { factor: 0.5, ..Units::new(Some(offset), Some(gain)) };
+    for setting in [
+        Setting {
+            units: Units::default(),
+            weights: None,
+            x: dense.clone(),
+            weighted: dense.clone(),
+        },
+        Setting { units, weights: Some(weights), x, weighted },
+    ] {
+        test(Matrix::Double(Storage::Sparse(sparse.view())), &setting);
+        test(Matrix::Double(Storage::Dense(dense.view())), &setting);
+        test(Matrix::Single(Storage::Dense(single.view())), &setting);
+    }
+}
+
+fn check_round_trip<T: Real>(matrix: Matrix, setting: &Setting) {
+    let (rows, columns) = matrix.shape();
+    let v = random::<T>(columns, WIDTH, 4);
+    let expected = setting.x.dot(&to_array(&v));
+    // A sparse block scatters unless it is read often, and then gathers from its transpose.
+    for is_read_often in [false, true] {
+        let [product, back] = on_any_threads(|threads| {
+            let mut block = Block::new(matrix, setting.weights.as_deref(), workers(threads));
+            let units = &setting.units;
+            let x = if is_read_often { block.read_often(units) } else { block.read(units) };
+            let stale = |rows| Factor::<T>::from_fn(rows, WIDTH, |_, _| f64::NAN).unwrap();
+            let (mut product, mut back) = (stale(rows), stale(columns));
+            x.unwrap().times_and_back(v.view(), &mut product, Some(&mut back)).unwrap();
+            [to_array(&product), to_array(&back)]
+        });
+        assert_close::<T>(&product, &expected, 100.0);
+        assert_close::<T>(&back, &setting.weighted.t().dot(&expected), 100.0);
+    }
+}
+
+#[test]
+fn products_are_right_and_have_the_same_bits_on_any_threads() {
+    // Tiny; tall enough to make both products in one visit; wider than a tile.
+    for (rows, columns) in [(1, 1), (5, 3), (2501, 70), (131, 1100)] {
+        for_each_form(rows, columns, |matrix, setting| {
+            check_round_trip::<f32>(matrix, setting);
+            check_round_trip::<f64>(matrix, setting);
+        });
+    }
+}
+
+#[test]
+fn a_block_forgets_the_units_that_it_was_last_read_in() {
+    for_each_form(20, 9, |matrix, setting| {
+        let (mut block, v) = (Block::new(matrix, None, workers(1)), random::<f64>(9, WIDTH, 4));
+        block.read_often::<f64>(&Units { factor: 3.0, ..Units::default() }).unwrap();
+        let product = block.read(&setting.units).unwrap().times(v.view()).unwrap();
+        assert_close::<f64>(&to_array(&product), &setting.x.dot(&to_array(&v)), 100.0);
+    });
+}
+
+#[test]
+fn the_covariance_is_right_and_has_the_same_bits_on_any_threads() {
+    for (rows, columns) in [(5, 3), (2501, 70), (131, 300)] {
+        for_each_form(rows, columns, |matrix, setting| {
+            let gram = on_any_threads(|threads| {
+                let block = Block::new(matrix, setting.weights.as_deref(), workers(threads));
+                let pass = Covariance { units: Cow::Borrowed(&setting.units), is_single: false };
+                to_array(&Source::local(block).run(&pass).unwrap())
+            });
+            assert_close::<f64>(&gram, &setting.weighted.t().dot(&setting.x), 100.0);
+        });
+    }
+}
+
+#[test]
+fn moments_survive_a_huge_mean() {
+    let (deviations, weights) = ([-3.0, 1.0, 0.5], [1.0, 2.0, 2.0]);
+    let x = Array2::from_shape_fn((3, 1), |(i, _)| 1e12 + deviations[i]);
+    let block = Block::new(Matrix::Double(Storage::Dense(x.view())), Some(&weights), workers(1));
+    let moments = Moments::of(&mut Source::local(block), false).unwrap();
+    assert_eq!((moments.weight[0], moments.mean[0], moments.scatter[0]), (5.0, 1e12, 11.5));
+}

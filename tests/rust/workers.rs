@@ -1,0 +1,134 @@
+//! Order, threads, cancellation and the cutting of work.
+
+use crate::support::{THREADS, seeded, workers};
+use proptest::prelude::*;
+use rankfold::error::Error;
+use rankfold::parallel::{Workers, split_by_cost, split_evenly, steps};
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc;
+use std::thread::{self, sleep};
+use std::time::Duration;
+
+const MOMENT: Duration = Duration::from_millis(1);
+
+#[test]
+fn results_come_in_task_order() {
+    for threads in THREADS {
+        for count in [0, 1, 5, 100_u32] {
+            let uneven = |task| {
+                sleep(MOMENT * u32::from(task % 7 == 0));
+                Ok(task * task)
+            };
+            let squares = workers(threads).map(0..count, uneven).unwrap();
+            assert_eq!(squares, Vec::from_iter((0..count).map(|task| task * task)));
+        }
+    }
+}
+
+#[test]
+fn other_threads_help_but_no_more_than_are_allowed() {
+    for threads in [7, 2, 1] {
+        let used = || {
+            let scratches = AtomicUsize::new(0);
+            let make_scratch = || Ok(scratches.fetch_add(1, Relaxed));
+            let ids = workers(threads).map_with(0..30, make_scratch, |_, _| {
+                sleep(MOMENT);
+                Ok(thread::current().id())
+            });
+            let used = HashSet::<_>::from_iter(ids.unwrap()).len();
+            assert!((used..=threads).contains(&scratches.into_inner()));
+            used
+        };
+        // Other tests share the pool, and may keep it busy for a while.
+        assert!((0..2000).any(|_| used() >= threads.min(2)));
+    }
+}
+
+#[test]
+fn a_task_may_have_tasks_of_its_own() {
+    let workers = workers(2);
+    let sums = workers.map(0..8, |outer| {
+        Ok(workers.map(0..8, |inner| Ok(outer * inner))?.into_iter().sum::<i32>())
+    });
+    assert_eq!(sums.unwrap(), [0, 28, 56, 84, 112, 140, 168, 196]);
+}
+
+#[test]
+fn the_failure_of_any_task_is_the_result() {
+    for threads in THREADS {
+        for bad in [0, 17, 39] {
+            let job = |task| if task == bad { Err(Error::NeedsMemory("This")) } else { Ok(()) };
+            assert!(matches!(workers(threads).map(0..40, job), Err(Error::NeedsMemory("This"))));
+        }
+    }
+}
+
+#[test]
+fn a_panic_reaches_the_caller_and_spares_the_pool() {
+    for threads in THREADS {
+        let job = |task: usize| Ok([0; 39][task]);
+        assert!(std::panic::catch_unwind(|| workers(threads).map(0..40, job)).is_err());
+        assert_eq!(workers(threads).map(0..39, job).unwrap().len(), 39);
+    }
+}
+
+#[test]
+fn a_poll_on_the_calling_thread_stops_every_thread_for_good() {
+    const TASKS: usize = 20_000;
+    for threads in THREADS {
+        let (caller, done, polls) =
+            (thread::current().id(), AtomicUsize::new(0), AtomicUsize::new(0));
+        let poll = || {
+            assert_eq!(thread::current().id(), caller);
+            polls.fetch_add(1, Relaxed) == 1
+        };
+        let workers = Workers::new(threads, Some(&poll));
+        let outcome = workers.map(0..TASKS, |_| {
+            sleep(MOMENT);
+            Ok(done.fetch_add(1, Relaxed))
+        });
+        assert!(matches!(outcome, Err(Error::Interrupted)));
+        assert!(done.into_inner() < TASKS);
+        assert!(matches!(workers.serial().check(), Err(Error::Interrupted)));
+    }
+}
+
+#[test]
+fn a_call_that_cannot_be_stopped_is_left_behind() {
+    assert_eq!(workers(1).abandonable(|| 7).unwrap(), 7);
+    let (_never_sends, receiver) = mpsc::channel::<()>();
+    let outcome = Workers::new(1, Some(&|| true)).abandonable(move || receiver.recv());
+    assert!(matches!(outcome, Err(Error::Interrupted)));
+}
+
+fn is_partition(ranges: &[Range<usize>], length: usize) -> bool {
+    ranges.iter().cloned().flatten().eq(0..length)
+        && (length == 0 || ranges.iter().all(|range| !range.is_empty()))
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn even_cuts_cover_in_like_parts(length in 0..500_usize, parts in 1..40_usize, step in 1..20_usize) {
+        let ranges = split_evenly(length, parts, step);
+        prop_assert!(is_partition(&ranges, length) && ranges.len() <= parts);
+        let longest = length.div_ceil(step).div_ceil(parts) * step;
+        prop_assert!(ranges.iter().all(|range| range.start % step == 0 && range.len() <= longest));
+        prop_assert!(is_partition(&Vec::from_iter(steps(0..length, step)), length));
+    }
+
+    #[test]
+    fn no_cut_costs_more_than_its_share_and_one_item(
+        costs in prop::collection::vec(prop_oneof![0..3_usize, 0..1000_usize], 0..60),
+        parts in 1..20_usize,
+    ) {
+        let cost = |range: Range<usize>| costs[range].iter().sum::<usize>();
+        let ranges = split_by_cost(costs.len(), parts, |end| cost(0..end));
+        prop_assert!(is_partition(&ranges, costs.len()) && ranges.len() <= parts);
+        let most = cost(0..costs.len()).div_ceil(parts) + costs.iter().max().unwrap_or(&0);
+        prop_assert!(ranges.into_iter().all(|range| cost(range) <= most));
+    }
+}
