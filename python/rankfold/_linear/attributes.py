@@ -26,7 +26,9 @@ def principal_attributes(
     axes: Axes, mean: Array, scatter: float, degrees: float, rank: int, dtype: np.dtype[Any]
 ) -> dict[str, Any]:
     """The attributes of a PCA whose centred rows have this total `scatter` and at most `rank`."""
-    squares, count = axes.values**2, len(axes.values)
+    # Sparse rows are centred after their products, which leaves noise even if they are all alike.
+    values = axes.values if scatter > 0 else np.zeros_like(axes.values)
+    squares, count = values**2, len(values)
     left_over = scatter - squares.sum()
     has_noise = count < rank and left_over > 1e-14 * scatter
     degrees = degrees if degrees > 0 else np.inf
@@ -35,7 +37,7 @@ def principal_attributes(
         "n_components_": count,
         "mean_": mean.astype(dtype),
         "_exact_mean_": mean,
-        "singular_values_": stored_as(axes.values, dtype),
+        "singular_values_": stored_as(values, dtype),
         "explained_variance_": stored_as(squares / degrees, dtype),
         "explained_variance_ratio_": shares(squares, scatter).astype(dtype),
         "noise_variance_": float(left_over / degrees / (rank - count)) if has_noise else 0.0,

@@ -159,10 +159,11 @@ class OjaPCA(StreamingMixin, PrincipalModel):
         -------
         self
         """
-        if not isinstance(X, Iterator):
-            return super().fit(X)
-        self._fit_batches(X)
-        self._report(self.n_components_, 1)
+        if isinstance(X, Iterator):
+            self._fit_batches(X)
+            self._report(self.n_components_, 1)
+        else:
+            self._fit(self._read_to_fit(X))
         return self
 
     def partial_fit(self, X: MatrixLike, y: object = None, check_input: bool = True) -> Self:

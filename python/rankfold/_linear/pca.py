@@ -179,7 +179,7 @@ class PCA(PrincipalModel):
 
     def _spectrum(self, data: Data, source: Source, moments: Moments, count: int) -> Spectrum:
         if self.svd_solver == "randomized":
-            draws = sketch_draws(data.shape, count + self.n_oversamples, self.random_state)
+            draws = sketch_draws(data.shape, count + int(self.n_oversamples), self.random_state)
             steps = self.iterated_power
             steps = default_power_steps(data.shape, count) if isinstance(steps, str) else steps
             return _rankfold.randomized_svd(

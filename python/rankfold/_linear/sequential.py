@@ -1,6 +1,5 @@
 """The textbook single neuron, one component after another."""
 
-import warnings
 from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
@@ -9,6 +8,7 @@ from sklearn.utils import check_random_state
 from .. import _rankfold
 from .._data import Data
 from .._types import Seed
+from .._warn import warn
 from .attributes import scaled_attributes
 from .projection import inverse_or_zero
 from .spectrum import Axes, checked_moments
@@ -40,11 +40,10 @@ def fit_sequential(
             tolerance=tolerance,
         )
     if unconverged:
-        warnings.warn(
+        warn(
             f"Rows {unconverged} of components_ have not reached an eigenvector. "
             'solver="auto" finds the principal components exactly.',
             ConvergenceWarning,
-            stacklevel=4,
         )
     size = n_rows, n_rows - 1.0
     return scaled_attributes(Axes.of(spectrum), moments, gain, size, data.dtype), spectrum.passes

@@ -1,6 +1,5 @@
 """From the rows to their singular values and vectors."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from .._data import Data
 from .._rankfold import Moments, Source, Spectrum
 from .._types import Array
 from .._values import FINITE, LARGEST, check_magnitude
+from .._warn import warn
 
 #: The relative error of the singular values when `tol` is 0.
 DEFAULT_TOLERANCE = {np.dtype(np.float64): 1e-6, np.dtype(np.float32): 1e-4}
@@ -40,7 +40,7 @@ class Axes(NamedTuple):
 
     def without_noise(self, rounding: Array) -> "Axes":
         """With zeros past the numerical rank, given each column's `rounding_scatter`."""
-        floor = 64 * np.finfo(np.float64).eps * self.values[0]
+        floor = 256 * np.finfo(np.float64).eps * self.values[0]
         if self.values.min() > np.sqrt(rounding.max()) + floor:
             return self
         noise = np.sqrt(np.einsum("kj,kj,j->k", self.vectors, self.vectors, rounding))
@@ -51,11 +51,14 @@ class Axes(NamedTuple):
 
 def rounding_scatter(moments: Moments, n_rows: int, dtype: np.dtype[Any]) -> Array:
     """How much of each column's scatter may be the rounding of its values to `dtype`."""
+    n_columns = len(moments.mean)
     # Noise of deviation s has singular values up to s (√rows + √columns).
-    unit = float(np.finfo(dtype).eps) * (1 + np.sqrt(len(moments.mean) / n_rows))
+    unit = float(np.finfo(dtype).eps) * (1 + np.sqrt(n_columns / n_rows))
+    # The errors of the computed means, being the same in every row, add up in one direction.
+    of_mean = unit**2 + n_columns * (16 * np.finfo(np.float64).eps) ** 2
     # A mean is rounded once; what varies about it has often been through a sum of products.
-    squares = 16 * moments.scatter + moments.weight * moments.mean**2
-    return np.minimum(unit**2 * squares, MOST_ROUNDING**2 * moments.scatter)
+    noise = (4 * unit) ** 2 * moments.scatter + of_mean * moments.weight * moments.mean**2
+    return np.minimum(noise, MOST_ROUNDING**2 * moments.scatter)
 
 
 def checked_moments(data: Data, source: Source) -> Moments:
@@ -103,5 +106,5 @@ def exact_spectrum(
         message = (
             f"The singular values are not within {tolerance:g} after {spectrum.passes} passes."
         )
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warn(message, ConvergenceWarning)
     return spectrum

@@ -120,7 +120,7 @@ class TruncatedSVD(LinearModel):
 
     def _spectrum(self, data: Data, source: Source, moments: Moments, count: int) -> Spectrum:
         if self.algorithm == "randomized":
-            width = self.n_components + self.n_oversamples
+            width = int(self.n_components) + int(self.n_oversamples)
             draws = sketch_draws(data.shape, width, self.random_state)
             return _rankfold.randomized_svd(source, count, draws=draws, steps=self.n_iter)
         return exact_spectrum(
