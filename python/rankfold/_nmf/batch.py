@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state
 from .._data import Data
 from .._params import seed_of
 from .._progress import progress_bar
-from .._rankfold import NmfFit, Source
+from .._rankfold import NmfFit, Source, ensure_room
 from .._types import Array, Seed
 from .base import Surveyed
 from .diagnostics import check_representable
@@ -30,6 +30,8 @@ class Batch(NamedTuple):
 
     def fit(self, start: Start, random_state: Seed, verbose: int = 0) -> NmfFit:
         settings, scale = self.settings, self.surveyed.scale
+        if start.init == "identity":
+            start = self._identity(start)
         W, H = start.W, start.H
         if settings.solver != "auto":
             W, H = self._both_factors(start, random_state)
@@ -55,6 +57,21 @@ class Batch(NamedTuple):
             if factor is not None:
                 check_representable(factor)
         return fit
+
+    def _identity(self, start: Start) -> Start:
+        """X = X I is exact, where a random start would drift among countless exact fits.
+
+        It will not do if it is not the optimum, or if an empty column would waste a component.
+        """
+        if self.settings.is_penalised or self.settings.missing or start.fixed is not None:
+            return start._replace(init="random")
+        moments, scale = self.source.moments(stored_only=False), self.surveyed.scale
+        lengths = np.sqrt(moments.scatter + moments.weight * moments.mean**2)
+        if not lengths.all():
+            return start._replace(init="random")
+        order = np.argsort(-lengths if scale is None else -lengths / scale, kind="stable")
+        ensure_room(16.0 * start.k**2)
+        return start._replace(init="custom", H=np.eye(start.k)[order])
 
     def _both_factors(self, start: Start, random_state: Seed) -> tuple[Array, Array]:
         """The W and H that a replayed solver starts from."""

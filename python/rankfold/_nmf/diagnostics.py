@@ -1,31 +1,12 @@
 """What a fit or a transform tells the user about its result."""
 
-import os
-import sys
-import warnings
 from collections.abc import Sequence
-from types import FrameType
 
 import numpy as np
-import sklearn
 from sklearn.exceptions import ConvergenceWarning
 
 from .._types import Array
-
-#: scikit-learn is included because it wraps `transform` and `fit_transform`.
-_LIBRARIES = (
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
-    os.path.dirname(sklearn.__file__) + os.sep,
-)
-
-
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Warn at the user's own line, however deep the call."""
-    frame: FrameType | None = sys._getframe()
-    level = 1
-    while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+from .._warn import warn
 
 
 def warn_of_iteration_limit(max_iter: int) -> None:

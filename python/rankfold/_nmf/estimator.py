@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from .._data import Data
 from .._input import as_factor, as_weights
 from .._names import names_of
 from .._params import BOOLEAN, ParameterError, Rule, one_of
@@ -16,7 +15,7 @@ from .base import NonNegativeModel, moderated, survey
 from .batch import Batch
 from .diagnostics import warn_of_dead_components
 from .parameters import DATA_RULES, OBJECTIVE_RULES, START_RULES, STOP_RULES, frozen, settings_of
-from .start import Start, fixed_factor, given_factors, plan_start
+from .start import fixed_factor, given_factors, plan_start
 
 
 class NMF(NonNegativeModel):
@@ -33,7 +32,8 @@ class NMF(NonNegativeModel):
         takes it from a given H or from `fixed_components`, and is otherwise as None.
     init : {"nndsvd", "nndsvda", "nndsvdar", "random", "custom"} or None, default=None
         The start. None is a form of NNDSVD if `n_components` is at most the smaller dimension of
-        X, and otherwise "random". "custom" takes H, and W if given, from `fit`.
+        X, and otherwise "random", or under "auto" the identity where that is an exact fit.
+        With ``missing="unstored"`` it is "random". "custom" takes H, and W if given, from `fit`.
     solver : {"auto", "cd", "mu"}, default="auto"
         "auto" is the fastest way to a right answer, for every loss and at any scale of X. "cd"
         (Frobenius only) and "mu" replay scikit-learn's solvers of those names.
@@ -258,7 +258,10 @@ class NMF(NonNegativeModel):
         total_weight = float(data.shape[0] if row_weights is None else row_weights.sum())
         settings = settings_of(vars(self), data.shape[1], total_weight)
         W, H = (None, self._warm_components()) if is_warm else given_factors(data, self.init, W, H)
-        start = self._plan(data, W, H)
+        fixed = fixed_factor(data, self.fixed_components)
+        start = plan_start(
+            data.shape, self.n_components, self.init, settings, W=W, H=H, fixed=fixed
+        )
 
         with data.open(row_weights) as source:
             surveyed = survey(data, source, settings, self.scale)
@@ -287,12 +290,6 @@ class NMF(NonNegativeModel):
             loss_curve_=np.append(fit.curve[:-1], fit.error) * math.sqrt(unit),
         )
         return weights
-
-    def _plan(self, data: Data, W: Array | None, H: Array | None) -> Start:
-        fixed = fixed_factor(data, self.fixed_components)
-        return plan_start(
-            data.shape, self.n_components, self.init, solver=self.solver, W=W, H=H, fixed=fixed
-        )
 
     def _warm_components(self) -> Array:
         """The last fit's components in the units of X, since the next may have other scales."""

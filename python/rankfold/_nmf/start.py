@@ -10,14 +10,15 @@ from .._input import as_factor
 from .._names import LISTED, match_columns, names_of
 from .._types import Array, MatrixLike
 from .._values import NON_NEGATIVE
-from .diagnostics import warn
+from .._warn import warn
+from .settings import Settings
 
 
 class Start(NamedTuple):
     """Checked against X and against each other."""
 
     k: int
-    #: "custom" exactly when there is an H.
+    #: "custom" exactly when there is an H, and "identity" for one component to each feature.
     init: str
     W: Array | None = None
     H: Array | None = None
@@ -82,8 +83,8 @@ def plan_start(
     shape: tuple[int, int],
     n_components: int | str | None,
     init: str | None,
+    settings: Settings,
     *,
-    solver: str = "auto",
     W: Array | None = None,
     H: Array | None = None,
     fixed: Array | None = None,
@@ -97,21 +98,31 @@ def plan_start(
         raise ValueError(f"The start H has {len(H)} rows, but n_components is {k}.")
     if fixed is not None and len(fixed) > k:
         raise ValueError(f"fixed_components has {len(fixed)} rows, but n_components is {k}.")
-    return Start(k, "custom" if H is not None else _method(init, solver, k, shape), W, H, fixed)
-
-
-def _method(init: str | None, solver: str, k: int, shape: tuple[int, int]) -> str:
-    fits_svd = k <= min(shape)
+    if H is not None:
+        return Start(k, "custom", W, H, fixed)
     if init is None:
-        return "random" if not fits_svd else "nndsvd" if solver == "auto" else "nndsvda"
-    if init != "random" and not fits_svd:
+        return Start(k, _default_method(settings, k, shape), fixed=fixed)
+    _check_method(init, settings, k, shape)
+    return Start(k, init, fixed=fixed)
+
+
+def _default_method(settings: Settings, k: int, shape: tuple[int, int]) -> str:
+    if settings.solver != "auto":
+        return "nndsvda" if k <= min(shape) else "random"
+    if settings.missing == "unstored":
+        # A decomposition would describe which cells are stored, and not what they hold.
+        return "random"
+    return "nndsvd" if k <= min(shape) else "identity" if k == shape[1] else "random"
+
+
+def _check_method(init: str, settings: Settings, k: int, shape: tuple[int, int]) -> None:
+    if init != "random" and k > min(shape):
         raise ValueError(
             f"init = {init!r} can only be used when n_components <= "
             f"min(n_samples, n_features), which is {min(shape)}."
         )
-    if init == "nndsvd" and solver == "mu":
+    if init == "nndsvd" and settings.solver == "mu":
         warn(
             "The multiplicative update ('mu') solver cannot update zeros, and "
             "init='nndsvd' starts with many. Use init='nndsvda' or solver='auto'."
         )
-    return init
