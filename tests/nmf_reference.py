@@ -1,0 +1,72 @@
+"""Seeded matrices for the NMF tests, and naive formulas to check the solvers against."""
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import kl_div
+
+from rankfold import NMF
+
+
+def planted(rows, columns, k=4, seed=0):
+    """A positive matrix of rank k plus a little noise."""
+    random = np.random.default_rng(seed)
+    exact = random.gamma(0.5, 1, (rows, k)) @ random.gamma(0.5, 1, (k, columns))
+    X = exact + 0.05 * random.random((rows, columns))
+    X.flags.writeable = False
+    return X
+
+
+SMALL = planted(60, 25)
+#: Enough positive cells for the default solver to iterate in single precision.
+LARGE = planted(300, 90)
+SIZES = {"small": SMALL, "large": LARGE}
+COUNTS = sp.csr_array(np.random.default_rng(1).poisson(SMALL).astype(float))
+
+
+def model(k=4, **parameters):
+    """A seeded NMF with room to converge."""
+    return NMF(k, **{"random_state": 0, "max_iter": 3000, **parameters})
+
+
+def dense(X):
+    return X.toarray() if sp.issparse(X) else np.asarray(X)
+
+
+def losses(X, Y, beta):
+    """The β-divergence of each cell, and 0 where X is NaN."""
+    X, Y = dense(X).astype(float), Y.astype(float)
+    if beta == 2:
+        cells = (X - Y) ** 2 / 2
+    elif beta == 1:
+        cells = kl_div(X, Y)
+    elif beta == 0:
+        cells = X / Y - np.log(X / Y) - 1
+    else:
+        cross = X * np.where(X > 0, Y, 1) ** (beta - 1)
+        cells = (X**beta + (beta - 1) * Y**beta - beta * cross) / (beta * (beta - 1))
+    return np.where(np.isnan(X), 0, cells)
+
+
+def error(X, W, H, beta=2):
+    return np.sqrt(2 * losses(X, W.astype(float) @ H.astype(float), beta).sum())
+
+
+def violation(X, W, H, beta, l1=0.0, l2=0.0):
+    """How far W is from optimal: the worst projected gradient, as a share of its positive part.
+
+    Cells that are NaN, or in a column that no component has, do not count.
+    """
+    X, H = dense(X)[:, H.any(axis=0)], H[:, H.any(axis=0)]
+    Y = W @ H
+    with np.errstate(all="ignore"):
+        pull = np.where(X > 0, X * Y ** (beta - 2.0), 0) @ H.T
+        push = np.where(np.isnan(X), 0, np.minimum(Y ** (beta - 1.0), 1e200)) @ H.T + l1 + l2 * W
+    gradient = (push - pull) / np.where(push > 0, push, 1)
+    # A weight that adds nothing to any cell is a zero.
+    is_positive = W * H.max(axis=1) > 1e-30 * Y.max(axis=1, keepdims=True)
+    return np.where(is_positive, np.abs(gradient), -gradient).max()
+
+
+def assert_close(actual, desired, share):
+    """Within a share of the largest entry."""
+    np.testing.assert_allclose(actual, desired, rtol=0, atol=share * np.abs(desired).max())
