@@ -174,6 +174,16 @@ def test_one_pass_of_the_sketch_is_nearly_exact(make, order):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("strength", [1.5, 100])
+def test_variance_in_new_columns_is_noticed(width, form, strength):
+    # The second block is orthogonal to all that went before, and does not move the mean.
+    half = centred(signal(BLOCK, width // 2))
+    X = FORMS[form](dense(sp.block_diag([half, strength * half])))
+    exact = PCA(3).fit(X).explained_variance_
+    assert_allclose(streamed(X).explained_variance_, exact, rtol=share_for(width))
+
+
+@pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.parametrize("repeats", [1, 150])
 def test_a_stream_may_open_with_identical_rows(width, form, options, repeats):
