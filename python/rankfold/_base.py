@@ -1,9 +1,10 @@
 """What every estimator shares: checked parameters, the input path, and all-or-nothing fits."""
 
-import warnings
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from numbers import Integral
+from typing import Any, ClassVar, SupportsIndex
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -11,9 +12,15 @@ from sklearn.exceptions import NotFittedError
 
 from ._data import Data
 from ._input import as_data, as_factor
+from ._names import listed_names
 from ._params import COMMON, Rule, check_parameters, integer
+from ._rankfold import ensure_room
 from ._threads import resolve_threads
 from ._types import Array, MatrixLike
+from ._warn import warn
+
+#: Every fit takes at least this much for each column of X, beside its components.
+LEAST_BYTES_PER_COLUMN = 200
 
 
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -27,13 +34,18 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     components_: Array
     n_features_in_: int
 
-    def top_features(self, n: int = 10) -> list[list[tuple[str, float]]]:
+    def top_features(
+        self, n: int = 10, names: Iterable[str] | None = None
+    ) -> list[list[tuple[str, float]]]:
         """Return each component's leading features.
 
         Parameters
         ----------
         n : int, default=10
             How many to give for each component, at most.
+        names : sequence of str, optional
+            A name for each feature, such as a vectorizer's ``get_feature_names_out()``. By
+            default, those that the fit saw.
 
         Returns
         -------
@@ -49,14 +61,50 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """
         self._check_fitted()
         check_parameters("top_features", {"n": n}, {"n": integer(1)})
-        names = self._names()
+        labels = self._names() if names is None else listed_names(names, self.n_features_in_)
         return [
             [
-                (f"x{j}" if names is None else str(names[j]), float(component[j]))
+                (f"x{j}" if labels is None else str(labels[j]), float(component[j]))
                 for j in np.argsort(-np.abs(component), kind="stable")[:n]
             ]
             for component in self._components()
         ]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one .npz file, which `rankfold.load` reads.
+
+        The file holds the parameters, the fitted attributes and the state of a stream, and no
+        pickle. If the call fails, a file that was at `path` is left as it was.
+
+        Parameters
+        ----------
+        path : str or path-like
+            Used as it is: no suffix is added.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> from rankfold import OjaPCA, load
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "stream.npz")
+        ...     OjaPCA(1).partial_fit([[0.0, 0]]).save(path)
+        ...     load(path).partial_fit([[3.0, 4]]).components_.round(6)
+        array([[0.6, 0.8]])
+        """
+        _storage().save(self, path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return _storage().pickled_state(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        _storage().unpickle(self, state)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        # By its public name, so that a pickle outlives a move of the class to another module.
+        name = _storage().public_name(type(self))
+        if name is None:
+            return super().__reduce_ex__(protocol)
+        return _storage().blank, (name,), self.__getstate__()
 
     def __sklearn_is_fitted__(self) -> bool:
         return "n_features_in_" in self.__dict__
@@ -90,7 +138,12 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _read_to_fit(self, X: MatrixLike, *, masked_as_nan: bool = False) -> Data:
         self._check_parameters()
-        return as_data(X, self._threads(), masked_as_nan=masked_as_nan)
+        data = as_data(X, self._threads(), masked_as_nan=masked_as_nan)
+        # The solvers know their needs exactly, but only after a pass that could take long.
+        wanted = self.__dict__.get("n_components")
+        k = min(int(wanted), *data.shape) if isinstance(wanted, Integral) else 1
+        ensure_room(float(data.shape[1]) * (LEAST_BYTES_PER_COLUMN + 8 * k))
+        return data
 
     def _read_as_fitted(self, X: MatrixLike, *, masked_as_nan: bool = False) -> Data:
         """X with the columns that the fit saw, matched by name if both have names."""
@@ -103,11 +156,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 f"{self.n_features_in_} features as input."
             )
         if names is None and data.names is not None:
-            message = f"X has feature names, but {owner} was fitted without feature names"
-            warnings.warn(message, UserWarning, stacklevel=3)
+            warn(f"X has feature names, but {owner} was fitted without feature names")
         elif names is not None and data.names is None:
-            message = f"X does not have valid feature names, but {owner} was fitted with them"
-            warnings.warn(message, UserWarning, stacklevel=3)
+            warn(f"X does not have valid feature names, but {owner} was fitted with feature names")
         return data
 
     def _components(self) -> Array:
@@ -150,3 +201,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         }
         named = {} if names is None else {"feature_names_in_": names}
         self.__dict__ = {**kept, **fitted, **named, "n_features_in_": n_features}
+
+
+def _storage() -> Any:
+    """Imported late, because it knows every estimator."""
+    from . import _storage
+
+    return _storage

@@ -9,6 +9,7 @@ import numpy as np
 
 from ._rankfold import Matrix, Source
 from ._sparse import from_scipy, to_scipy
+from ._threads import interruptibly
 from ._types import Array
 
 Summary = TypeVar("Summary")
@@ -82,7 +83,7 @@ class InMemory(Data):
         return to_scipy(self.matrix) if self.is_sparse else self.matrix.values
 
     def take_columns(self, columns: Array) -> "InMemory":
-        part = self.to_array()[:, columns]
+        part = interruptibly(lambda: self.to_array()[:, columns], self.matrix.stored)
         matrix = from_scipy(part, self.threads) if self.is_sparse else Matrix.dense(part)
         return InMemory(matrix, self.threads)
 

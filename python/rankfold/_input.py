@@ -1,17 +1,14 @@
 """The one path by which every estimator takes its input."""
 
-import sys
-from collections.abc import Iterator
-
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils import check_array
 
 from ._data import Data, InMemory
+from ._dense import as_array, is_instance, is_sparse_frame, unmasked
 from ._names import match_columns, names_of
 from ._rankfold import Matrix
 from ._sources import open_external
-from ._sparse import CsrMatrix, from_scipy, working_dtype
+from ._sparse import CsrMatrix, converted, from_scipy, working_dtype
 from ._types import Array, MatrixLike
 
 
@@ -22,7 +19,7 @@ def as_data(
 
     If X has column names and `columns` is given, the columns of those names are taken.
     """
-    names = X.names if isinstance(X, Data) else names_of(X)
+    names = X.names if isinstance(X, Data) else names_of(X, may_mix=columns is not None)
     order = None if names is None or columns is None else match_columns(columns, names)
     if order is not None and hasattr(X, "columns"):
         # Before any conversion, since a frame's other columns need not be numbers.
@@ -41,76 +38,48 @@ def as_data(
 
 
 def _wrap(X: MatrixLike, threads: int, masked_as_nan: bool) -> Data:
-    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf":
-        return InMemory(_dense(X), threads)
-    if isinstance(X, Data):
-        return X
-    if isinstance(X, CsrMatrix):
-        return InMemory(X._matrix, threads)
-    if sp.issparse(X):
-        return InMemory(from_scipy(X, threads), threads)
-    if (external := open_external(X, threads)) is not None:
-        return external
-    if X is None or isinstance(X, Iterator):
-        raise ValueError(f"Expected a 2D matrix, got {'None' if X is None else 'an iterator'}.")
-    if hasattr(X, "var_names"):
-        return _wrap(X.X, threads, masked_as_nan)
-    if _is_sparse_frame(X):
-        return _wrap(X.sparse.to_coo(), threads, masked_as_nan)
-    return InMemory(_dense(_as_array(_unmasked(X, masked_as_nan))), threads)
+    if type(X) is not np.ndarray:
+        if isinstance(X, Data):
+            return X
+        if isinstance(X, CsrMatrix):
+            return InMemory(X._matrix, threads)
+        if sp.issparse(X):
+            return InMemory(from_scipy(X, threads), threads)
+        if (external := open_external(X, threads)) is not None:
+            return external
+        if is_instance(X, "anndata", "AnnData"):
+            return _wrap(_main_layer(X, "X"), threads, masked_as_nan)
+        if is_sparse_frame(X):
+            return _wrap(X.sparse.to_coo(), threads, masked_as_nan)
+    return InMemory(Matrix.dense(as_array(X, masked_as_nan=masked_as_nan)), threads)
 
 
-def _dense(array: Array) -> Matrix:
-    return Matrix.dense(np.require(array, working_dtype(array.dtype), "A"))
-
-
-def _as_array(X: MatrixLike) -> Array:
-    if isinstance(X, np.ndarray):
-        dtypes = [working_dtype(X.dtype)]
-        X = np.asarray(X)
-    else:
-        dtypes = [np.dtype(np.float64), np.dtype(np.float32)]
-    sizes = {"ensure_min_samples": 0, "ensure_min_features": 0}
-    return np.asarray(check_array(X, dtype=dtypes, ensure_all_finite=False, **sizes))
-
-
-def _is_sparse_frame(X: MatrixLike) -> bool:
-    pandas = sys.modules.get("pandas")
-    if pandas is None or not isinstance(X, pandas.DataFrame) or X.shape[1] == 0:
-        return False
-    return all(isinstance(kind, pandas.SparseDtype) and kind.fill_value == 0 for kind in X.dtypes)
-
-
-def _unmasked(X: MatrixLike, masked_as_nan: bool) -> MatrixLike:
-    if isinstance(X, list | tuple) and any(isinstance(row, np.ma.MaskedArray) for row in X):
-        X = np.ma.stack(X)
-    if not np.ma.is_masked(X):
-        return X
-    if not masked_as_nan:
-        raise ValueError(
-            f"X is a masked array with {np.ma.count_masked(X)} masked cells. Fill them, or use "
-            'NMF(missing="nan") to treat them as unobserved.'
-        )
-    return X.astype(working_dtype(X.dtype)).filled(np.nan)
+def _main_layer(annotated: MatrixLike, name: str) -> MatrixLike:
+    if (values := annotated.X) is None:
+        raise ValueError(f"{name} is an AnnData whose X is None. Set that to one of its layers.")
+    return values
 
 
 def as_factor(values: MatrixLike, name: str, *, min_rows: int = 1) -> Array:
     """A small dense matrix that the user supplies, such as a start or `components_`."""
-    if sp.issparse(values):
+    if is_instance(values, "anndata", "AnnData"):
+        values = _main_layer(values, name)
+    if sp.issparse(values) or isinstance(values, CsrMatrix):
         values = CsrMatrix(values).toarray()
-    if type(values) is not np.ndarray or values.ndim != 2:
-        values = _as_array(_unmasked(values, masked_as_nan=False))
-    if len(values) < min_rows:
-        raise ValueError(f"{name} is empty: it has shape {values.shape}.")
-    return np.require(values, working_dtype(values.dtype), "A")
+    array = as_array(values, name)
+    if len(array) < min_rows:
+        raise ValueError(f"{name} is empty: it has shape {array.shape}.")
+    return array
 
 
 def as_weights(sample_weight: MatrixLike, n_rows: int) -> Array | None:
     """The rows' weights, as float64."""
     if sample_weight is None:
         return None
-    weights = np.asarray(_unmasked(sample_weight, masked_as_nan=False), dtype=np.float64)
-    weights = np.full(n_rows, weights) if weights.ndim == 0 else np.require(weights, None, "CA")
+    weights = np.asarray(unmasked(sample_weight, "sample_weight"))
+    working_dtype(weights.dtype, "sample_weight")
+    weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
+    weights = converted(weights, np.float64, is_contiguous=True)
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
     is_bad = ~((weights >= 0) & (weights < np.inf))

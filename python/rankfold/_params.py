@@ -32,6 +32,13 @@ def _is(value: Any, kind: type) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool)
 
 
+def _is_finite(value: Any) -> bool:
+    try:
+        return math.isfinite(value)
+    except OverflowError:
+        return False
+
+
 def integer(least: int, most: int = 2**63 - 1) -> Rule:
     words = f"of at least {least}" if most == 2**63 - 1 else f"from {least} to {most}"
     return Rule(f"an integer {words}", lambda v: _is(v, Integral) and least <= v <= most)
@@ -43,7 +50,7 @@ def number(least: float = -math.inf, most: float = math.inf, *, is_open: bool = 
     bounds = "" if least == -math.inf else f" in {left}{least}, {most}{right}"
 
     def accepts(value: Any) -> bool:
-        if not (_is(value, Real) and abs(value) < 1e308):
+        if not (_is(value, Real) and _is_finite(value)):
             return False
         return least < value < most if is_open else least <= value <= most
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from ._rankfold import Matrix, ensure_room
-from ._threads import resolve_threads
+from ._threads import interruptibly, resolve_threads
 from ._types import Array, MatrixLike
 
 MAX_DIMENSION = 2**32 - 1
@@ -131,7 +132,7 @@ def from_scipy(X: MatrixLike, threads: int, *, copy: bool = False) -> Matrix:
         _check_lists(X)
     elif X.format == "dia":
         X = sp.dia_array((X.data, X.offsets), shape=X.shape)
-    return from_scipy(X.tocsr(), threads)
+    return from_scipy(interruptibly(X.tocsr, rows + X.nnz), threads)
 
 
 def _checked(shape: Any, values: Array, indices: Any, indptr: Any, threads: int) -> Matrix:
@@ -152,13 +153,21 @@ def _shape(shape: Any) -> tuple[int, int]:
     return rows, columns
 
 
-def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def working_dtype(dtype: np.dtype[Any], name: str = "X") -> np.dtype[Any]:
     """float32 for float32 in either byte order, and float64 for anything else that is real."""
     if dtype.kind == "c":
         raise ValueError("Complex data not supported.")
     if dtype.kind not in "biufO":
-        raise ValueError(f"X must hold numbers, but its dtype is {dtype}.")
+        raise ValueError(f"{name} must hold numbers, but its dtype is {dtype}.")
     return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize == 4 else np.float64)
+
+
+def converted(array: Array, dtype: DTypeLike, *, is_contiguous: bool = False) -> Array:
+    """`array` aligned and in `dtype`, without a copy if it already is."""
+    flags = array.flags
+    if array.dtype == dtype and flags.aligned and (flags.c_contiguous or not is_contiguous):
+        return array
+    return interruptibly(lambda: array.astype(dtype, "C" if is_contiguous else "K"), array.size)
 
 
 def _vector(values: Any, name: str) -> Array:
@@ -172,14 +181,15 @@ def _vector(values: Any, name: str) -> Array:
 
 def _values(data: Any) -> Array:
     array = _vector(data, "data")
-    return np.require(array, working_dtype(array.dtype), "CA")
+    return converted(array, working_dtype(array.dtype), is_contiguous=True)
 
 
 def _indices(indices: Any, name: str) -> Array:
     array = _vector(indices, name)
     if array.dtype.kind not in "iu" and array.size > 0:
         raise ValueError(f"{name} must hold integers, but its dtype is {array.dtype}.")
-    return np.require(array, np.int32 if np.can_cast(array.dtype, np.int32) else np.int64, "CA")
+    dtype = np.int32 if np.can_cast(array.dtype, np.int32) else np.int64
+    return converted(array, dtype, is_contiguous=True)
 
 
 def _coordinates(X: MatrixLike) -> tuple[Array, Array]:
@@ -200,3 +210,5 @@ def _check_lists(X: MatrixLike) -> None:
     for row, (columns, values) in enumerate(zip(X.rows, X.data, strict=True)):
         if len(columns) != len(values):
             raise ValueError(f"Row {row} has {len(columns)} columns but {len(values)} values.")
+        if columns and not 0 <= min(columns) <= max(columns) < X.shape[1]:
+            raise ValueError(f"Row {row} has a column out of range for {X.shape[1]} columns.")

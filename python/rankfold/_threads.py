@@ -1,7 +1,11 @@
-"""How many threads a call may use."""
+"""How many threads a call may use, and how Ctrl-C gets past a long call to another library."""
 
 import functools
 import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
 
 import threadpoolctl
 
@@ -9,6 +13,10 @@ from . import _rankfold
 
 #: No job is cut into more tasks than this.
 MAX_THREADS = 256
+#: Converting fewer cells takes too little time for Ctrl-C to be felt waiting.
+BRIEF_CELLS = 1 << 20
+
+Result = TypeVar("Result")
 
 _limit: int | None = None
 
@@ -16,6 +24,31 @@ _limit: int | None = None
 def resolve_threads(n_threads: int | None) -> int:
     """`n_threads`, else a threadpoolctl limit, else the environment, else the cores."""
     return min(int(n_threads or _limit or _unlimited_threads()), MAX_THREADS)
+
+
+def interruptibly(call: Callable[[], Result], cells: int) -> Result:
+    """Run a conversion by NumPy or SciPy, which heed no signal, so that Ctrl-C can abandon it."""
+    if cells < BRIEF_CELLS or threading.current_thread() is not threading.main_thread():
+        return call()
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=run, name="rankfold-convert", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:
+        return call()
+    # In steps, because the signal may be delivered to another thread, and not wake this one.
+    while thread.is_alive():
+        thread.join(0.02)
+    if not outcome.done():
+        raise MemoryError("There is no memory left for a thread.")
+    return outcome.result()
 
 
 def _unlimited_threads() -> int:

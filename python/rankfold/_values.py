@@ -1,6 +1,8 @@
 """Which values a job accepts, and the message that points at the first that it does not."""
 
 import math
+import operator
+from functools import partial
 from typing import NamedTuple
 
 from ._data import Data, InMemory
@@ -29,10 +31,9 @@ class Domain(NamedTuple):
         if is_bad or (extent.has_nan and not self.allows_nan):
             self.refuse_first_bad(data, name=name, first_row=first_row)
             raise ValueError(f"{name} changed while it was being read.")
-        if self.is_positive and data.is_sparse and not self.is_stored_only:
-            for block in data.blocks():
-                if block.matrix.stored < block.shape[0] * block.shape[1]:
-                    raise ValueError(f"{name} is sparse, and so holds zeros. {_ZERO_ADVICE}")
+        refuses_unstored = self.is_positive and data.is_sparse and not self.is_stored_only
+        if refuses_unstored and data.summarize(_has_unstored_cells, operator.or_):
+            raise ValueError(f"{name} is sparse, and so holds zeros. {_ZERO_ADVICE}")
 
     def survey(self, block: InMemory, *, name: str = "X", first_row: int = 0) -> Extent:
         """The extent of a block that passes the check."""
@@ -45,13 +46,18 @@ class Domain(NamedTuple):
 
     def refuse_first_bad(self, data: Data, *, name: str = "X", first_row: int = 0) -> None:
         """Search `data` for a bad value, and raise a `ValueError` at the first."""
+        if message := data.summarize(partial(self._first_bad, name, first_row), _earlier):
+            raise ValueError(message)
+
+    def _first_bad(self, name: str, offset: int, data: Data, first_row: int) -> str | None:
+        first_row += offset
         for block in data.blocks():
             found = block.matrix.find(self._least(), LARGEST, not self.allows_nan)
             if found is not None:
                 row, column, value = found
-                place = f"at row {first_row + row}, column {column}"
-                raise ValueError(self._message(name, value, place))
+                return self._message(name, value, f"at row {first_row + row}, column {column}")
             first_row += block.shape[0]
+        return None
 
     def _least(self) -> float:
         return math.ulp(0.0) if self.is_positive else 0.0 if self.is_non_negative else -LARGEST
@@ -77,6 +83,14 @@ _ZERO_ADVICE = (
 )
 FINITE = Domain()
 NON_NEGATIVE = Domain(is_non_negative=True)
+
+
+def _earlier(first: str | None, second: str | None) -> str | None:
+    return first or second
+
+
+def _has_unstored_cells(data: Data, first_row: int) -> bool:
+    return any(block.matrix.stored < math.prod(block.shape) for block in data.blocks())
 
 
 def check_magnitude(magnitude: float) -> None:
