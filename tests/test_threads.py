@@ -1,0 +1,155 @@
+"""How many threads are used, and that their number changes nothing."""
+
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import threadpoolctl
+from joblib import Parallel, cpu_count, delayed
+from joblib.externals.loky import get_reusable_executor
+from rankfold import NMF, TruncatedSVD
+from rankfold._threads import interruptibly, resolve_threads
+from suite import (
+    SUBJECTS,
+    B,
+    assert_same_bits,
+    brief,
+    every_estimator,
+    every_solver,
+    fitted_attributes,
+    ignore_convergence,
+    large,
+)
+
+pytestmark = ignore_convergence
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+@pytest.fixture
+def environment(monkeypatch):
+    for name in ("RAYON_NUM_THREADS", "OMP_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    return monkeypatch
+
+
+def test_each_source_of_a_thread_count_overrides_the_next(environment):
+    assert 1 <= resolve_threads(None) <= os.cpu_count()
+    environment.setenv("OMP_NUM_THREADS", "5,2")
+    assert resolve_threads(None) == 5
+    environment.setenv("RAYON_NUM_THREADS", "6")
+    assert resolve_threads(None) == 6
+    with threadpoolctl.threadpool_limits(3):
+        assert (resolve_threads(None), resolve_threads(7)) == (3, 7)
+        with threadpoolctl.threadpool_limits(1, user_api="rankfold"):
+            assert resolve_threads(None) == 1
+        assert resolve_threads(None) == 3
+    environment.setenv("RAYON_NUM_THREADS", "4")
+    assert resolve_threads(None) == 4
+
+
+@pytest.mark.parametrize("value", ["", "0", "-2", "many", "1.5"])
+def test_a_senseless_variable_is_passed_over(environment, value):
+    environment.setenv("RAYON_NUM_THREADS", value)
+    environment.setenv("OMP_NUM_THREADS", "5")
+    assert resolve_threads(None) == 5
+
+
+@on_linux
+def test_the_affinity_limits_the_threads(environment):
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        assert resolve_threads(None) == 1
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def test_joblib_workers_share_the_cores_out(environment):
+    counts = Parallel(2)(delayed(resolve_threads)(None) for _ in range(2))
+    get_reusable_executor().shutdown()
+    assert counts == [max(cpu_count() // 2, 1)] * 2
+
+
+def threads_started(make, size, n_threads, limit=None):
+    X = B if size == "small" else large(size == "sparse")
+    with threadpoolctl.threadpool_limits(limit, user_api="rankfold"):
+        before = len(list(Path("/proc/self/task").iterdir()))
+        brief(make, n_threads=n_threads).fit(X).transform(X)
+    names = [(task / "comm").read_text() for task in Path("/proc/self/task").iterdir()]
+    return min(len(names) - before, sum(name.startswith("rankfold") for name in names))
+
+
+@on_linux
+@every_estimator
+def test_only_large_inputs_leave_the_calling_thread(make, in_child):
+    assert in_child(threads_started, make, "small", 4) == 0
+    assert in_child(threads_started, make, "dense", 4) == 3
+
+
+@on_linux
+def test_a_threadpoolctl_limit_reaches_the_solver(in_child):
+    assert in_child(threads_started, SUBJECTS[0], "sparse", None, 1) == 0
+    assert in_child(threads_started, SUBJECTS[0], "sparse", None, 3) == 2
+
+
+@every_solver
+@pytest.mark.parametrize(("is_sparse", "dtype"), [(False, "f8"), (True, "f8"), (False, "f4")])
+def test_any_number_of_threads_gives_the_same_bits(make, is_sparse, dtype):
+    X = large(is_sparse, dtype)
+
+    def results(n_threads):
+        model = brief(make, n_threads=n_threads).fit(X)
+        return {**fitted_attributes(model), "scores": model.transform(X)}
+
+    expected = results(1)
+    for n_threads in (2, 7):
+        assert_same_bits(results(n_threads), expected)
+
+
+@every_solver
+def test_several_threads_may_transform_with_one_model(make):
+    X = large(is_sparse=False)
+    model, twin = (brief(make, n_threads=3) for _ in range(2))
+    for learner in (model, twin):
+        # A stream has then not worked out its components yet, and the threads race to.
+        (learner.partial_fit if make.streams else learner.fit)(X[:300])
+    parts = [X[start : start + 900] for start in range(0, 1600, 200)]
+    with ThreadPoolExecutor(4) as pool:
+        for found, part in zip(pool.map(model.transform, parts), parts, strict=True):
+            assert_same_bits(found, twin.transform(part))
+
+
+def test_fits_in_several_threads_do_not_disturb_each_other():
+    X = large(is_sparse=True)
+
+    def fit(n_threads):
+        return NMF(8, max_iter=5, random_state=0, n_threads=n_threads).fit(X).components_
+
+    with ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(fit, [1, 2, 9, 3, 12, 2])
+    for other in others:
+        assert_same_bits(other, first)
+
+
+def runs_beside_an_endless_fit():
+    X, model = large(is_sparse=False), TruncatedSVD(algorithm="randomized", n_iter=10**9)
+    fitter = threading.Thread(target=model.fit, args=(X,), daemon=True)
+    fitter.start()
+    for _ in range(20):
+        fitter.join(0.01)
+    return fitter.is_alive()
+
+
+def test_python_runs_while_rust_works(in_child):
+    assert in_child(runs_beside_an_endless_fit)
+
+
+def test_a_long_conversion_returns_or_raises_as_itself():
+    assert interruptibly(threading.current_thread, cells=10) is threading.main_thread()
+    assert interruptibly(threading.current_thread, cells=10**9) is not threading.main_thread()
+    with pytest.raises(ValueError, match="could not convert"):
+        interruptibly(lambda: np.array(["a"], object).astype(float), cells=10**9)
