@@ -11,9 +11,8 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
-from sklearn.exceptions import NotFittedError
-
 from rankfold import NMF, PCA, ConsensusNMF, OjaPCA, TruncatedSVD, plot, select_rank
+from sklearn.exceptions import NotFittedError
 
 mpl.use("agg")
 
@@ -110,6 +109,11 @@ def test_top_features_show_size_and_sign(ax):
     np.testing.assert_allclose(widths / widths[0], [1, 0.5, 0.25, 0])
     negative, positive, also_positive, _ = (bar.get_facecolor() for bar in ax.patches)
     assert negative != positive == also_positive
+
+
+def test_top_features_take_names_and_shorten_long_ones(ax):
+    plot.top_features(NMF.from_components([[1, 2]]), names=np.array(["a" * 99, "b"]), ax=ax)
+    assert [text.get_text() for text in ax.texts[1:]] == ["b", "a" * 49 + "…"]
 
 
 @pytest.mark.parametrize("usetex", [False, True])

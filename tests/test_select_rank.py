@@ -8,7 +8,6 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse as sp
-
 from rankfold import NMF, CsrMatrix, select_rank
 from rankfold._input import as_data
 from rankfold._nmf import rank
@@ -78,6 +77,24 @@ def test_the_standard_error_is_that_of_the_paired_gaps():
     means, errors = rank._compare(7 * losses, np.full(20, 7))
     np.testing.assert_allclose(means, losses.mean(axis=1))
     np.testing.assert_allclose(errors, (losses - losses[1]).std(axis=1, ddof=1) / np.sqrt(20))
+
+
+@pytest.mark.parametrize(
+    ("means", "error", "expected"),
+    [
+        ([3, 1.1, 1], 0.05, 2),
+        ([3, 1.1, 1], 0.2, 1),
+        ([3, 1.01, 1], 0, 1),
+        # Small beside the loss, but a tenth of all that there is to gain.
+        ([1.1, 1.01, 1], 0, 2),
+        # A weak component that stands well clear of the noise.
+        ([3, 0.01, 0.001], 0, 2),
+        ([3, 1e-6, 1e-9], 0, 1),
+        ([1, 1, 1], 0, 0),
+    ],
+)
+def test_the_smallest_rank_that_ties_with_the_lowest_is_chosen(means, error, expected):
+    assert rank._first_tied(np.array(means, dtype=float), np.full(3, error)) == expected
 
 
 def test_a_large_matrix_needs_fewer_folds():
@@ -156,7 +173,8 @@ def test_the_result_prints_as_a_table():
     lines = repr(found).splitlines()
     assert lines[0].split() == list(pd.DataFrame(found.table).columns)
     assert [line.split()[0] for line in lines[1:] if "best_rank" in line] == ["3"]
-    assert "larger may be better" not in repr(found)
+    assert "may be better" not in repr(found)
+    assert "smaller may be better" in repr(select(X, [3, 4]))
     assert "larger may be better" in repr(select(X, [1, 2]))
 
 

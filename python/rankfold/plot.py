@@ -34,6 +34,8 @@ __all__ = [
 
 #: Keeps matplotlib from reading a user's text as mathematics or TeX.
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+#: A longer name would run into the next panel.
+_LONGEST_NAME = 50
 #: More sample labels than this would overlap.
 _MOST_LABELS = 60
 #: A heat map has no more rows than a screen or a page can show.
@@ -127,9 +129,8 @@ def rank_curve(selection: "RankSelection", *, ax: "Axes | None" = None) -> "Axes
         raise TypeError(f"Pass the result of select_rank. Got {type(selection).__name__}.")
     table, best, ax = selection.table, selection.best_rank, _axes(ax)
     ax.errorbar(table["rank"], table["held_out_loss"], table["standard_error"], marker="o", ms=4)
-    ax.axvline(best, color="C1", linestyle="--", zorder=0, label=f"Best rank: {best}")
-    ax.set(xlabel="Rank", ylabel="Held-out loss per cell")
-    ax.legend(frameon=False)
+    ax.axvline(best, color="C1", linestyle="--", zorder=0)
+    ax.set(xlabel="Rank", ylabel="Held-out loss per cell", title=f"Best rank: {best}")
     _whole_numbers(ax)
     return ax
 
@@ -138,6 +139,7 @@ def top_features(
     model: Estimator,
     n: int = 10,
     *,
+    names: Iterable[str] | None = None,
     components: int | Iterable[int] | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
@@ -151,6 +153,8 @@ def top_features(
         Fitted.
     n : int, default=10
         How many features to show for each component.
+    names : sequence of length n_features, optional
+        The features' names, if the data had none, such as a vectorizer's words.
     components : int or iterable of int, optional
         Which components to show. By default, all.
     ax : matplotlib.axes.Axes, optional
@@ -167,24 +171,24 @@ def top_features(
     ['Component 0', 'x1', 'x2']
     """
     chosen, _ = _chosen(model, components)
-    leading = model.top_features(n)
+    leading = model.top_features(n, names)
     rows, columns = _grid(len(chosen), 5)
     pitch = len(leading[0]) + 2
     longest = max(len(name) for a in chosen for name, _ in leading[a])
-    width = min(max(1.6, 0.4 + 0.085 * longest), 4.0)
+    width = max(1.6, 0.4 + 0.085 * min(longest, _LONGEST_NAME))
     ax = _axes(ax, (max(width * columns, 3.0), 0.2 * pitch * rows + 0.2))
     for place, a in enumerate(chosen):
         left, top = place % columns, place // columns * pitch
-        names, weights = zip(*leading[a], strict=True)
-        heights = top + 1 + np.arange(len(names))
+        labels, weights = zip(*leading[a], strict=True)
+        heights = range(top + 1, top + 1 + len(labels))
         lengths = 0.92 * np.abs(weights) / (abs(weights[0]) or 1)
         colours = ["C0" if weight >= 0 else "C3" for weight in weights]
         ax.barh(heights, lengths, left=left, height=0.85, color=colours, alpha=0.35)
         ax.text(left, top, f"Component {a}", va="center", size="small", weight="bold")
-        for name, height, weight in zip(names, heights, weights, strict=True):
+        for name, height, weight in zip(labels, heights, weights, strict=True):
             # A feature of no weight leads only by its place among the columns.
             if weight != 0:
-                ax.text(left + 0.02, height, name, va="center", size="small", **_PLAIN)
+                ax.text(left + 0.02, height, _shortened(name), va="center", size="small", **_PLAIN)
     ax.set(xlim=(0, columns), ylim=(rows * pitch - 1, -1))
     ax.set_axis_off()
     return ax
@@ -336,11 +340,15 @@ def consensus_heatmap(
     return ax
 
 
+def _shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+
+
 def _label_ticks(names: Array) -> tuple[list[float], list[str]]:
     """Every row's name if all fit. Else one for each stretch of rows that mostly share it."""
     rows = np.arange(len(names))
     if len(names) <= _MOST_LABELS:
-        return rows.tolist(), names.tolist()
+        return [float(row) for row in rows], names.tolist()
 
     def majority(band: Array) -> str | None:
         ((name, count),) = Counter(names[band].tolist()).most_common(1)

@@ -13,7 +13,7 @@ from .._progress import progress_bar
 from .._rankfold import NmfFit, ensure_room
 from .._types import Array, MatrixLike, Seed
 from . import consensus_samples as samples
-from .base import NonNegativeModel, survey
+from .base import NonNegativeModel, moderated, survey
 from .batch import Batch
 from .consensus_match import bytes_to_combine, combine
 from .diagnostics import check_representable, warn_of_dead_components
@@ -193,7 +193,7 @@ class ConsensusNMF(NonNegativeModel):
         self._check_parameters()
         data = self._read_to_fit(X, masked_as_nan=self.missing == "nan")
         (n_samples, n_features), k, n_runs = data.shape, int(self.n_components), int(self.n_runs)
-        row_weights = as_weights(sample_weight, n_samples)
+        row_weights, unit = moderated(as_weights(sample_weight, n_samples))
         total_weight = float(n_samples if row_weights is None else row_weights.sum())
         ensure_room(bytes_to_combine(n_runs, k, n_features))
         if self.consensus_matrix:
@@ -236,8 +236,8 @@ class ConsensusNMF(NonNegativeModel):
             support_=consensus.support[order],
             n_components_=k,
             n_iter_=n_iter,
-            reconstruction_err_=refit.error,
-            run_errors_=errors,
+            reconstruction_err_=refit.error * math.sqrt(unit),
+            run_errors_=errors * math.sqrt(unit),
             **compared,
         )
         return weights

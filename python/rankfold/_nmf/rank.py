@@ -23,6 +23,12 @@ if TYPE_CHECKING:
 FOLDS = 5
 #: Once this many rows and non-zeros have been held out, a further fold changes the curve little.
 ENOUGH_ROWS, ENOUGH_VALUES = 500, 250_000
+#: Losses within this share of the lowest tie with it. Noise that was clipped at zero, or does not
+#: suit the loss, gives further components a gain that is consistent but this small.
+TIE = 0.02
+#: Bounds on that margin, as shares of the curve's whole fall. The upper matters where noise is
+#: most of the loss. The lower matters where there is none, and only the solvers' tolerance is left.
+LEAST_TIE, GREATEST_TIE = 1e-4, 0.01
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +38,9 @@ class RankSelection:
     Attributes
     ----------
     best_rank : int
-        The smallest rank whose held-out loss is within one standard error of the lowest.
+        The smallest rank whose held-out loss ties with the lowest. A tie is a gap within its
+        standard error, or one that is negligible: under 2% of the lowest loss and under 1% of
+        the fall to it from the first rank, or under 0.01% of that fall.
     table : dict of ndarray
         Columns with an entry for each rank, which ``pandas.DataFrame(table)`` accepts.
 
@@ -77,8 +85,11 @@ class RankSelection:
         for rank, loss, error, training in zip(*self.table.values(), strict=True):
             mark = "  <- best_rank" if rank == self.best_rank else ""
             lines.append(f"{rank:4d}  {loss:13.6g}  {error:14.2g}  {training:14.6g}{mark}")
-        if len(lines) > 2 and self.best_rank == self.table["rank"][-1]:
+        least, greatest = self.table["rank"][[0, -1]]
+        if least < greatest == self.best_rank:
             lines.append("The best rank is the largest that was tried: a larger may be better.")
+        elif 1 < self.best_rank == least < greatest:
+            lines.append("The best rank is the smallest that was tried: a smaller may be better.")
         return "\n".join(lines)
 
 
@@ -155,7 +166,7 @@ def select_rank(
         "standard_error": errors,
         "training_error": training_errors,
     }
-    return RankSelection(tried[np.argmax(means - errors <= means.min())], table, n_folds)
+    return RankSelection(tried[_first_tied(means, errors)], table, n_folds)
 
 
 def _checked_ranks(ranks: Any) -> list[int]:
@@ -187,7 +198,7 @@ def _read(X: MatrixLike, model: NMF) -> InMemory:
         )
     if min(data.shape) < 2:
         raise ValueError(
-            f"select_rank needs 2 rows and 2 columns to hold some out, but X has shape {data.shape}."
+            f"select_rank needs at least 2 rows and 2 columns, but X has shape {data.shape}."
         )
     # Before the rows are shuffled, so that a message gives the place in the caller's matrix.
     survey(data, data.source(), settings_of(vars(model), data.shape[1], data.shape[0]), None)
@@ -231,3 +242,10 @@ def _compare(losses: Array, cells: Array) -> tuple[Array, Array]:
     surprises = (losses - losses[lowest]) - np.outer(means - means[lowest], cells)
     variances = np.sum(surprises**2, axis=1) * len(cells) / max(len(cells) - 1, 1)
     return means, np.sqrt(variances) / cells.sum()
+
+
+def _first_tied(means: Array, errors: Array) -> int:
+    """The place of the first loss that is as good as the lowest."""
+    gaps = means - means.min()
+    negligible = np.clip(TIE * means.min(), LEAST_TIE * gaps[0], GREATEST_TIE * gaps[0])
+    return int(np.argmax(gaps <= np.maximum(errors, negligible)))
