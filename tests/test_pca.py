@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rankfold import PCA
 from scipy.stats import multivariate_normal
 from sklearn import decomposition
+from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import GridSearchCV
 from spectra import (
     FORMS,
@@ -103,6 +104,26 @@ def test_likelihoods_under_a_huge_mean(form):
     shifted = FORMS[form](X + 1e9 * (np.arange(30) == 4))
     expected = PCA(3).fit(X).score_samples(X)
     assert_allclose(PCA(3).fit(shifted).score_samples(shifted), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("count", [2, 10, 20])
+def test_float32_resolves_faint_noise(form, count):
+    X = load_breast_cancer().data.astype(np.float32)
+    model = PCA(count).fit(FORMS[form](X))
+    exact = decomposition.PCA(count, svd_solver="full").fit(dense(X))
+    assert model.noise_variance_ == pytest.approx(exact.noise_variance_, rel=1e-3)
+    assert model.score_samples(FORMS[form](X)).dtype == np.float32
+    assert model.score(FORMS[form](X)) == pytest.approx(exact.score(dense(X)), abs=0.01)
+
+
+def test_likelihoods_of_many_rows_name_a_bad_one():
+    X = signal(3000, 200)
+    model = PCA(3).fit(X)
+    assert_allclose(model.score_samples(X)[-5:], model.score_samples(X[-5:]))
+    X[2900, 7] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 2900, column 7"):
+        model.score(X)
 
 
 def test_a_singular_model_has_a_pseudo_inverse_and_no_density():

@@ -2,14 +2,10 @@
 
 import numpy as np
 
-from .._data import InMemory
 from .._rankfold import ensure_room
 from .._types import Array
 from .base import LinearModel
 from .projection import Projection, inverse_or_zero
-
-#: Cells of a dense block that are centred at once.
-CELLS = 1 << 18
 
 
 class PrincipalModel(LinearModel):
@@ -53,37 +49,3 @@ class PrincipalModel(LinearModel):
         return Projection(
             self._components(), self._mean(), getattr(self, "scale_", None), deviations
         )
-
-
-def log_likelihoods(
-    projection: Projection, variances: Array, noise: float, block: InMemory, first_row: int
-) -> Array:
-    """Each row's log density, as a column, with no matrix of features by features."""
-    scores = projection.apply(block, first_row).astype(np.float64)
-    n_columns, count = block.shape[1], len(variances)
-    if variances.min(initial=1.0) == 0 or (count < n_columns and noise == 0):
-        return np.full((block.shape[0], 1), -np.inf, block.dtype)
-    total = scores**2 @ (1 / variances) + np.log(variances).sum() + n_columns * np.log(2 * np.pi)
-    if count < n_columns:
-        outside = _squared_distances(block, projection.mean) - np.einsum("ij,ij->i", scores, scores)
-        total += outside / noise + (n_columns - count) * np.log(noise)
-    return (-0.5 * total).astype(block.dtype)[:, None]
-
-
-def _squared_distances(block: InMemory, mean: Array | None) -> Array:
-    X, mean = block.to_array(), np.asarray(mean, dtype=np.float64)
-    if not block.is_sparse:
-        return _dense_distances(X, mean)
-    # A column that is mostly stored can have a huge mean, whose square would swamp the others.
-    is_full = 2 * np.bincount(X.indices, minlength=len(mean)) > X.shape[0]
-    within = _dense_distances(X[:, is_full].toarray(), mean[is_full])
-    X, mean = X[:, ~is_full], mean[~is_full]
-    at_cells = mean[X.indices]
-    X.data = (X.data - at_cells) ** 2 - at_cells**2
-    return within + X.sum(axis=1) + mean @ mean
-
-
-def _dense_distances(X: Array, mean: Array) -> Array:
-    step = 1 + CELLS // max(1, X.shape[1])
-    centred = (X[start : start + step] - mean for start in range(0, len(X), step))
-    return np.concatenate([np.einsum("ij,ij->i", part, part) for part in centred])

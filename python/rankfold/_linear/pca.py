@@ -1,6 +1,5 @@
 """Exact principal components of a matrix."""
 
-from functools import partial
 from numbers import Integral
 from typing import ClassVar
 
@@ -13,9 +12,13 @@ from .._rankfold import Moments, Source, Spectrum
 from .._types import Array, MatrixLike, Seed
 from .attributes import principal_attributes
 from .draws import RANDOMIZED_RULES, default_power_steps, sketch_draws
-from .gaussian import PrincipalModel, log_likelihoods
+from .gaussian import PrincipalModel
+from .likelihood import Density
 from .selection import fewest_explaining, likeliest_rank
 from .spectrum import Axes, checked_moments, exact_spectrum, rounding_scatter, tolerance_of
+
+#: Below this share of the variance, what float32 leaves over for `noise_variance_` is too rough.
+FAINT_NOISE = 1e-3
 
 
 class PCA(PrincipalModel):
@@ -125,12 +128,8 @@ class PCA(PrincipalModel):
             All -inf if the model's covariance is singular.
         """
         data = self._read_as_fitted(X)
-        model = (
-            self._projection()._replace(deviations=None),
-            self._variances(),
-            self.noise_variance_,
-        )
-        return data.map_rows(partial(log_likelihoods, *model), 1)[:, 0]
+        density = Density(self._components(), self._mean(), self._variances(), self.noise_variance_)
+        return data.map_rows(density.logarithms, 1)[:, 0]
 
     def score(self, X: MatrixLike, y: object = None) -> float:
         """Return the mean log-likelihood of the rows."""
@@ -162,20 +161,24 @@ class PCA(PrincipalModel):
             )
 
     def _axes(self, data: Data, source: Source, moments: Moments) -> Axes:
+        wanted, rank, total = self.n_components, min(data.shape), moments.scatter.sum()
         rounding = rounding_scatter(moments, data.shape[0], data.dtype)
 
         def leading(count: int) -> Axes:
             spectrum = self._spectrum(data, source, moments, max(count, 1))
             self._report(count, spectrum.passes)
-            return Axes.of(spectrum).without_noise(rounding).leading(count)
+            axes = Axes.of(spectrum)
+            is_faint = total - axes.values @ axes.values < FAINT_NOISE * total
+            if is_faint and count < rank and data.dtype == np.float32:
+                axes = axes.remeasured(source, moments.mean)
+            return axes.without_noise(rounding).leading(count)
 
-        wanted, rank = self.n_components, min(data.shape)
         if wanted is None or isinstance(wanted, Integral):
             return leading(rank if wanted is None else int(wanted))
         if isinstance(wanted, str):
             axes = leading(rank)
             return axes.leading(likeliest_rank(axes.values**2, data.shape[0]))
-        return fewest_explaining(float(wanted), moments.scatter.sum(), rank, leading)
+        return fewest_explaining(float(wanted), total, rank, leading)
 
     def _spectrum(self, data: Data, source: Source, moments: Moments, count: int) -> Spectrum:
         if self.svd_solver == "randomized":

@@ -38,6 +38,12 @@ class Axes(NamedTuple):
         # A copy, since a view would keep all the other vectors alive in the model.
         return Axes(self.values[:count], self.vectors[:count].copy("K"))
 
+    def remeasured(self, source: Source, mean: Array) -> "Axes":
+        """With values from one more pass, in float64. Their error is the square of the vectors'."""
+        values = np.sqrt(_rankfold.score_squares(source, self.vectors.T, mean))
+        order = np.argsort(-values, kind="stable")
+        return Axes(values[order], self.vectors[order])
+
     def without_noise(self, rounding: Array) -> "Axes":
         """With zeros past the numerical rank, given each column's `rounding_scatter`."""
         floor = 256 * np.finfo(np.float64).eps * self.values[0]
