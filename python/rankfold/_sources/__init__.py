@@ -3,11 +3,10 @@
 An optional package is looked up in `sys.modules`: if it was never imported, X is not its.
 """
 
-import sys
-
 import numpy as np
 
 from .._data import Data
+from .._dense import is_instance
 from .._sparse import working_dtype
 from .._types import MatrixLike
 from .disk import OnDisk
@@ -16,11 +15,11 @@ from .stored import CsrRows, DenseRows, SelectedRows, StoredRows
 
 def open_external(X: MatrixLike, threads: int) -> Data | None:
     """X as a source of blocks if it is on disk or on a cluster, and otherwise None."""
-    if _is_instance(X, "dask.array", "Array"):
+    if is_instance(X, "dask.array", "Array"):
         from .dask_array import DaskData
 
         return DaskData(X, threads)
-    if _is_instance(X, "anndata", "AnnData"):
+    if is_instance(X, "anndata", "AnnData"):
         return _open_view(X, threads) if X.is_view else None
     if isinstance(X, np.memmap) and X.flags.aligned and X.dtype == working_dtype(X.dtype):
         # The solvers read such an array where it lies, and the system pages it.
@@ -29,16 +28,12 @@ def open_external(X: MatrixLike, threads: int) -> Data | None:
     return None if rows is None else OnDisk(rows, threads)
 
 
-def _is_instance(X: MatrixLike, module: str, name: str) -> bool:
-    return isinstance(X, getattr(sys.modules.get(module), name, ()))
-
-
 def _stored_rows(X: MatrixLike) -> StoredRows | None:
-    if any(_is_instance(X, "anndata.abc", name) for name in ("CSRDataset", "CSCDataset")):
+    if any(is_instance(X, "anndata.abc", name) for name in ("CSRDataset", "CSCDataset")):
         X = X.group
-    if _is_instance(X, "h5py", "Group") or _is_instance(X, "zarr", "Group"):
+    if is_instance(X, "h5py", "Group") or is_instance(X, "zarr", "Group"):
         return CsrRows(X)
-    is_array = _is_instance(X, "h5py", "Dataset") or _is_instance(X, "zarr", "Array")
+    is_array = is_instance(X, "h5py", "Dataset") or is_instance(X, "zarr", "Array")
     return DenseRows(X) if is_array or isinstance(X, np.memmap) else None
 
 

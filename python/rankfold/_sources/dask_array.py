@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -10,14 +9,16 @@ from functools import partial, reduce
 from typing import Any
 
 import cloudpickle
-import dask
 import dask.array as da
 import numpy as np
 import scipy.sparse as sp
-from dask.base import get_scheduler
+from dask.base import compute, get_scheduler
 from dask.delayed import delayed
+from dask.local import get_sync
+from dask.threaded import get as get_threaded
 
 from .._data import Data, InMemory, Summary
+from .._dense import is_instance
 from .._rankfold import Source
 from .._sparse import working_dtype
 from .._types import Array, MatrixLike
@@ -54,7 +55,7 @@ class DaskData(Data):
         bands, chunks = self._filled_bands(self.array)
         # Several at a time, so that the scheduler can make them side by side.
         for start in range(0, len(bands), FAN_IN):
-            batch = dask.compute(*chunks[start : start + FAN_IN])
+            batch = compute(*chunks[start : start + FAN_IN])
             for band, computed in zip(bands[start:], batch, strict=False):
                 yield band.load(computed, self.threads)
 
@@ -112,9 +113,9 @@ class DaskData(Data):
 
             return ClusterPasses(self.client, *self._filled_bands(self.array), weights)
         array, get = self.array, get_scheduler(collections=[self.array])
-        if get not in (dask.get, dask.threaded.get):
+        if get not in (get_sync, get_threaded):
             # Other processes can make the chunks, but cannot keep W from one pass to the next.
-            array, get = array.persist(), dask.threaded.get
+            array, get = array.persist(), get_threaded
         return LocalPasses(get, *self._filled_bands(array), weights, self.threads)
 
     def _task_threads(self) -> int:
@@ -129,8 +130,7 @@ class DaskData(Data):
 def _client_of(array: Any) -> Any:
     """The `distributed` client that would compute the array, if there is one."""
     owner = getattr(get_scheduler(collections=[array]), "__self__", None)
-    client_type = getattr(sys.modules.get("distributed"), "Client", ())
-    return owner if isinstance(owner, client_type) else None
+    return owner if is_instance(owner, "distributed", "Client") else None
 
 
 def _lengths(array: Any, axis: int) -> tuple[int, ...]:
@@ -138,7 +138,7 @@ def _lengths(array: Any, axis: int) -> tuple[int, ...]:
     lengths = array.chunks[axis]
     if np.isnan(lengths).any():
         edge = array.to_delayed().take(0, axis=1 - axis)
-        lengths = dask.compute(*(chunk.shape[axis] for chunk in edge))
+        lengths = compute(*(chunk.shape[axis] for chunk in edge))
     return tuple(map(int, lengths))
 
 

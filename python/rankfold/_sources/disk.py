@@ -1,10 +1,13 @@
-"""Passes over a file: one block is worked on while the next is read."""
+"""Passes over a file: some blocks are worked on while the next is read."""
 
-from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from functools import reduce
-from itertools import cycle, pairwise
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial, reduce
+from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,6 +15,13 @@ from .._data import Data, InMemory
 from .._rankfold import BlockState, Matrix, Source, add_sums
 from .._types import Array
 from .stored import StoredRows
+
+Result = TypeVar("Result")
+Span = tuple[int, int]
+
+#: The most blocks that are worked on at once, which bounds the memory. Whole blocks share out
+#: better than the scatter within one does.
+MAX_LANES = 8
 
 
 class OnDisk(Data):
@@ -27,18 +37,25 @@ class OnDisk(Data):
     def open(self, weights: Array | None = None) -> Iterator[Source]:
         spans = self._spans()
         if len(spans) == 1:
-            yield InMemory(self._read(*spans[0]), self.threads).source(weights)
+            yield InMemory(self._read(spans[0]), self.threads).source(weights)
             return
-        states = [
-            BlockState(start, None if weights is None else weights[start:stop], is_resident=False)
-            for start, stop in spans
-        ]
-        # Round and round, so that a pass's first block is read while H is being updated.
-        with closing(self._read_ahead(cycle(spans))) as matrices:
+        states = {
+            span: BlockState(span[0], None if weights is None else weights[slice(*span)], False)
+            for span in spans
+        }
+        lanes = min(self.threads, len(spans), MAX_LANES)
+        turns = threading.Semaphore(lanes)
+
+        def answer(request: bytes, span: Span) -> bytes:
+            matrix = self._read(span)
+            with turns:
+                return states[span].run(request, matrix, self.threads // lanes)
+
+        # The one thread that has no turn reads ahead.
+        with _pool(lanes + 1) as pool:
 
             def transport(request: bytes) -> bytes:
-                answers = (state.run(request, next(matrices), self.threads) for state in states)
-                return reduce(add_sums, answers)
+                return reduce(add_sums, _in_order(pool, partial(answer, request), spans, 2 * lanes))
 
             cells = None if self.rows.pointers is None else int(self.rows.pointers[-1])
             yield Source.remote(
@@ -46,29 +63,40 @@ class OnDisk(Data):
             )
 
     def blocks(self) -> Iterator[InMemory]:
-        with closing(self._read_ahead(self._spans())) as matrices:
-            for matrix in matrices:
+        with _pool(1) as pool:
+            for matrix in _in_order(pool, self._read, self._spans(), 1):
                 yield InMemory(matrix, self.threads)
 
     def take_columns(self, columns: Array) -> "OnDisk":
         kept = columns if self.columns is None else self.columns[columns]
         return OnDisk(self.rows, self.threads, kept)
 
-    def _spans(self) -> list[tuple[int, int]]:
+    def _spans(self) -> list[Span]:
         return list(pairwise(self.rows.cuts()))
 
-    def _read(self, start: int, stop: int) -> Matrix:
-        block = InMemory(self.rows.read(start, stop), 1)
+    def _read(self, span: Span) -> Matrix:
+        block = InMemory(self.rows.read(*span), 1)
         return (block if self.columns is None else block.take_columns(self.columns)).matrix
 
-    def _read_ahead(self, spans: Iterable[tuple[int, int]]) -> Generator[Matrix, None, None]:
-        """Each span's rows, read on a thread that ends when the generator is closed."""
-        with ThreadPoolExecutor(1, thread_name_prefix="rankfold-reader") as reader:
-            reading = None
-            for span in spans:
-                ready = None if reading is None else reading.result()
-                reading = reader.submit(self._read, *span)
-                if ready is not None:
-                    yield ready
-            if reading is not None:
-                yield reading.result()
+
+@contextmanager
+def _pool(threads: int) -> Iterator[Executor]:
+    """Threads that end with the block of code, and start nothing more if that fails."""
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="rankfold-file")
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _in_order(
+    pool: Executor, function: Callable[[Span], Result], spans: list[Span], ahead: int
+) -> Iterator[Result]:
+    """`function` of each span, with at most `ahead` more under way while one is in use."""
+    started: deque[Future[Result]] = deque()
+    for span in spans:
+        started.append(pool.submit(function, span))
+        if len(started) > ahead:
+            yield started.popleft().result()
+    while started:
+        yield started.popleft().result()

@@ -6,7 +6,9 @@ from functools import partial
 from typing import Any
 
 import dask
+from dask.base import compute
 from dask.delayed import delayed
+from dask.local import get_sync
 
 from .._rankfold import BlockState, Matrix
 from .._types import Array, MatrixLike
@@ -28,7 +30,7 @@ class LocalPasses:
         weights: Array | None,
         threads: int,
     ) -> None:
-        allowed = 1 if get is dask.get else dask.config.get("num_workers", None) or threads
+        allowed = 1 if get is get_sync else dask.config.get("num_workers", None) or threads
         lanes = min(allowed, threads, len(bands))
         self.pool = ThreadPoolExecutor(lanes, thread_name_prefix="rankfold-dask")
         self.options = {"scheduler": get, "pool": self.pool, "optimize_graph": False}
@@ -43,9 +45,7 @@ class LocalPasses:
     def start(self) -> Sequence[Size]:
         """Look at every block, and lay out the one graph that serves for all the passes."""
         pairs = list(zip(self.blocks, self.chunks, strict=True))
-        sizes = dask.compute(
-            *(delayed(block.start)(chunks) for block, chunks in pairs), **self.options
-        )
+        sizes = compute(*(delayed(block.start)(chunks) for block, chunks in pairs), **self.options)
         answers = [
             delayed(partial(self._answer, block))(chunks if block.kept is None else [])
             for block, chunks in pairs

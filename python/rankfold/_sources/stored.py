@@ -9,15 +9,15 @@ import scipy.sparse as sp
 
 from .._data import InMemory
 from .._rankfold import Matrix
-from .._sparse import _checked, _indices, _shape, _values, from_scipy, working_dtype
+from .._sparse import _checked, _indices, _shape, _values, converted, from_scipy, working_dtype
 from .._types import Array, MatrixLike
 
-#: The stored cells of a block: tens of megabytes, which keeps the disk and all threads busy.
-BLOCK_CELLS = 1 << 22
+#: The stored cells of a block: 16 MB or so, enough to hide the cost of a call to read or to run.
+BLOCK_CELLS = 1 << 21
 #: A block's sums have a row for each column, and must be cheap beside the block itself.
-CELLS_PER_COLUMN = 256
+CELLS_PER_COLUMN = 128
 #: How many times `BLOCK_CELLS` a block may grow to, for that or to hold whole chunks of a file.
-MAX_GROWTH = 4
+MAX_GROWTH = 8
 #: Reading this many unwanted cells costs about as much as one more call to read.
 GAP_CELLS = 1 << 16
 
@@ -136,7 +136,7 @@ class SelectedRows(StoredRows):
 
 def dense_matrix(values: MatrixLike, dtype: np.dtype[Any]) -> Matrix:
     """`values` as they are if they are aligned and of this type, and otherwise a copy."""
-    return Matrix.dense(np.require(values, dtype, "AE"))
+    return Matrix.dense(converted(np.asarray(values), dtype))
 
 
 def _csr_shape(group: MatrixLike) -> tuple[int, int]:
