@@ -25,6 +25,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import psutil
 import scipy.sparse as sp
 from rankfold import NMF, PCA
 
@@ -97,13 +98,16 @@ def backed_file(gigabytes):
 
 
 @contextmanager
-def two_workers():
+def two_workers(threads=1):
     from distributed import Client, LocalCluster
 
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 40}
     with (
         LocalCluster(
-            n_workers=2, threads_per_worker=1, scheduler_kwargs={"dashboard": False}, **options
+            n_workers=2,
+            threads_per_worker=threads,
+            scheduler_kwargs={"dashboard": False},
+            **options,
         ) as cluster,
         Client(cluster) as client,
     ):
@@ -147,6 +151,10 @@ def fit_pca(X, k):
 def peak_megabytes():
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def resident_bytes():
+    return psutil.Process().memory_info().rss
 
 
 def memory(options):
@@ -193,19 +201,20 @@ def passes(options):
 def workers(options):
     k, count = options.components or 100, 4 * tiles_in((options.gigabytes or 1) / 4)
     arguments = k, options.loss, options.iterations
-    X = sp.vstack([tile()] * count, format="csr")
-    print(f"shape {X.shape}, {X.nnz:,} cells, NMF({k}), {options.loss}")
-    threaded, expected = per_iteration(X, *arguments)
-    print(f"two threads: {threaded:.2f} s an iteration, error {expected.reconstruction_err_:.2f}")
-    del X
-    with two_workers():
+    cells = count * tile().nnz
+    print(f"shape {(count * TILE_ROWS, COLUMNS)}, {cells:,} cells, NMF({k}), {options.loss}")
+    with two_workers() as client:
+        idle = sum(client.run(resident_bytes).values())
         seconds, model = per_iteration(dask_tiles(sp.vstack([tile()] * 2), count // 2), *arguments)
+        growth = 1e6 * sum(client.run(peak_megabytes).values()) - idle
     print(f"two workers: {seconds:.2f} s an iteration, error {model.reconstruction_err_:.2f}")
+    print(f"their peak memory above idle: {growth / 1e9:.2f} GB, {growth / cells:.1f} bytes a cell")
+    threaded, model = per_iteration(sp.vstack([tile()] * count, format="csr"), *arguments)
+    print(f"two threads: {threaded:.2f} s an iteration, error {model.reconstruction_err_:.2f}")
     print(f"ratio: {seconds / threaded:.2f}")
 
 
 def traffic(options):
-    import psutil
     from rankfold._sources.cluster import ClusterPasses
 
     def loopback_bytes():
@@ -228,9 +237,11 @@ def traffic(options):
                     f"NMF({k}), {loss}, shape {X.shape}: request {request:.2f} MB, sums "
                     f"{answer:.2f} MB, {moved / 1e6:.1f} MB an iteration over loopback"
                 )
-        for name, part in (("with", tile(50)), ("without", tile(50)[:, :100])):
-            seconds, _ = per_iteration(dask_tiles(part, 2), k, "frobenius", iterations)
-            print(f"an iteration on 100 rows, {name} large factors: {1e3 * seconds:.0f} ms")
+    for threads in (1, 32):
+        with two_workers(threads):
+            X = dask_tiles(tile(50)[:, :100], 2 * threads)
+            seconds, _ = per_iteration(X, k, "frobenius", iterations)
+        print(f"an iteration on {2 * threads} tiny shards: {1e3 * seconds:.0f} ms")
 
 
 def main():

@@ -282,7 +282,7 @@ def test_the_tree_keeps_the_order_and_is_shallow(count):
 def test_each_worker_is_dealt_one_stretch_in_proportion_to_its_threads(cells, threads):
     bands = [chunks.Band(row, (1, 1), X.dtype, None) for row in range(len(cells))]
     workers = {f"worker{index}": count for index, count in enumerate(threads)}
-    dealt = cluster._deal(bands, [chunks.Size(True, n, 20 * n) for n in cells], workers)
+    dealt = cluster._deal(bands, [chunks.Size(True, n, 20 * n) for n in cells], workers, 1e9)
     assert [index for placement in dealt for index in placement.bands] == list(range(len(cells)))
     owners = [list(workers).index(placement.worker) for placement in dealt]
     assert owners == sorted(owners)
@@ -291,8 +291,14 @@ def test_each_worker_is_dealt_one_stretch_in_proportion_to_its_threads(cells, th
         assert load <= (sum(cells) + len(cells)) * count / sum(threads) + max(cells) + 1
 
 
+@pytest.mark.parametrize(("limit", "shards"), [(np.inf, 2), (4000, 2), (1000, 20), (1, 100)])
+def test_a_worker_gets_a_shard_for_each_thread_unless_it_must_spill(limit, shards):
+    bands = [chunks.Band(row, (1, 1), X.dtype, None) for row in range(100)]
+    assert len(cluster._deal(bands, [chunks.Size(True, 1, 20)] * 100, {"a": 2}, limit)) == shards
+
+
 def test_many_shards_and_a_shared_request_give_the_same_factors(client, monkeypatch):
-    monkeypatch.setattr(cluster, "SHARD_BYTES", 2000)
+    monkeypatch.setattr(cluster.ClusterPasses, "_memory_limit", lambda passes: 20_000)
     monkeypatch.setattr(cluster, "INLINE_BYTES", 0)
     monkeypatch.setattr(cluster, "PART_BYTES", 1000)
     estimator = nmf(solver="cd", init="random", max_iter=3)

@@ -6,6 +6,7 @@ loss of a worker must be noticed and mended here.
 """
 
 import asyncio
+import math
 import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -22,8 +23,10 @@ from .._types import Array, MatrixLike
 from .chunks import Band, Size, add_all, threads_each, tree
 from .shard import Shard
 
-#: A shard must be in memory whole, so a worker that has to spill needs it to be no larger.
-SHARD_BYTES = 1 << 29
+#: By default, Dask spills to disk when a worker holds this share of its memory limit.
+SPILL_SHARE = 0.6
+#: A worker that must spill gets smaller shards, so that those in use take at most this share.
+IN_USE_SHARE = 0.2
 #: A request whose copies would add up to more than this is sent once, and the workers share it.
 INLINE_BYTES = 1 << 20
 #: It goes in parts of this size, below that at which Dask warns of a large graph.
@@ -72,7 +75,7 @@ class ClusterPasses:
             ]
             sizes: list[Size] = self.client.gather(measures)
             self._list_workers()
-            self.placements = _deal(self.bands, sizes, self.workers)
+            self.placements = _deal(self.bands, sizes, self.workers, self._memory_limit())
             for placement in self.placements:
                 self._build(placement, chunks)
         return sizes
@@ -125,6 +128,10 @@ class ClusterPasses:
         while not (workers := self.client.nthreads()):
             self.client.wait_for_workers(1)
         self.workers = workers
+
+    def _memory_limit(self) -> float:
+        listed = self.client.scheduler_info()["workers"].values()
+        return min((worker["memory_limit"] or np.inf for worker in listed), default=np.inf)
 
     def _mend(self) -> None:
         """Give empty seats to new workers, and build each shard that is not where it should be."""
@@ -185,16 +192,19 @@ def _run(shard: Shard, number: int, request: list[bytes], threads: int) -> bytes
     return shard.run(number, b"".join(request), threads)
 
 
-def _deal(bands: list[Band], sizes: Sequence[Size], workers: dict[str, int]) -> list[_Placement]:
+def _deal(
+    bands: list[Band], sizes: Sequence[Size], workers: dict[str, int], memory_limit: float
+) -> list[_Placement]:
     """Cut the bands into a stretch for each worker, and that into shards for its threads."""
     work = np.array([size.cells + band.shape[0] for band, size in zip(bands, sizes, strict=True)])
     placements = []
     for worker, own in zip(workers, _stretches(work, list(workers.values())), strict=True):
-        threads, memory = workers[worker], sum(size.memory for size in sizes[own])
-        rounds = 1 + memory // (threads * SHARD_BYTES)
+        fullness = sum(size.memory for size in sizes[own]) / memory_limit
+        rounds = 1 if fullness < SPILL_SHARE else math.ceil(fullness / IN_USE_SHARE)
+        shards = min(workers[worker] * rounds, own.stop - own.start)
         placements += [
             _Placement(range(own.start + part.start, own.start + part.stop), worker, worker)
-            for part in _stretches(work[own], [1] * (threads * rounds))
+            for part in _stretches(work[own], [1] * max(shards, 1))
             if part.start < part.stop
         ]
     return placements
