@@ -43,6 +43,9 @@ def stepwise(make, k):
 def test_sparse_equals_dense(make, problem):
     X, k = problem
     dense, sparse = stepwise(make, k), stepwise(make, k)
+    if make.name == "NMF" and not make.is_replayed:
+        # It starts from a deliberately rough decomposition, so only where it ends is defined.
+        dense, sparse = (make(k, tol=1e-9, max_iter=5000) for _ in range(2))
     assert_close(sparse.fit_transform(sp.csr_array(X)), dense.fit_transform(X), 1e-3)
     assert_close(sparse.components_, dense.components_, 1e-3)
 

@@ -1,4 +1,4 @@
-"""The way to a float32 or float64 array from lists, data frames and other dense input."""
+"""Dense arrays: the way to one from lists, data frames and other input, and their product."""
 
 import os
 import sys
@@ -12,6 +12,8 @@ from sklearn.utils import check_array
 from ._sparse import converted, working_dtype
 from ._types import Array, MatrixLike
 
+#: Multiply-adds in one step of a product, writing a new cell being worth 64: about 20 ms.
+PRODUCT_WORK = 1 << 29
 #: What pandas infers for objects that are not numbers, although some could be read as such.
 TEXT = ("string", "bytes", "date", "datetime", "time", "timedelta", "period", "interval")
 
@@ -26,6 +28,16 @@ def as_array(X: MatrixLike, name: str = "X", *, masked_as_nan: bool = False) -> 
         # It refuses, in the words that scikit-learn's users know.
         check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=0)
     return converted(X, dtype)
+
+
+def product(left: Array, right: Array) -> Array:
+    """``left @ right`` in the dtype of `left`, some rows at a time so that Ctrl-C gets through."""
+    right = right.astype(left.dtype, copy=False)
+    result = np.empty((len(left), right.shape[1]), left.dtype)
+    step = max(PRODUCT_WORK // ((len(right) + 64) * right.shape[1]), 16)
+    for start in range(0, len(left), step):
+        np.matmul(left[start : start + step], right, out=result[start : start + step])
+    return result
 
 
 def unmasked(X: MatrixLike, name: str, *, masked_as_nan: bool = False) -> MatrixLike:

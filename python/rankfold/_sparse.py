@@ -106,7 +106,10 @@ class CsrMatrix:
 
 def to_scipy(matrix: Matrix) -> sp.csr_array:
     """A copy of a sparse `matrix`."""
-    return sp.csr_array((matrix.values.copy(), *matrix.structure()), shape=matrix.shape)
+    return interruptibly(
+        lambda: sp.csr_array((matrix.values.copy(), *matrix.structure()), shape=matrix.shape),
+        matrix.stored,
+    )
 
 
 def from_scipy(X: MatrixLike, threads: int, *, copy: bool = False) -> Matrix:
