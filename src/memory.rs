@@ -3,31 +3,46 @@
 use crate::error::{Error, Result};
 use bytemuck::Zeroable;
 
-/// Room for the small allocations, thread stacks included, that accompany the counted ones.
+/// Room for the allocations that cannot fail gracefully: small vectors, and those of libraries.
 const HEADROOM: f64 = 16e6;
-/// A job below this size cannot be what exhausts the memory, and is not worth a system call.
+/// A block below this size is not worth a system call to see what it left.
 const NEGLIGIBLE: f64 = 1e6;
 
 /// `length` zeros. Large blocks come untouched from the system, so threads fault them in together.
 pub fn zeros<T: Zeroable>(length: usize) -> Result<Vec<T>> {
     let bytes = length as f64 * size_of::<T>() as f64;
     let values = bytemuck::try_zeroed_vec(length).map_err(|()| Error::OutOfMemory { bytes })?;
-    #[cfg(target_os = "linux")]
-    prefer_huge_pages(&values);
+    if bytes >= NEGLIGIBLE {
+        ensure_room(0.0)?;
+        #[cfg(target_os = "linux")]
+        prefer_huge_pages(&values);
+    }
     Ok(values)
 }
 
-/// Refuses at once a job of `bytes` in all that the system would not grant.
+/// Refuses at once a job of `bytes` in all that the system would not grant with room to spare.
 ///
 /// Its buffers might each be granted one by one, and the process be killed when they fill.
 pub fn ensure_room(bytes: f64) -> Result<()> {
-    if bytes < NEGLIGIBLE {
-        return Ok(());
+    let bytes = bytes + HEADROOM;
+    if would_grant(bytes as usize) { Ok(()) } else { Err(Error::OutOfMemory { bytes }) }
+}
+
+/// Asks the kernel, since the allocator may answer from a heap that other threads cannot use.
+#[cfg(target_os = "linux")]
+fn would_grant(bytes: usize) -> bool {
+    let (access, kind) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: a new anonymous mapping overlaps nothing, and is unmapped unused.
+    unsafe {
+        let start = libc::mmap(std::ptr::null_mut(), bytes, access, kind, -1, 0);
+        start != libc::MAP_FAILED && libc::munmap(start, bytes) == 0
     }
-    let mut probe = Vec::<u8>::new();
-    let granted = probe.try_reserve_exact((bytes + HEADROOM) as usize);
-    std::hint::black_box(&probe);
-    granted.map_err(|_| Error::OutOfMemory { bytes })
+}
+
+#[cfg(not(target_os = "linux"))]
+fn would_grant(bytes: usize) -> bool {
+    std::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(bytes).is_ok()
 }
 
 /// Faulting in a transpose page by page would cost as much as filling it.

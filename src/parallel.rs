@@ -4,6 +4,7 @@
 //! so any number of threads gives the same bits.
 
 use crate::error::{Error, Result};
+use crate::memory::ensure_room;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -18,6 +19,9 @@ const MAX_TASKS: usize = 256;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How long the calling thread spins for the last task; waking from sleep costs about as much.
 const SPIN: Duration = Duration::from_micros(300);
+
+/// What a thread needs for its stack and its own storage; failing to get the latter aborts.
+const THREAD_BYTES: f64 = 8e6;
 
 /// Answers true when the caller wants the work stopped.
 pub type Poll<'a> = &'a (dyn Fn() -> bool + Sync);
@@ -116,10 +120,11 @@ impl<'a> Workers<'a> {
         &self,
         call: impl FnOnce() -> R + Send + 'static,
     ) -> Result<R> {
+        ensure_room(THREAD_BYTES)?;
         let (sender, receiver) = mpsc::channel();
         std::thread::Builder::new()
             .spawn(move || sender.send(call()).is_ok())
-            .map_err(|_| Error::OutOfMemory { bytes: 0.0 })?;
+            .map_err(|_| Error::OutOfMemory { bytes: THREAD_BYTES })?;
         loop {
             match receiver.recv_timeout(POLL_INTERVAL) {
                 Err(mpsc::RecvTimeoutError::Timeout) => self.check()?,
@@ -169,6 +174,7 @@ fn pool(size: usize) -> Option<Arc<ThreadPool>> {
     // A forked child has the parent's pool without its threads, and must not even drop it.
     std::mem::forget(slot.take_if(|(owner, _)| *owner != process));
     if slot.as_ref().is_none_or(|(_, pool)| pool.current_num_threads() < size) {
+        ensure_room(size as f64 * THREAD_BYTES).ok()?;
         let builder = ThreadPoolBuilder::new().num_threads(size);
         let pool = builder.thread_name(|index| format!("rankfold-{index}")).build().ok()?;
         *slot = Some((process, Arc::new(pool)));

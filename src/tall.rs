@@ -220,18 +220,22 @@ pub fn orthonormalize<T: Real>(
     for round in 1..=MAX_ROUNDS {
         let removed = project_out(block, basis, workers)?;
         let gram = inner(block.view(), block.view(), workers)?;
-        let (rotation, mut growth) = normalizer(&gram, epsilon)?;
-        // Cancellation against the basis magnifies rounding errors just as dependence does.
-        for (j, growth) in growth.iter_mut().enumerate() {
+        let (rotation, growth) = normalizer(&gram, epsilon)?;
+        // What was removed carried the basis's own errors, which must not grow from block to block.
+        let removed_share = |j: usize| {
             let squares = |c: &Factor<f64>| (0..c.rows()).map(|i| c[(i, j)].powi(2)).sum::<f64>();
-            *growth *= (1.0 + removed.iter().map(squares).sum::<f64>() / gram[(j, j)]).sqrt();
-        }
+            removed.iter().map(squares).sum::<f64>() / gram[(j, j)]
+        };
+        let is_done =
+            (0..width).all(|j| growth[j] <= allowed && removed_share(j) * growth[j] <= 0.25);
         *block = product(block.view(), &rotation, workers)?;
-        if growth.iter().all(|&growth| growth <= allowed) {
+        if is_done {
             return Ok(());
         }
-        let is_lost =
-            |j: usize| growth[j].is_nan() || (round >= PATIENCE && growth[j] > 0.01 / epsilon);
+        let is_lost = |j: usize| {
+            growth[j].is_nan()
+                || (round >= PATIENCE && growth[j] * (1.0 + removed_share(j)) > 0.01 / epsilon)
+        };
         if (0..width).any(is_lost) {
             let fresh = random::<T>(rows, width, round + 31 * basis.len() as u64, workers)?;
             block.update(|i, j, value| if is_lost(j) { fresh[(i, j)].wide() } else { value });

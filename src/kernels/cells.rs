@@ -1,7 +1,7 @@
 //! The β-divergence of one cell and its derivatives. A new loss starts here.
 //!
 //! With x the data and y the model, the derivative in y is `push - pull`, where
-//! `push = y^(β-1)` and `pull = x y^(β-2)`. A negative or NaN x marks an unobserved cell.
+//! `push = y^(β-1)` and `pull = x y^(β-2)`. An x of -1 or NaN marks an unobserved cell.
 
 use crate::matrix::PanelMut;
 use crate::simd::{Isa, Pack, Real, dispatch};
@@ -47,7 +47,8 @@ impl Terms {
                 (pull, push)
             } else {
                 // A positive power needs no floor.
-                (if beta > 2.0 { x * power(y, beta - 2.0) } else { pull }, power(y, beta - 1.0))
+                let low_pull = if beta > 2.0 { x * power(y, beta - 2.0) } else { pull };
+                (x.constant(self.floor).if_above(y, low_pull, pull), power(y, beta - 1.0))
             }
         };
         (if_observed(x, pull), if_observed(x, push))

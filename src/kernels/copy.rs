@@ -1,6 +1,7 @@
 //! Copies that change the type, the units or the orientation of a tile.
 
 use crate::matrix::{Panel, PanelMut};
+use crate::parallel::steps;
 use crate::simd::{Isa, MAX_LANES, Pack, Real, dispatch};
 use ndarray::ArrayView2;
 
@@ -89,27 +90,31 @@ fn convert_columns<U: Real, T: Real, S: Isa>(
     x: ArrayView2<U>,
     affine: Affine,
 ) {
+    const RUN: usize = 64;
     let lanes = Pack::<T, S>::LANES;
     let (rows, width) = x.dim();
+    let mut runs = [[T::zero(); RUN]; MAX_LANES];
     for first_column in (0..out.stride()).step_by(lanes) {
-        let mut columns = [(&[][..], 0.0, 0.0); MAX_LANES];
-        for j in first_column..width.min(first_column + lanes) {
-            let values = x.column(j).to_slice().expect("the columns are contiguous");
-            let offset = affine.offset.map_or(0.0, |offset| offset[j]);
-            columns[j - first_column] = (values, offset, affine.gain.map_or(1.0, |gain| gain[j]));
-        }
-        for first_row in (0..rows).step_by(lanes) {
-            let mut square = [Pack::zero(isa); MAX_LANES];
-            for j in 0..lanes {
-                let (values, offset, gain) = columns[j];
-                square[j] = Pack::load_mapped(
-                    isa,
-                    values.get(first_row..).unwrap_or_default(),
-                    #[inline(always)]
-                    |x| (x - offset) * gain * affine.factor,
-                );
+        for run in steps(0..rows, RUN) {
+            for (j, target) in (first_column..).zip(&mut runs[..lanes]) {
+                if j >= width {
+                    target.fill(T::zero());
+                    continue;
+                }
+                let values = x.column(j).to_slice().expect("the columns are contiguous");
+                let offset = affine.offset.map_or(0.0, |offset| offset[j]);
+                let gain = affine.gain.map_or(1.0, |gain| gain[j]);
+                for (target, value) in target.iter_mut().zip(&values[run.clone()]) {
+                    *target = T::of((value.wide() - offset) * gain * affine.factor);
+                }
             }
-            store_transposed(&mut out, square, first_row, first_column);
+            for first in (0..run.len()).step_by(lanes) {
+                let mut square = [Pack::zero(isa); MAX_LANES];
+                for j in 0..lanes {
+                    square[j] = Pack::load(isa, &runs[j][first..]);
+                }
+                store_transposed(&mut out, square, run.start + first, first_column);
+            }
         }
     }
 }

@@ -58,13 +58,22 @@ pub fn multiply<'a, T: Real>(
     b: Panel<T>,
     write: Write,
 ) {
-    let a = a.into();
-    dispatch!(isa => blocked(isa, out, a, b, write, None));
+    product(out, a.into(), b, write, None);
 }
 
 /// Adds `a b` to the rows of a symmetric matrix from `first_row` on, up to their diagonal at least.
 pub fn multiply_lower<T: Real>(out: PanelMut<T>, a: Strided<T>, b: Panel<T>, first_row: usize) {
-    dispatch!(isa => blocked(isa, out, a, b, Write::Add, Some(first_row)));
+    product(out, a, b, Write::Add, Some(first_row));
+}
+
+fn product<T: Real>(
+    out: PanelMut<T>,
+    a: Strided<T>,
+    b: Panel<T>,
+    write: Write,
+    diagonal: Option<usize>,
+) {
+    dispatch!(isa => blocked(isa, out, a, b, write, diagonal));
 }
 
 #[inline(always)]

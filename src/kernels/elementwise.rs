@@ -1,6 +1,7 @@
 //! Updates and totals that treat each entry of a factor alike.
 
 use super::cells::power;
+use crate::error::Result;
 use crate::matrix::{Factor, Panel, PanelMut, padded};
 use crate::parallel::steps;
 use crate::simd::{Isa, Pack, Real, dispatch};
@@ -66,28 +67,68 @@ pub fn extrapolate<T: Real>(mut w: PanelMut<T>, mut previous: PanelMut<T>, momen
     });
 }
 
+/// The least that an entry may be: `Σ_c w[c] masses[c]`, over its row, times `shares` of its column.
+///
+/// From zero a multiplicative update never returns, and from far below its row only slowly.
+pub struct Floor<T> {
+    masses: Factor<T>,
+    shares: Factor<T>,
+}
+
+impl<T: Real> Floor<T> {
+    /// Keeps `share` of each row's mass spread over the components, whose own masses are given.
+    pub fn new(share: f64, masses: &[f64]) -> Result<Self> {
+        let k = masses.len();
+        let least_mass = 1e-6 * masses.iter().sum::<f64>() + T::min_positive_value().wide().sqrt();
+        let shares = Factor::from_fn(1, k, |_, a| share / (k as f64 * masses[a].max(least_mass)))?;
+        Ok(Self { masses: Factor::from_row(masses)?, shares })
+    }
+
+    #[inline(always)]
+    fn mass<S: Isa>(&self, isa: S, row: &[T]) -> Pack<T, S> {
+        let mut mass = Pack::zero(isa);
+        for at in pack_starts::<T, _>(isa, self.masses.width()) {
+            mass = Pack::load(isa, &row[at..])
+                .mul_add(Pack::load(isa, &self.masses.view().values()[at..]), mass);
+        }
+        mass.constant(mass.sum())
+    }
+
+    /// Sets to zero the entries from column `first` on that rest on the floor.
+    pub fn remove(&self, mut w: PanelMut<T>, first: usize) {
+        dispatch!(isa => for row in 0..w.rows() {
+            let mass = self.mass(isa, w.padded_row_mut(row)).lanes()[0] * T::of(1.01);
+            for (value, &share) in w.row_mut(row).iter_mut().zip(self.shares.row(0)).skip(first) {
+                *value = if *value > mass * share { *value } else { T::zero() };
+            }
+        });
+    }
+}
+
 /// As [`extrapolate`], by ratios instead of differences, so that an entry on its way to zero gains
-/// speed too and never arrives: none falls below its column's `floor`, a single row.
+/// speed too, and is stopped by the floor.
 pub fn accelerate<T: Real>(
     mut w: PanelMut<T>,
     mut previous: PanelMut<T>,
     momentum: f64,
-    floor: Panel<T>,
+    floor: &Floor<T>,
 ) {
-    dispatch!(isa => for at in pack_starts::<T, _>(isa, w.width()) {
-        let floor = Pack::load(isa, &floor.values()[at..]);
-        let (one, momentum) = (floor.constant(1.0), floor.constant(momentum));
+    /// An entry moves by at most a factor of (1 + this) / (1 - this).
+    const REACH: f64 = 0.6;
+    dispatch!(isa => for row in 0..w.rows() {
+        let (values, memory) = (w.padded_row_mut(row), previous.padded_row_mut(row));
+        let mass = floor.mass(isa, values);
         let tiny = Pack::splat(isa, T::min_positive_value());
-        for row in 0..w.rows() {
-            let target = &mut w.padded_row_mut(row)[at..];
-            let memory = &mut previous.padded_row_mut(row)[at..];
-            let (new, old) = (Pack::load(isa, target).max(floor), Pack::load(isa, memory));
-            // (new / old)^momentum by its Padé approximant, which is bounded either way.
-            let half_log = (momentum * (new - old) / (new + old + tiny))
-                .min(one.constant(crate::knob("CAP", 0.33)))
-                .max(one.constant(-crate::knob("CAPD", 0.33)));
-            (new * (one + half_log) / (one - half_log)).max(floor).store(target);
-            new.store(memory);
+        for at in pack_starts::<T, _>(isa, floor.masses.width()) {
+            let least = mass * Pack::load(isa, &floor.shares.view().values()[at..]);
+            let new = Pack::load(isa, &values[at..]).max(least);
+            let old = Pack::load(isa, &memory[at..]);
+            // (new / old)^momentum by its Padé approximant, (sum + step) / (sum - step).
+            let sum = new + old + tiny;
+            let (step, reach) = (sum.constant(momentum) * (new - old), sum * sum.constant(REACH));
+            let step = step.min(reach).max(sum.constant(0.0) - reach);
+            (new * ((sum + step) / (sum - step))).max(least).store(&mut values[at..]);
+            new.store(&mut memory[at..]);
         }
     });
 }

@@ -19,11 +19,13 @@ pub use copy::{Affine, convert, convert_values, transpose};
 pub use decompose::{Eigen, eigen, inverse_cholesky, singular_vectors};
 pub use dense::{Strided, Write, multiply, multiply_lower};
 pub use elementwise::{
-    ColumnTotals, Rescale, accelerate, add_outer, add_widened, extrapolate, rescale, scale_rows,
+    ColumnTotals, Floor, Rescale, accelerate, add_outer, add_widened, extrapolate, rescale,
+    scale_rows,
 };
 pub use neuron::oja_epoch;
 pub use row_model::{
-    RowSlopes, curvatures, dots, model_change, residual, row_slopes, solve_definite, weighted_gram,
+    RowSlopes, curvatures, dots, mark_observed, model_change, residual, row_slopes, solve_definite,
+    weighted_gram,
 };
 pub use scan::{ColumnSums, Extent, scan, sum_dense_columns, sum_sparse_columns};
 pub use sparse::{gather, scatter};

@@ -285,3 +285,17 @@ pub fn curvatures<T: Real>(
         *out = (of_pull * pull + of_push * push) / if y > floor { y } else { floor };
     });
 }
+
+/// Sets `out` to 1 where x is observed and to 0 elsewhere, and returns the sum of the observed x.
+pub fn mark_observed(out: &mut [f64], x: &[f64]) -> f64 {
+    dispatch!(isa => {
+        let (zero, mut total) = (Pack::<f64, _>::zero(isa), Pack::zero(isa));
+        for at in (0..out.len()).step_by(zero.lanes().len()) {
+            let rest = x.get(at..).unwrap_or_default();
+            let x = Pack::load_converted(isa, rest).first(rest.len(), unobserved(isa));
+            x.if_above(unobserved(isa), x.constant(1.0), zero).store(&mut out[at..]);
+            total += x.if_above(zero, x, zero);
+        }
+        total.sum()
+    })
+}

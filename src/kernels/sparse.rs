@@ -33,7 +33,7 @@ fn lanes<T: Real, S: Isa>(_: S) -> usize {
     Pack::<T, S>::LANES
 }
 
-/// `out = x factor`.
+/// `out = x factor`. The padding of `out` must be zero already.
 pub fn gather<T: Real>(mut out: PanelMut<T>, x: Csr<T>, factor: Panel<T>) {
     assert!(x.layout().shape() == (out.rows(), factor.rows()) && out.width() == factor.width());
     dispatch!(isa => for_register_groups!(factor.width(), gather_group(isa, &mut out, x, factor)));

@@ -4,7 +4,7 @@
 //! division and one vector logarithm serve them all.
 
 use super::cells::{Terms, unobserved};
-use crate::matrix::{Csr, Panel, PanelMut};
+use crate::matrix::{Csr, Panel, PanelMut, padded};
 use crate::simd::{Isa, MAX_LANES, Pack, Real, dispatch};
 use std::ops::Range;
 
@@ -41,23 +41,29 @@ impl<T: Real> CellSums<'_, T> {
     }
 }
 
-/// Calls `$kernel` with the registers of a row as a literal where that pays.
+/// Calls `$kernel` with the registers of a row as a literal where that pays, and 0 where not.
 macro_rules! specialised {
     ($kernel:ident($isa:ident, $terms:ident, $factors:ident, $sums:ident, $($rest:expr),*)) => {{
-        let packs = packs($isa, $factors.rows);
         let counts = Terms { beta: 1.0, ..$terms };
-        match ($sums.push.is_some(), packs) {
-            (false, 1) => $kernel::<_, _, false>($isa, 1, counts, $factors, $sums, $($rest),*),
-            (false, 2) => $kernel::<_, _, false>($isa, 2, counts, $factors, $sums, $($rest),*),
-            (false, _) => $kernel::<_, _, false>($isa, packs, counts, $factors, $sums, $($rest),*),
-            (true, _) => $kernel::<_, _, true>($isa, packs, $terms, $factors, $sums, $($rest),*),
+        match ($sums.push.is_some(), registers($isa, $factors.rows, 0).0) {
+            (false, 1) => $kernel::<_, _, 1, false>($isa, counts, $factors, $sums, $($rest),*),
+            (false, 2) => $kernel::<_, _, 2, false>($isa, counts, $factors, $sums, $($rest),*),
+            (false, 3) => $kernel::<_, _, 3, false>($isa, counts, $factors, $sums, $($rest),*),
+            (false, 4) => $kernel::<_, _, 4, false>($isa, counts, $factors, $sums, $($rest),*),
+            (false, _) => $kernel::<_, _, 0, false>($isa, counts, $factors, $sums, $($rest),*),
+            (true, _) => $kernel::<_, _, 0, true>($isa, $terms, $factors, $sums, $($rest),*),
         }
     }};
 }
 
+/// How many registers a row of `factor` fills, and its stride: constants if `known` is not 0.
 #[inline(always)]
-fn packs<T: Real, S: Isa>(_: S, factor: Panel<T>) -> usize {
-    factor.width().div_ceil(Pack::<T, S>::LANES)
+fn registers<T: Real, S: Isa>(_: S, factor: Panel<T>, known: usize) -> (usize, usize) {
+    let lanes = Pack::<T, S>::LANES;
+    let packs = if known > 0 { known } else { factor.width().div_ceil(lanes) };
+    let stride = padded::<T>(packs * lanes);
+    assert_eq!(stride, factor.stride());
+    (packs, stride)
 }
 
 fn assert_shapes<T: Real>(x: Csr<T>, factors: CellFactors<T>, sums: &CellSums<T>, rows: usize) {
@@ -95,98 +101,141 @@ pub fn scatter_terms<T: Real>(
 }
 
 /// Up to a register of one row's cells. Spare lanes are unobserved, and point at real rows.
-struct Batch<T, S: Isa> {
-    /// Where each cell's row starts in a factor of the columns.
-    offsets: [usize; MAX_LANES],
+struct Batch<'a, T, S: Isa> {
+    indices: &'a [u32; MAX_LANES],
     x: Pack<T, S>,
     y: Pack<T, S>,
 }
 
-impl<T: Real, S: Isa> Batch<T, S> {
-    const LANES: usize = Pack::<T, S>::LANES;
+/// Gives any batch of a matrix a whole register of cells to read: a batch reads on into the next
+/// row, which is faster than a partial copy, and only the last few cells come from a padded one.
+struct Reader<'a, T> {
+    indices: &'a [u32],
+    values: &'a [T],
+    /// The first cell of the copy.
+    last: usize,
+    last_indices: [u32; 2 * MAX_LANES],
+    last_values: [T; 2 * MAX_LANES],
+}
 
-    /// The first cells of `cells`, which belong to the row whose factor is `own`.
-    #[inline(always)]
-    fn new(
-        isa: S,
-        packs: usize,
-        x: Csr<T>,
-        cells: Range<usize>,
-        own: &[T],
-        columns: Panel<T>,
-    ) -> Self {
-        let (indices, values) = x.at(cells.start..x.layout().stored());
-        let mut offsets = [0; MAX_LANES];
-        // Reading on into the next row is faster than a partial copy.
-        if indices.len() >= Self::LANES {
-            for lane in 0..Self::LANES {
-                offsets[lane] = indices[lane] as usize * columns.stride();
-            }
-        } else {
-            for lane in 0..Self::LANES {
-                offsets[lane] = indices[lane.min(indices.len() - 1)] as usize * columns.stride();
-            }
-        }
-        let mut products = [Pack::zero(isa); MAX_LANES];
-        for pack in 0..packs {
-            let own = Pack::load(isa, &own[pack * Self::LANES..]);
-            let start = columns.values().as_ptr().wrapping_add(pack * Self::LANES);
-            for lane in 0..Self::LANES {
-                // SAFETY: a checked index is below the columns of `x`, asserted to be the rows of
-                // `columns`, and `packs` registers fit in a padded row.
-                let other = unsafe { Pack::read(isa, start.add(offsets[lane])) };
-                products[lane] =
-                    if pack == 0 { own * other } else { own.mul_add(other, products[lane]) };
-            }
-        }
-        let x = Pack::load_converted(isa, values).first(cells.len(), unobserved(isa));
-        Self { offsets, x, y: Pack::sums(products) }
+impl<'a, T: Real> Reader<'a, T> {
+    fn new(x: Csr<'a, T>) -> Self {
+        let (indices, values) = (x.layout().indices(), x.values());
+        let last = indices.len().saturating_sub(MAX_LANES);
+        // A matrix with any cell has a column 0.
+        let (mut last_indices, mut last_values) = ([0; 2 * MAX_LANES], [T::zero(); 2 * MAX_LANES]);
+        last_indices[..indices.len() - last].copy_from_slice(&indices[last..]);
+        last_values[..indices.len() - last].copy_from_slice(&values[last..]);
+        Self { indices, values, last, last_indices, last_values }
     }
 
+    /// The first of `cells`, which belong to the row whose factor is `own`.
+    #[inline(always)]
+    fn batch<S: Isa>(
+        &self,
+        isa: S,
+        cells: &Range<usize>,
+        own: &[T],
+        columns: Panel<T>,
+        (packs, stride): (usize, usize),
+    ) -> Batch<'_, T, S> {
+        let lanes = Pack::<T, S>::LANES;
+        let (indices, values) = match cells.start.checked_sub(self.last) {
+            None => (&self.indices[cells.start..], &self.values[cells.start..]),
+            Some(at) => (&self.last_indices[at..], &self.last_values[at..]),
+        };
+        let indices = indices.first_chunk().expect("a register of cells follows");
+        let mut products = [Pack::zero(isa); MAX_LANES];
+        for pack in 0..packs {
+            let own = Pack::load(isa, &own[pack * lanes..]);
+            let start = columns.values().as_ptr().wrapping_add(pack * lanes);
+            for lane in 0..lanes {
+                // SAFETY: a checked index is below the columns of `x`, asserted to be the rows of
+                // `columns`, and `registers` asserted that `packs` registers fit in its stride.
+                let other = unsafe { Pack::read(isa, start.add(indices[lane] as usize * stride)) };
+                products[lane] = if pack == 0 && packs <= 4 {
+                    own * other
+                } else {
+                    own.mul_add(other, products[lane])
+                };
+            }
+        }
+        let x = Pack::load(isa, values).first(cells.len(), unobserved(isa));
+        Batch { indices, x, y: Pack::sums(products) }
+    }
+}
+
+impl<T: Real, S: Isa> Batch<'_, T, S> {
     /// Adds the cells' rows of `summed`, each times its lane of `slopes`, to `target`.
     #[inline(always)]
-    fn gather(&self, isa: S, packs: usize, slopes: Pack<T, S>, summed: Panel<T>, target: &mut [T]) {
-        // Through memory: a broadcast is then a load, and leaves the shuffle units to the sums.
-        let slopes = std::hint::black_box(&slopes).lanes();
+    fn gather(
+        &self,
+        isa: S,
+        slopes: Pack<T, S>,
+        summed: Panel<T>,
+        (packs, stride): (usize, usize),
+        target: &mut [T],
+    ) {
+        let lanes = Pack::<T, S>::LANES;
         for pack in 0..packs {
-            let start = summed.values().as_ptr().wrapping_add(pack * Self::LANES);
-            let mut chains = [Pack::zero(isa); 2];
-            for lane in 0..Self::LANES {
-                // SAFETY: as in `new`; `summed` was asserted to have the shape of `columns`.
-                let other = unsafe { Pack::read(isa, start.add(self.offsets[lane])) };
-                chains[lane % 2] = Pack::splat(isa, slopes[lane]).mul_add(other, chains[lane % 2]);
+            let start = summed.values().as_ptr().wrapping_add(pack * lanes);
+            let mut chains = [Pack::zero(isa); 4];
+            for lane in 0..lanes {
+                // SAFETY: as in `batch`; `summed` was asserted to have the shape of `columns`.
+                let other =
+                    unsafe { Pack::read(isa, start.add(self.indices[lane] as usize * stride)) };
+                let slope = Pack::splat(isa, slopes.lanes()[lane]);
+                chains[lane / 4] = if lane % 4 == 0 {
+                    slope * other
+                } else {
+                    slope.mul_add(other, chains[lane / 4])
+                };
             }
-            let target = &mut target[pack * Self::LANES..];
-            (Pack::load(isa, target) + (chains[0] + chains[1])).store(target);
+            for chain in 1..lanes.div_ceil(4) {
+                chains[0] += chains[chain];
+            }
+            let target = &mut target[pack * lanes..];
+            (Pack::load(isa, target) + chains[0]).store(target);
         }
     }
 }
 
 #[inline(always)]
-fn gather_with<T: Real, S: Isa, const PUSH: bool>(
+fn gather_with<T: Real, S: Isa, const PACKS: usize, const PUSH: bool>(
     isa: S,
-    packs: usize,
     terms: Terms,
     factors: CellFactors<T>,
     mut sums: CellSums<T>,
     x: Csr<T>,
     mut losses: Option<&mut [f64]>,
 ) {
+    let (reader, size) = (Reader::new(x), registers(isa, factors.columns, PACKS));
     for row in 0..factors.rows.rows() {
-        let (own, mut cells) = (factors.rows.padded_row(row), x.layout().cells(row));
-        let pull = sums.pull.padded_row_mut(row);
+        let (own, mut cells) = (&factors.rows.padded_row(row)[..size.1], x.layout().cells(row));
+        let pull = &mut sums.pull.padded_row_mut(row)[..size.1];
         let mut loss = Pack::zero(isa);
-        while !cells.is_empty() {
-            let batch = Batch::new(isa, packs, x, cells.clone(), own, factors.columns);
+        if cells.is_empty() {
+            continue;
+        }
+        // One batch ahead, so that its loads and sums overlap with this one's division.
+        let mut batch = reader.batch(isa, &cells, own, factors.columns, size);
+        loop {
             let slopes = terms.slopes(batch.x, batch.y);
-            batch.gather(isa, packs, slopes.0, factors.summed, pull);
-            if PUSH && let Some(push) = &mut sums.push {
-                batch.gather(isa, packs, slopes.1, factors.summed, push.padded_row_mut(row));
-            }
             if losses.is_some() {
                 loss += terms.loss(batch.x, if PUSH { batch.y } else { Pack::zero(isa) }, slopes);
             }
             cells.start += Pack::<T, S>::LANES;
+            let next = if cells.is_empty() {
+                None
+            } else {
+                Some(reader.batch(isa, &cells, own, factors.columns, size))
+            };
+            batch.gather(isa, slopes.0, factors.summed, size, pull);
+            if PUSH && let Some(push) = &mut sums.push {
+                batch.gather(isa, slopes.1, factors.summed, size, push.padded_row_mut(row));
+            }
+            let Some(next) = next else { break };
+            batch = next;
         }
         if let Some(losses) = &mut losses {
             losses[row] += loss.sum();
@@ -195,27 +244,27 @@ fn gather_with<T: Real, S: Isa, const PUSH: bool>(
 }
 
 #[inline(always)]
-fn scatter_with<T: Real, S: Isa, const PUSH: bool>(
+fn scatter_with<T: Real, S: Isa, const PACKS: usize, const PUSH: bool>(
     isa: S,
-    packs: usize,
     terms: Terms,
     factors: CellFactors<T>,
     mut sums: CellSums<T>,
     x: Csr<T>,
     band: &Range<usize>,
 ) {
-    let lanes = Pack::<T, S>::LANES;
+    let (lanes, reader) = (Pack::<T, S>::LANES, Reader::new(x));
+    let size @ (packs, stride) = registers(isa, factors.columns, PACKS);
     for row in 0..factors.rows.rows() {
         let (own, summed) = (factors.rows.padded_row(row), factors.summed.padded_row(row));
         let mut cells = x.layout().cells_within(row, band);
         while !cells.is_empty() {
-            let batch = Batch::new(isa, packs, x, cells.clone(), own, factors.columns);
+            let batch = reader.batch(isa, &cells, own, factors.columns, size);
             let (pull, push) = terms.slopes(batch.x, batch.y);
-            let (indices, _) = x.at(cells.start..cells.end.min(cells.start + lanes));
+            let indices = &batch.indices[..cells.len().min(lanes)];
             let spread = {
                 #[inline(always)]
                 |out: &mut PanelMut<T>, slopes: Pack<T, S>| {
-                    let (stride, start) = (out.stride(), out.values_mut().as_mut_ptr());
+                    let start = out.values_mut().as_mut_ptr();
                     for pack in 0..packs {
                         let summed = Pack::load(isa, &summed[pack * lanes..]);
                         for (&index, &slope) in indices.iter().zip(slopes.lanes()) {

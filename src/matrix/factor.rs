@@ -106,7 +106,7 @@ impl<T: Real> Factor<T> {
 
     /// The start of the buffer as a scratch matrix of any shape that fits, with stale contents.
     pub fn scratch(&mut self, rows: usize, width: usize) -> PanelMut<'_, T> {
-        let values = &mut self.buffer[self.start..][..rows * padded::<T>(width)];
+        let values = &mut self.buffer[self.start..][..rows.saturating_mul(padded::<T>(width))];
         PanelMut { values, rows, width }
     }
 
@@ -248,6 +248,7 @@ impl<'a, T: Real> Panel<'a, T> {
 
     #[inline(always)]
     pub fn slice(&self, rows: Range<usize>) -> Self {
+        assert!(rows.start <= rows.end && rows.end <= self.rows);
         let values = &self.values[rows.start * self.stride()..rows.end * self.stride()];
         Self { values, rows: rows.len(), width: self.width }
     }
@@ -293,6 +294,7 @@ impl<'a, T: Real> PanelMut<'a, T> {
     #[inline(always)]
     pub fn slice_mut(&mut self, rows: Range<usize>) -> PanelMut<'_, T> {
         let stride = self.stride();
+        assert!(rows.start <= rows.end && rows.end <= self.rows);
         let values = &mut self.values[rows.start * stride..rows.end * stride];
         PanelMut { values, rows: rows.len(), width: self.width }
     }

@@ -5,8 +5,8 @@ use super::quadratic::quadratic_loss;
 use super::weights::Weights;
 use crate::error::Result;
 use crate::kernels::{
-    CellFactors, CellSums, ColumnTotals, Rescale, Strided, Terms, Write, accelerate, dense_terms,
-    gather_terms, multiply, rescale, scatter_terms, transpose,
+    CellFactors, CellSums, ColumnTotals, Floor, Rescale, Strided, Terms, Write, accelerate,
+    dense_terms, gather_terms, multiply, rescale, scatter_terms, transpose,
 };
 use crate::matrix::{Csr, Factor, Panel, PanelMut, padded};
 use crate::parallel::{Workers, split_evenly, steps, task_count};
@@ -22,21 +22,21 @@ const TILE_BYTES: usize = 512;
 pub const CANCELLED: f64 = 1e-6;
 
 /// A multiplicative update of either factor.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Update {
     pub exponent: f64,
     /// What stands in for a denominator of zero.
     pub empty: f64,
     /// A smaller result becomes zero.
     pub flush: f64,
-    /// Its size, and the least value of each component.
-    pub momentum: Option<(f64, Vec<f64>)>,
+    /// Its size, and the share of a row that its [`Floor`] keeps spread over the components.
+    pub momentum: Option<(f64, f64)>,
 }
 
 /// An [`Update`] laid out for one penalty.
 struct Step<T> {
     rule: Rescale<T>,
-    momentum: Option<(f64, Factor<T>)>,
+    momentum: Option<(f64, Floor<T>)>,
 }
 
 impl<T: Real> Step<T> {
@@ -47,24 +47,17 @@ impl<T: Real> Step<T> {
         let &Update { exponent, empty, flush, .. } = update;
         let momentum = update
             .momentum
-            .as_ref()
-            .map(|(size, floor)| Factor::from_row(floor).map(|floor| (*size, floor)));
+            .map(|(size, share)| Floor::new(share, other_sums).map(|floor| (size, floor)));
         Ok(Self {
             rule: Rescale { constant, l2: Factor::from_row(&penalty.l2)?, exponent, empty, flush },
             momentum: momentum.transpose()?,
         })
     }
 
-    fn apply(
-        &self,
-        mut w: PanelMut<T>,
-        previous: Option<PanelMut<T>>,
-        pull: Panel<T>,
-        push: Option<Panel<T>>,
-    ) {
-        rescale(w.reborrow(), pull, push, &self.rule);
+    /// Carries a factor on past its last plain update, if there is momentum.
+    fn accelerate(&self, w: PanelMut<T>, previous: Option<PanelMut<T>>) {
         if let (Some((size, floor)), Some(previous)) = (&self.momentum, previous) {
-            accelerate(w, previous, *size, floor.view());
+            accelerate(w, previous, *size, floor);
         }
     }
 }
@@ -92,8 +85,9 @@ pub struct SlopeSums<T: Real> {
     pub push: Factor<T>,
     /// Of the new W.
     pub weights: ColumnTotals,
-    /// Before W was updated.
+    /// The loss where the update began, momentum included, and W's totals there.
     pub loss: f64,
+    pub before: ColumnTotals,
 }
 
 impl<T: Real> Sums for SlopeSums<T> {
@@ -102,6 +96,7 @@ impl<T: Real> Sums for SlopeSums<T> {
         self.push.add(&later.push);
         self.weights.add(&later.weights);
         self.loss += later.loss;
+        self.before.add(&later.before);
     }
 }
 
@@ -125,7 +120,8 @@ impl<T: Real> Pass for CellPass<'_, T> {
             (&mut weights.current, None)
         };
         let loss_sums = self.with_loss.then_some(&self.component_sums[..]);
-        (sums.loss, sums.weights) = cells.visit_rows(w, previous, Some(&step), loss_sums)?;
+        (sums.loss, [sums.before, sums.weights]) =
+            cells.visit_rows(w, previous, Some(&step), loss_sums)?;
         if self.with_slopes {
             cells.sum_columns(w, sums)?;
         }
@@ -185,7 +181,8 @@ pub fn update_components<T: Real>(
             let push = (!loss.has_constant_push()).then(|| sums.push.view().slice(rows.clone()));
             let (mut tile, previous) =
                 (h.slice_mut(local.clone()), previous.as_mut().map(|all| all.slice_mut(local)));
-            step.apply(tile.reborrow(), previous, sums.pull.view().slice(rows.clone()), push);
+            rescale(tile.reborrow(), sums.pull.view().slice(rows.clone()), push, &step.rule);
+            step.accelerate(tile.reborrow(), previous);
             for (local, row) in rows.enumerate().filter(|_| fixed.width() > 0) {
                 tile.row_mut(local)[..fixed.width()].copy_from_slice(fixed.row(row));
             }
@@ -258,14 +255,14 @@ impl<T: Real> Cells<'_, T> {
     }
 
     /// Applies `step` to W, if given. Returns the loss before it, if the sums of H's components are
-    /// given, and W's column totals after it.
+    /// given, and W's column totals before and after it.
     fn visit_rows(
         &self,
         w: &mut Factor<T>,
         previous: Option<&mut Factor<T>>,
         step: Option<&Step<T>>,
         component_sums: Option<&[f64]>,
-    ) -> Result<(f64, ColumnTotals)> {
+    ) -> Result<(f64, [ColumnTotals; 2])> {
         let ((n, m), k) = (self.x.shape(), w.width());
         let stride = padded::<T>(k);
         let chunks = match self.sparse() {
@@ -290,8 +287,17 @@ impl<T: Real> Cells<'_, T> {
                 for local in steps(0..chunk.len(), TILE_ROWS) {
                     let rows = chunk.start + local.start..chunk.start + local.end;
                     let mut w = w.slice_mut(local.clone());
+                    if let Some(step) = step {
+                        step.accelerate(
+                            w.reborrow(),
+                            previous.as_mut().map(|all| all.slice_mut(local)),
+                        );
+                    }
                     let (mut pull, mut push) =
                         (pull.scratch(rows.len(), k), push.scratch(rows.len(), k));
+                    if component_sums.is_some() {
+                        before.include(w.view(), self.x.weigh_tile(&rows, w.view(), &mut push));
+                    }
                     let has_push = !self.loss.has_constant_push();
                     let sums =
                         CellSums { pull: pull.reborrow(), push: has_push.then(|| push.reborrow()) };
@@ -307,33 +313,32 @@ impl<T: Real> Cells<'_, T> {
                     let weight = |row: usize| self.x.weights.map_or(1.0, |weights| weights[row]);
                     loss +=
                         rows.clone().zip(losses).map(|(row, loss)| weight(row) * loss).sum::<f64>();
-                    if component_sums.is_some() && !has_push && self.sparse().is_some() {
-                        before.include(w.view(), self.x.weigh_tile(&rows, w.view(), &mut push));
-                    }
+
                     if let Some(step) = step {
-                        let previous = previous.as_mut().map(|all| all.slice_mut(local));
-                        step.apply(
+                        rescale(
                             w.reborrow(),
-                            previous,
                             pull.view(),
                             has_push.then(|| push.view()),
+                            &step.rule,
                         );
                     }
                     after.include(w.view(), self.x.weigh_tile(&rows, w.view(), &mut pull));
                 }
-                // The sum of W H over all cells, where only the stored ones were visited.
-                let unvisited: f64 = before
-                    .sums
-                    .iter()
-                    .zip(component_sums.unwrap_or_default())
-                    .map(|(w, h)| w * h)
-                    .sum();
-                Ok((loss + unvisited, after))
+                Ok((loss, [before, after]))
             },
         )?;
-        let mut totals = ColumnTotals::new(k);
-        parts.iter().for_each(|(_, part)| totals.add(part));
-        Ok((parts.iter().map(|(loss, _)| loss).sum(), totals))
+        let (mut loss, mut totals) = (0.0, [ColumnTotals::new(k), ColumnTotals::new(k)]);
+        for (part_loss, part) in &parts {
+            loss += part_loss;
+            totals.iter_mut().zip(part).for_each(|(total, part)| total.add(part));
+        }
+        if let Some(sums) =
+            component_sums.filter(|_| self.loss.has_constant_push() && self.sparse().is_some())
+        {
+            // The sum of W H over all cells, where only the stored ones were visited.
+            loss += totals[0].sums.iter().zip(sums).map(|(w, h)| w * h).sum::<f64>();
+        }
+        Ok((loss, totals))
     }
 
     /// The slopes of some rows times Hᵀ, if `is_needed`, and their losses.

@@ -5,18 +5,21 @@ use super::descent::{Ending, Gauge, Problem, descend};
 use super::objective::{Loss, Model, Penalty, Strengths, column_totals, error_of};
 use super::project::Projection;
 use super::start::{Init, Start, Starter};
+use super::warm_up::warmed;
 use super::weights::TakeWeights;
 use crate::error::Result;
-use crate::kernels::{Extent, Terms};
+use crate::kernels::{Extent, Terms, inverse_cholesky};
 use crate::matrix::{Factor, padded};
 use crate::memory::ensure_room;
 use crate::parallel::Workers;
 use crate::simd::Real;
 use crate::source::{Source, Units};
-use crate::tall::scaled;
+use crate::tall::{inner, scaled};
 
 /// Positive cells from which single precision saves time worth having.
 const SINGLE_FROM: f64 = 2e4;
+/// The least eigenvalue of the components' cosines at which they count as independent.
+const INDEPENDENT: f64 = 1e-3;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -91,10 +94,10 @@ pub fn fit(
     seed: u64,
     observer: &dyn Observer,
 ) -> Result<Fit> {
-    let mut fit =
+    let (mut fit, to_user) =
         job.find_components(source, init, seed, &|error| observer.iteration(Some(error)))?;
     if let Some(block) = source.block() {
-        block.state = crate::source::BlockState::default();
+        block.state.release_cells();
     }
     let model = || {
         Model::new(
@@ -104,7 +107,8 @@ pub fn fit(
             Penalty::uniform(job.k, job.strengths.on_w),
         )
     };
-    let solved = source.run(&Projection(model()))?;
+    let guess = job.has_one_optimum(&fit.components, &source.workers)?.then_some(to_user);
+    let solved = source.run(&Projection { model: model(), guess })?;
     let loss = if job.loss.is_quadratic() {
         exact_if_cancelled(source, model(), solved.loss + 0.5 * job.extent.squares, &job.extent)?
     } else {
@@ -144,7 +148,7 @@ pub fn restarts(
     };
     let block = &*block;
     outer.map(seeds, |&seed| {
-        let fit = job.find_components(
+        let (fit, _) = job.find_components(
             &mut Source::local(block.fork(inner.clone())),
             &Init::Random,
             seed,
@@ -159,7 +163,12 @@ impl Job<'_> {
     /// Units in which the positive values have a root mean square of 1.
     fn working_units(&self) -> Units {
         let factor = (self.extent.positives / self.extent.squares).sqrt();
-        Units { factor: if factor.is_normal() { factor } else { 1.0 }, ..self.units.clone() }
+        // Single-precision values that are near enough are used as they are, without a copy.
+        let is_near = self.is_single && (1.0 / 32.0..=32.0).contains(&factor);
+        Units {
+            factor: if factor.is_normal() && !is_near { factor } else { 1.0 },
+            ..self.units.clone()
+        }
     }
 
     fn problem<'p>(
@@ -181,18 +190,30 @@ impl Job<'_> {
 
     fn starts_single(&self, units: &Units) -> bool {
         let gauge = Gauge::new(self.strengths, units.factor, self.loss.beta, Vec::new());
-        self.extent.positives >= crate::knob("SINGLE", SINGLE_FROM)
+        self.extent.positives >= SINGLE_FROM
             && self.problem(units, &gauge, self.fixed).fits_single()
     }
 
+    /// Whether a row's optimum is the same from any start, so that Newton's method may begin at the
+    /// iteration's W and still end where a transform would.
+    fn has_one_optimum(&self, components: &Factor<f64>, workers: &Workers) -> Result<bool> {
+        if !self.loss.has_constant_push() {
+            return Ok(false);
+        }
+        let mut gram = inner(components.view(), components.view(), workers)?;
+        gram.update(|i, j, value| if i == j { value * (1.0 - INDEPENDENT) } else { value });
+        Ok(inverse_cholesky(gram.view())?.is_some())
+    }
+
     /// Iterates in single precision for as long as that can see the gains, and then in double.
-    fn find_components(
+    /// Also gives what the blocks' columns of W must be multiplied by to go with this H.
+    pub(super) fn find_components(
         &self,
         source: &mut Source,
         init: &Init,
         seed: u64,
         report: &dyn Fn(f64) -> Result<()>,
-    ) -> Result<Fit> {
+    ) -> Result<(Fit, Vec<f64>)> {
         let (units, workers) = (self.working_units(), source.workers.clone());
         let inverse_length = |squares: &f64| squares.sqrt().recip();
         let fixed_scales = Vec::from_iter(
@@ -207,12 +228,12 @@ impl Job<'_> {
 
         let mut losses = Vec::new();
         let (mut reached, mut ending) = if self.starts_single(&units) {
-            let start = starter.start::<f32>(source, init)?;
+            let start = warmed::<f32>(source, &starter, &problem, init)?;
             let (Start { components, weight_totals }, ending) =
                 descend(source, &problem, start, self.limits, &mut losses, &report)?;
             (Start { components: scaled(&components, None, &workers)?, weight_totals }, ending)
         } else {
-            (starter.start::<f64>(source, init)?, Ending::OutOfPrecision)
+            (warmed::<f64>(source, &starter, &problem, init)?, Ending::OutOfPrecision)
         };
         if ending == Ending::OutOfPrecision {
             (reached, ending) =
@@ -235,7 +256,7 @@ impl Job<'_> {
         let curve = Vec::from_iter(losses.into_iter().map(user_error));
         let (error, iterations) = (curve.last().copied().unwrap_or_default(), curve.len());
         let is_converged = ending != Ending::OutOfIterations;
-        Ok(Fit {
+        let fit = Fit {
             components,
             weights: None,
             weight_lengths: Vec::new(),
@@ -243,7 +264,8 @@ impl Job<'_> {
             curve,
             iterations,
             is_converged,
-        })
+        };
+        Ok((fit, scales.iter().map(|scale| (scale * units.factor).recip()).collect()))
     }
 }
 

@@ -12,14 +12,15 @@ mod project;
 mod quadratic;
 mod replay;
 mod start;
+mod warm_up;
 mod weights;
 
 pub use cellwise::{CellPass, Divergence};
 pub use fit::{Fit, Job, Limits, Observer, ensure_room_for_factors, fit, restarts};
 pub use objective::{Loss, Missing, Model, Penalty, Strengths};
-pub use online::{Memory, Online};
+pub use online::{Memory, Online, Tally};
 pub use project::{Projection, project};
-pub use quadratic::QuadraticPass;
+pub use quadratic::{QuadraticPass, Totals};
 pub use replay::{Method, Replay};
 pub use start::{Init, SignedScores, Start, StartWeights, nndsvd};
-pub use weights::{ClearWeights, SetWeights, TakeWeights};
+pub use weights::{RescaleWeights, SetWeights, TakeWeights};

@@ -130,7 +130,7 @@ impl Totals {
         self.columns.include(tile, weighted);
     }
 
-    fn add(&mut self, other: &Self) {
+    pub fn add(&mut self, other: &Self) {
         self.gram.add(&other.gram);
         self.columns.add(&other.columns);
     }

@@ -19,7 +19,9 @@ const POWER_STEPS: usize = 2;
 /// Further vectors that the rough decomposition carries at least.
 const OVERSAMPLING: usize = 4;
 /// What a zero becomes, as a share of its component's mean, where an update could not leave zero.
-const FILL: f64 = 0.1;
+const FILL: f64 = 0.8;
+/// The same below β = 1, where a model that starts too small in any cell is punished hard.
+const HEAVY_FILL: f64 = 5.0;
 /// The same for a given start, whose zeros are more likely to be right.
 const GIVEN_FILL: f64 = 1e-4;
 
@@ -59,17 +61,18 @@ impl Starter<'_> {
         let (columns, workers) = (source.shape().1, &source.workers.clone());
         let mut components = match *init {
             Init::Given { components, weights } => return self.given(source, components, weights),
-            Init::Random => random::<T>(columns, self.k, self.seed, workers)?,
+            Init::Random => self.random(source)?,
             Init::Svd { is_filled } => {
                 let width = padded::<f32>(self.k + OVERSAMPLING).min(columns);
                 let draws = random::<T>(columns, width, self.seed, workers)?;
                 let is_frequent = self.loss.is_quadratic() || self.loss.is_sparse();
-                let steps = crate::knob("PS", POWER_STEPS as f64) as usize;
-                let sketch = range_of_columns(source, units, draws, steps, self.k, is_frequent)?;
-                let fill = if is_filled || !self.loss.is_quadratic() {
-                    crate::knob("FILL", FILL)
-                } else {
-                    0.0
+
+                let sketch =
+                    range_of_columns(source, units, draws, POWER_STEPS, self.k, is_frequent)?;
+                let fill = match self.loss {
+                    loss if loss.is_quadratic() && !is_filled => 0.0,
+                    loss if loss.beta < 1.0 => HEAVY_FILL,
+                    _ => FILL,
                 };
                 let mut start = nndsvd(source, units, &sketch, fill)?;
                 if fill > 0.0 {
@@ -84,23 +87,27 @@ impl Starter<'_> {
         let lengths = column_totals(&components, &components, workers)?.products;
         components.update(|_, a, value| value.abs() / lengths[a].sqrt().max(f64::MIN_POSITIVE));
         components.overwrite_columns(&self.fixed.cast()?);
-        // Each row of W H gets the total of that row of X.
-        let total: f64 = column_totals(&components, &components, workers)?.sums.iter().sum();
-        let even = Factor::<T>::from_fn(columns, self.k, |_, _| 1.0 / total.max(1.0))?;
-        let pass = StartWeights {
-            units: Borrowed(units),
-            coefficients: Borrowed(&even),
-            fill: vec![0.0; self.k],
-        };
-        Ok(Start { components, weight_totals: source.run(&pass)? })
+        let totals = column_totals(&components, &components, workers)?;
+        Ok(Start { components, weight_totals: start_weights_evenly::<T>(source, units, &totals)? })
+    }
+
+    /// With most cells unobserved, H starts near each column's mean over those that are.
+    fn random<T: Real>(&self, source: &mut Source) -> Result<Factor<T>> {
+        let mut draws = random::<T>(source.shape().1, self.k, self.seed, &source.workers)?;
+        if self.loss.missing == Missing::Unstored {
+            let means = Moments::of(source, true)?.mean;
+            draws.update(|j, _, draw| (0.5 + draw.abs()) * means[j] * self.units.total_gain(j));
+        }
+        Ok(draws)
     }
 
     fn with_means_for_nan(&self, source: &mut Source) -> Result<Units> {
         let mut units = self.units.clone();
         if self.loss.missing == Missing::Nan {
-            let gain = |j: usize| units.factor * units.gain.as_ref().map_or(1.0, |gain| gain[j]);
             let means = Moments::of(source, false)?.mean;
-            units.fill = Some(means.iter().enumerate().map(|(j, mean)| mean * gain(j)).collect());
+            units.fill = Some(
+                means.iter().enumerate().map(|(j, mean)| mean * self.units.total_gain(j)).collect(),
+            );
         }
         Ok(units)
     }
@@ -134,9 +141,8 @@ impl Starter<'_> {
             }
             source.run(&SetWeights { units: Borrowed(self.units), weights: Borrowed(&w) })?
         } else {
-            source
-                .run(&Projection(Model::new(self.units, self.loss, &h, Penalty::none(self.k))))?
-                .weights
+            let model = Model::new(self.units, self.loss, &h, Penalty::none(self.k));
+            source.run(&Projection { model, guess: None })?.weights
         };
         Ok(Start { components: scaled(&h, None, workers)?, weight_totals })
     }
@@ -177,6 +183,21 @@ impl Starter<'_> {
         }
         components.select(&order)
     }
+}
+
+/// Gives all components the same weight, such that each row of W H has the total of that row of X.
+pub fn start_weights_evenly<T: Real>(
+    source: &mut Source,
+    units: &Units,
+    components: &ColumnTotals,
+) -> Result<ColumnTotals> {
+    let (k, total) = (components.sums.len(), components.sums.iter().sum::<f64>().max(1e-10));
+    let even = Factor::<T>::from_fn(source.shape().1, k, |_, _| 1.0 / total)?;
+    source.run(&StartWeights {
+        units: Borrowed(units),
+        coefficients: Borrowed(&even),
+        fill: vec![0.0; k],
+    })
 }
 
 /// Non-negative double SVD (Boutsidis and Gallopoulos 2008): each singular pair gives way to the

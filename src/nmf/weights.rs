@@ -3,7 +3,7 @@
 use super::objective::{Model, column_totals};
 use super::project::project;
 use crate::error::{Error, Result};
-use crate::kernels::ColumnTotals;
+use crate::kernels::{ColumnTotals, add_outer};
 use crate::matrix::Factor;
 use crate::simd::Real;
 use crate::source::{Block, Pass, Sums, Units};
@@ -41,7 +41,7 @@ impl<T: Real> Weights<T> {
     }
 
     /// Takes W from the block, if it has one, in this precision.
-    fn take_held(block: &mut Block) -> Result<Option<Self>> {
+    pub fn take_held(block: &mut Block) -> Result<Option<Self>> {
         let Some(held) = block.state.rows.take() else { return Ok(None) };
         let current = match held.downcast::<Self>() {
             Ok(same) => return Ok(Some(*same)),
@@ -62,10 +62,8 @@ impl<T: Real> Weights<T> {
             return Ok(held);
         }
         let components = scaled(&model.components, None, &block.workers)?;
-        let (solved, _) = project(
-            block,
-            &Model::new(&model.units, model.loss, &components, model.penalty.clone()),
-        )?;
+        let model = Model::new(&model.units, model.loss, &components, model.penalty.clone());
+        let (solved, _) = project(block, &model, None)?;
         Ok(Self { current: scaled(&solved, None, &block.workers)?, previous: None })
     }
 
@@ -139,28 +137,28 @@ impl<T: Real> Pass for TakeWeights<'_, T> {
     }
 }
 
-/// Sets some columns of W to zero.
+/// Replaces column a of W by `scales[a] w + floors[a]`.
 #[derive(Serialize, Deserialize)]
-pub struct ClearWeights {
-    pub components: Vec<usize>,
+pub struct RescaleWeights {
+    pub scales: Vec<f64>,
+    pub floors: Vec<f64>,
     pub is_single: bool,
 }
 
-impl Pass for ClearWeights {
+impl Pass for RescaleWeights {
     type Sums = ();
 
     fn run(&self, block: &mut Block, (): &mut ()) -> Result<()> {
-        if self.is_single { self.clear::<f32>(block) } else { self.clear::<f64>(block) }
+        if self.is_single { self.apply::<f32>(block) } else { self.apply::<f64>(block) }
     }
 }
 
-impl ClearWeights {
-    fn clear<T: Real>(&self, block: &mut Block) -> Result<()> {
-        if let Some(Weights { mut current, .. }) = Weights::<T>::take_held(block)? {
-            for row in 0..current.rows() {
-                self.components.iter().for_each(|&a| current[(row, a)] = T::zero());
-            }
-            Weights::put(block, current);
+impl RescaleWeights {
+    fn apply<T: Real>(&self, block: &mut Block) -> Result<()> {
+        if let Some(held) = Weights::<T>::take_held(block)? {
+            let mut w = scaled::<T, T>(&held.current, Some(&self.scales), &block.workers)?;
+            add_outer(w.view_mut(), |_| 1.0, Factor::from_row(&self.floors)?.view());
+            Weights::put(block, w);
         }
         Ok(())
     }

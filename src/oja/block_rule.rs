@@ -15,6 +15,7 @@ use std::borrow::Cow;
 
 /// The variances count as true once a step raises none of the wanted ones by more than this share.
 const SETTLED: f64 = 0.02;
+const STIR: f64 = 0.3;
 const MAX_STEPS: usize = 12;
 
 /// The rows of M.
@@ -40,11 +41,13 @@ impl Stack<'_> {
             let pairs = eigen(self.forward(self.past)?.view(), workers)?;
             return self.back(&pairs.vectors.select(&Vec::from_iter(0..width))?);
         }
-        let mut left = if self.past.width() >= width {
-            self.forward(&self.past.select(&Vec::from_iter(0..width))?)?
-        } else {
-            random(height, width, seed, workers)?
-        };
+        // The old sketch, with a little of the new rows, which may be orthogonal to all of it.
+        let (mut left, past) = (random::<f64>(height, width, seed, workers)?, self.past.width());
+        let stir = STIR / (width as f64).sqrt();
+        left.update(|i, j, draw| if i < past { f64::from(i == j) } else { stir * draw });
+        if past >= width {
+            left = self.forward(&self.back(&left)?)?;
+        }
         let mut variances = vec![0.0; wanted];
         for _ in 1..MAX_STEPS {
             orthonormalize(&mut left, &[], Orthonormal::Fully, workers)?;

@@ -66,7 +66,7 @@ pub fn sequential(
 }
 
 /// Each component's scatter, and those that the covariance turns away from themselves. The part
-/// along earlier components is left out, since the rule keeps them only nearly orthogonal.
+/// along earlier components may be left out, since the rule keeps them only nearly orthogonal.
 fn assess(
     rows: &Rows<f64>,
     components: &Factor<f64>,
@@ -77,12 +77,18 @@ fn assess(
     rows.times_and_back(components.view(), &mut scores, Some(&mut image))?;
     let mut overlaps = inner(components.view(), image.view(), workers)?;
     let scatters: Vec<f64> = (0..count).map(|j| overlaps[(j, j)]).collect();
+    let cosines = inner(components.view(), components.view(), workers)?;
+    let columns = 0..image.rows();
+    let alone =
+        |j: usize| norm(columns.clone().map(|i| image[(i, j)] - scatters[j] * components[(i, j)]));
+    let is_new = |j: usize| (0..j).all(|i| cosines[(i, j)].abs() < 0.1);
+    let alone =
+        Vec::from_iter((0..count).map(|j| if is_new(j) { alone(j) } else { f64::INFINITY }));
     overlaps.update(|i, j, value| if i <= j { value } else { 0.0 });
     multiply(image.view_mut(), components.view(), overlaps.view(), Write::Subtract);
-    let residual = |j: usize| norm((0..image.rows()).map(|i| image[(i, j)]));
-    let unconverged =
-        (0..count).filter(|&j| residual(j) > MISALIGNED * scatters[j] + 1e-12 * scatters[0]);
-    let unconverged = unconverged.collect();
+    let residual = |j: usize| norm(columns.clone().map(|i| image[(i, j)])).min(alone[j]);
+    let is_off = |&j: &usize| residual(j) > MISALIGNED * scatters[j] + 1e-12 * scatters[0];
+    let unconverged = (0..count).filter(is_off).collect();
     Ok((scatters, unconverged))
 }
 

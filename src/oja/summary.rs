@@ -11,7 +11,7 @@ use crate::svd::{Spectrum, fix_signs, leading_eigenpairs};
 use crate::tall::{Orthonormal, for_tiles, inner, orthonormalize, product};
 use std::borrow::Cow::Borrowed;
 
-/// Directions carried beyond those asked for, so that one can overtake another.
+/// The fewest directions carried beyond those asked for, so that one can overtake another.
 const SPARE: usize = 10;
 /// Up to this many columns for each one of the sketch, the whole covariance is cheaper to keep.
 const WHOLE: usize = 20;
@@ -52,7 +52,7 @@ pub struct Summary {
 
 impl Settings {
     pub fn sketch_width(&self) -> usize {
-        (self.components + SPARE).next_multiple_of(8)
+        (self.components + SPARE.max(self.components / 2)).next_multiple_of(8)
     }
 
     pub fn keeps_whole(&self, columns: usize) -> bool {
@@ -65,7 +65,11 @@ impl Settings {
             Scale::Range => (moments.greatest[j] - moments.least[j]) / 2.0,
             _ => (moments.scatter[j] / moments.weight[j]).sqrt(),
         };
-        let gain = |j| Some(spread(j).recip()).filter(|gain| gain.is_finite()).unwrap_or(0.0);
+        // A spread at the level of rounding, or one that has decayed away, is no spread.
+        let noise = |j: usize| {
+            (4.0 * f64::EPSILON * moments.least[j].abs().max(moments.greatest[j].abs())).max(1e-100)
+        };
+        let gain = |j| if spread(j) > noise(j) { spread(j).recip() } else { 0.0 };
         (self.scale != Scale::None).then(|| (0..moments.mean.len()).map(gain).collect())
     }
 

@@ -34,6 +34,7 @@ pub fn call<R: Send>(
     threads: usize,
     job: impl FnOnce(&Workers, &Host) -> Result<R> + Send,
 ) -> PyResult<R> {
+    crate::memory::ensure_room(0.0)?;
     let host = Host::default();
     let poll = || host.attach(|py| py.check_signals()).is_err();
     let outcome = py.detach(|| job(&Workers::new(threads, Some(&poll)), &host));

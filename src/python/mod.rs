@@ -5,6 +5,7 @@ mod call;
 mod matrix;
 mod nmf;
 mod oja;
+mod online;
 mod remote;
 mod source;
 mod svd;
@@ -18,6 +19,7 @@ mod _rankfold {
         matrix::PyMatrix,
         nmf::{NmfFit, NmfSolver},
         oja::{OjaRule, OjaSummary, oja_sequential},
+        online::{OnlineMemory, OnlineRule},
         remote::{PyBlockState, add_sums},
         source::{PyExtent, PyMoments, PySource},
         svd::{PySpectrum, exact_svd, randomized_svd, score_squares, scores},

@@ -5,7 +5,7 @@ use super::call::call;
 use super::matrix::PyMatrix;
 use crate::error::{Error, Result};
 use crate::nmf::{
-    CellPass, ClearWeights, Divergence, Projection, QuadraticPass, SetWeights, SignedScores,
+    CellPass, Divergence, Projection, QuadraticPass, RescaleWeights, SetWeights, SignedScores,
     StartWeights, TakeWeights,
 };
 use crate::parallel::lock;
@@ -45,7 +45,7 @@ fn open(message: &[u8]) -> Result<(Handler, &[u8])> {
         };
     }
     let handlers = handlers! {
-        Survey ShiftedSums Covariance BackProduct ScoreTotals Projection ClearWeights;
+        Survey ShiftedSums Covariance BackProduct ScoreTotals Projection RescaleWeights;
         GramProduct SignedScores StartWeights SetWeights TakeWeights QuadraticPass CellPass Divergence
     };
     let (name, rest) = postcard::take_from_bytes::<&str>(message)?;

@@ -1,4 +1,4 @@
-//! The instruction sets, and the one shuffle that pulp does not make portable.
+//! The instruction sets, and the few operations that pulp does not make portable.
 
 use bytemuck::cast;
 use pulp::Scalar128b;
@@ -9,6 +9,12 @@ use std::sync::OnceLock;
 pub trait Isa: pulp::Simd {
     /// Whether a fused multiply-add is one instruction, rather than a library call.
     const FUSED: bool = true;
+
+    /// A register of `f64` from the first `values`.
+    #[inline(always)]
+    fn widen(self, values: &[f32]) -> Self::f32s {
+        cast([f64::from(values[0]), f64::from(values[1])])
+    }
 
     /// The even and the odd 32-bit lanes of `a` then `b`, within each 128 bits.
     #[inline(always)]
@@ -49,8 +55,23 @@ macro_rules! unzip {
     };
 }
 
+/// Defines `widen` from its x86 instruction.
+#[cfg(target_arch = "x86_64")]
+macro_rules! widen {
+    ($feature:ident . $op:ident, $lanes:literal) => {
+        #[inline(always)]
+        fn widen(self, values: &[f32]) -> Self::f32s {
+            cast(
+                self.$feature
+                    .$op(bytemuck::pod_read_unaligned(bytemuck::cast_slice(&values[..$lanes]))),
+            )
+        }
+    };
+}
+
 #[cfg(target_arch = "x86_64")]
 impl Isa for pulp::x86::V3 {
+    widen!(avx._mm256_cvtps_pd, 4);
     unzip!(unzip32, avx._mm256_shuffle_ps, 0x88, 0xDD);
     unzip!(unzip64, avx._mm256_shuffle_pd, 0x0, 0xF);
     unzip!(unzip128, avx._mm256_permute2f128_ps, 0x20, 0x31);
@@ -58,6 +79,7 @@ impl Isa for pulp::x86::V3 {
 
 #[cfg(target_arch = "x86_64")]
 impl Isa for pulp::x86::V4 {
+    widen!(avx512f._mm512_cvtps_pd, 8);
     unzip!(unzip32, avx512f._mm512_shuffle_ps, 0x88, 0xDD);
     unzip!(unzip64, avx512f._mm512_shuffle_pd, 0x00, 0xFF);
     unzip!(unzip128, avx512f._mm512_shuffle_f32x4, 0x88, 0xDD);

@@ -4,15 +4,19 @@ use super::{Isa, Pack, Real};
 use std::f64::consts::{LN_2, LOG2_E, SQRT_2};
 
 impl<T: Real, S: Isa> Pack<T, S> {
-    /// Adding this pushes a small number's fraction out and leaves the integer in the lowest bits.
-    const SHIFTER: f64 = (1_u64 << T::FRACTION_BITS) as f64;
+    /// Bits of the fraction that share 32 bits with the exponent.
+    const HIGH_BITS: i32 = (T::FRACTION_BITS % 32).cast_signed();
+    /// Added to a small whole number, this leaves it in the lowest of those bits.
+    const SHIFTER: f64 = (1_u32 << Self::HIGH_BITS) as f64;
 
-    /// The natural logarithm of positive normal numbers. Zero gives a large finite negative one.
+    /// The natural logarithm of normal numbers up to a quarter of the largest. Zero gives a large
+    /// finite negative one.
     #[inline(always)]
     pub fn ln(self) -> Self {
         let (one, shifter) = (self.constant(1.0), self.constant(Self::SHIFTER));
         // x = 2^e m with m within a factor √2 of 1.
-        let biased = (self * self.constant(SQRT_2)).map(T::exponent_down) | shifter;
+        let power = (self * self.constant(SQRT_2)) & self.constant(f64::INFINITY);
+        let biased = power.shift_words(-Self::HIGH_BITS) | shifter;
         let exponent = biased - self.constant(Self::SHIFTER + f64::from(T::EXPONENT_BIAS));
         let mantissa = self * (self.constant(0.0) - exponent).power_of_two();
         // ln m = 2 artanh s = 2 (s + s³/3 + s⁵/5 + …), with |s| < 0.172.
@@ -32,6 +36,7 @@ impl<T: Real, S: Isa> Pack<T, S> {
         let one = self.constant(1.0);
         match exponent {
             1.0 => self,
+            1.5 => self * self.sqrt(),
             0.5 => self.sqrt(),
             0.0 => one,
             -0.5 => one / self.sqrt(),
@@ -44,7 +49,7 @@ impl<T: Real, S: Isa> Pack<T, S> {
     fn exp2(self) -> Self {
         let limit = f64::from(T::EXPONENT_BIAS - 2);
         let clamped = self.min(self.constant(limit)).max(self.constant(-limit));
-        let rounder = self.constant(1.5 * Self::SHIFTER);
+        let rounder = self.constant(1.5 * (1_u64 << T::FRACTION_BITS) as f64);
         let whole = (clamped + rounder) - rounder;
         // Taylor's series, with |r| < 0.347.
         let r = (clamped - whole) * self.constant(LN_2);
@@ -59,7 +64,8 @@ impl<T: Real, S: Isa> Pack<T, S> {
     /// 2 to a whole power within the normal range.
     #[inline(always)]
     fn power_of_two(self) -> Self {
-        (self + self.constant(Self::SHIFTER + f64::from(T::EXPONENT_BIAS))).map(T::exponent_up)
+        (self + self.constant(Self::SHIFTER + f64::from(T::EXPONENT_BIAS)))
+            .shift_words(Self::HIGH_BITS)
     }
 }
 

@@ -9,6 +9,12 @@ pub use isa::{Isa, Level};
 pub use pack::{MAX_LANES, Pack};
 pub use real::Real;
 
+/// The `FnOnce` bound matters: pulp would call an `Fn` closure through a shim that is not inlined.
+#[inline(always)]
+pub(crate) fn vectorize<R>(isa: impl Isa, body: impl FnOnce() -> R) -> R {
+    isa.vectorize(body)
+}
+
 /// Evaluates `$body` with `$isa` bound to the best instruction set, and compiled for it.
 ///
 /// Everything that the body calls must be `#[inline(always)]`, or it is compiled without.
@@ -25,7 +31,7 @@ macro_rules! dispatch {
         }
     };
     (@on $isa:ident, $body:expr) => {
-        pulp::Simd::vectorize($isa, #[inline(always)] || $body)
+        $crate::simd::vectorize($isa, #[inline(always)] || $body)
     };
 }
 pub(crate) use dispatch;

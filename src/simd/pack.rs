@@ -1,9 +1,9 @@
 //! A register of floats with the arithmetic of one float.
 
 use super::{Isa, Real};
-use bytemuck::{Zeroable, bytes_of, bytes_of_mut, cast, cast_slice, cast_slice_mut};
+use bytemuck::{Zeroable, bytes_of, cast, cast_slice};
 use std::marker::PhantomData;
-use std::ops::{Add, AddAssign, BitOr, Div, Mul, Sub};
+use std::ops::{Add, AddAssign, BitAnd, BitOr, Div, Mul, Sub};
 
 /// The most lanes that any [`Pack`] has.
 pub const MAX_LANES: usize = 16;
@@ -43,6 +43,7 @@ operators! {
     Sub sub sub_f32s sub_f64s,
     Mul mul mul_f32s mul_f64s,
     Div div div_f32s div_f64s,
+    BitAnd bitand and_f32s and_f64s,
     BitOr bitor or_f32s or_f64s,
 }
 
@@ -90,24 +91,18 @@ impl<T: Real, S: Isa> Pack<T, S> {
     /// The first lanes of `values`, converted, and zeros where it ends sooner.
     #[inline(always)]
     pub fn load_converted<U: Real>(isa: S, values: &[U]) -> Self {
-        Self::load_mapped(isa, values, std::convert::identity)
-    }
-
-    /// As [`Self::load_converted`], through a function of each value.
-    #[inline(always)]
-    pub fn load_mapped<U: Real>(isa: S, values: &[U], change: impl Fn(f64) -> f64) -> Self {
-        // Two packs, so that the whole one need not pass through memory with the partial one.
-        let (mut whole, mut partial) = (Self::zero(isa), Self::zero(isa));
-        if values.len() >= Self::LANES {
-            for lane in 0..Self::LANES {
-                whole.lanes_mut()[lane] = T::of(change(values[lane].wide()));
+        if values.len() < Self::LANES {
+            let mut padded = [T::zero(); MAX_LANES];
+            for lane in 0..values.len() {
+                padded[lane] = T::of(values[lane].wide());
             }
-            return whole;
+            Self::load(isa, &padded)
+        } else if U::IS_SINGLE == T::IS_SINGLE {
+            Self::load(isa, cast_slice(values))
+        } else {
+            assert!(U::IS_SINGLE, "a whole register is only ever widened");
+            Self::zero(isa).with(isa.widen(cast_slice(values)))
         }
-        for lane in 0..values.len() {
-            partial.lanes_mut()[lane] = T::of(change(values[lane].wide()));
-        }
-        partial
     }
 
     /// # Safety
@@ -136,19 +131,15 @@ impl<T: Real, S: Isa> Pack<T, S> {
         cast_slice(bytes_of(&self.bits))
     }
 
+    /// Shifts each 32 bits, the only width that pulp shifts on every instruction set.
     #[inline(always)]
-    fn lanes_mut(&mut self) -> &mut [T] {
-        cast_slice_mut(bytes_of_mut(&mut self.bits))
-    }
-
-    /// Applies a bit operation to each lane; the compiler makes it one instruction.
-    #[inline(always)]
-    pub(super) fn map(mut self, operation: impl Fn(T) -> T) -> Self {
-        let lanes = self.lanes_mut();
-        for lane in 0..Self::LANES {
-            lanes[lane] = operation(lanes[lane]);
-        }
-        self
+    pub(super) fn shift_words(self, left: i32) -> Self {
+        let (words, amount) = (cast(self.bits), self.isa.splat_u32s(left.unsigned_abs()));
+        self.with(cast(if left > 0 {
+            self.isa.wrapping_dyn_shl_u32s(words, amount)
+        } else {
+            self.isa.wrapping_dyn_shr_u32s(words, amount)
+        }))
     }
 
     /// `self * factor + term`.

@@ -18,10 +18,6 @@ pub trait Real:
     /// The nearest value of this type.
     fn of(value: f64) -> Self;
     fn wide(self) -> f64;
-    /// The bits moved from the exponent's field to the lowest places.
-    fn exponent_down(self) -> Self;
-    /// The lowest bits moved to the exponent's field.
-    fn exponent_up(self) -> Self;
 }
 
 macro_rules! real {
@@ -39,14 +35,6 @@ macro_rules! real {
             #[inline(always)]
             fn wide(self) -> f64 {
                 self as f64
-            }
-            #[inline(always)]
-            fn exponent_down(self) -> Self {
-                Self::from_bits(self.to_bits() >> Self::FRACTION_BITS)
-            }
-            #[inline(always)]
-            fn exponent_up(self) -> Self {
-                Self::from_bits(self.to_bits() << Self::FRACTION_BITS)
             }
         }
     };

@@ -32,6 +32,11 @@ impl Units {
         Self { offset, gain, ..Self::default() }
     }
 
+    /// What `column` is multiplied by in all.
+    pub fn total_gain(&self, column: usize) -> f64 {
+        self.factor * self.gain.as_ref().map_or(1.0, |gain| gain[column])
+    }
+
     /// The change of units for some columns, counted from the first of them.
     pub(super) fn affine(&self, columns: &Range<usize>) -> Affine<'_> {
         let [offset, gain] =

@@ -10,6 +10,9 @@ use crate::tall::{TOUCH, chunks};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
+/// Values that are gathered from a strided row before they are scanned.
+const RUN: usize = 4096;
+
 /// The extent of the stored values, column j times `gain[j]`, with the rows' weights.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Survey {
@@ -63,9 +66,17 @@ impl Survey {
                 let mut values = Vec::new();
                 for row in rows {
                     let gain = |column: usize| self.gain.as_ref().map_or(1.0, |gain| gain[column]);
-                    values.clear();
-                    for_cells(x, row, |column, value| values.push(value * gain(column)));
-                    extent.add(&scan(&values), weights.map_or(1.0, |weights| weights[row]));
+                    let mut flush = |values: &mut Vec<f64>| {
+                        extent.add(&scan(values), weights.map_or(1.0, |weights| weights[row]));
+                        values.clear();
+                    };
+                    for_cells(x, row, |column, value| {
+                        values.push(value * gain(column));
+                        if values.len() == RUN {
+                            flush(&mut values);
+                        }
+                    });
+                    flush(&mut values);
                 }
             }
         }

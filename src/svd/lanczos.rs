@@ -50,7 +50,9 @@ pub fn capacity(count: usize, width: usize) -> usize {
 impl Search<'_> {
     /// The leading eigenpairs. The dimension must be well above the count.
     pub fn run(&self, operator: &mut Operator) -> Result<Found> {
-        let (mut width, mut products) = (block_width(self.count), 0);
+        // If few products are allowed they must be wide, or they would not yield `count` vectors.
+        let mut width = block_width(self.count).max(self.count.div_ceil(self.max_products.max(1)));
+        let mut products = 0;
         loop {
             let mut found = self.run_with(width, operator)?;
             products += found.products;

@@ -58,8 +58,7 @@ pub fn range_of_columns<T: Real>(
     let (basis, image) = iterate(source, units, start, steps, Orthonormal::Roughly, is_frequent)?;
     let workers = &source.workers;
     // Q = X basis whitener is orthonormal, and so XᵀQ = image whitener.
-    let whitener =
-        whitener(&inner(basis.view(), image.view(), workers)?, T::epsilon().wide(), source)?;
+    let whitener = whitener(&inner(basis.view(), image.view(), workers)?, T::epsilon().wide())?;
     let projected = product(image.view(), &whitener, workers)?;
     let mut axes = image;
     orthonormalize(&mut axes, &[], Orthonormal::Fully, workers)?;
@@ -98,18 +97,35 @@ fn iterate<T: Real>(
 }
 
 /// A matrix M with `Mᵀ gram M = I`, but for columns of zeros where `gram` has lost rank.
-fn whitener(gram: &Factor<f64>, epsilon: f64, source: &Source) -> Result<Factor<f64>> {
+fn whitener(gram: &Factor<f64>, epsilon: f64) -> Result<Factor<f64>> {
     let size = gram.rows();
     let largest = (0..size).map(|j| gram[(j, j)]).fold(0.0, f64::max);
     let is_noise = |j: usize| gram[(j, j)] <= largest * (100.0 * epsilon).powi(2);
-    let scale = |j: usize| if is_noise(j) { 0.0 } else { gram[(j, j)].sqrt().recip() };
-    // The later column's product with the earlier basis vector is the one swamped by rounding.
-    let cosines =
-        Factor::from_fn(size, size, |i, j| gram[(i.max(j), i.min(j))] * scale(i) * scale(j))?;
-    let mut pairs = eigen(cosines.view(), &source.workers)?;
-    let root = |value: f64| if value > 100.0 * epsilon { value.sqrt() } else { 0.0 };
-    pairs.vectors.update(|i, j, value| value * scale(i) * inverse_or_zero(root(pairs.values[j])));
-    Ok(pairs.vectors)
+    let scales = Vec::from_iter(
+        (0..size).map(|j| if is_noise(j) { 0.0 } else { gram[(j, j)].sqrt().recip() }),
+    );
+    // Gram-Schmidt in the order of the columns, so that noise in a late one cannot spoil an early one.
+    let mut rows = Factor::<f64>::zeros(size, size)?;
+    for j in 0..size {
+        // Below the diagonal: above it, a small column's product is swamped by a large one's rounding.
+        let cosines = Vec::from_iter((0..=j).map(|i| gram[(j, i)] * scales[i] * scales[j]));
+        let overlap = |earlier: usize| {
+            rows.row(earlier).iter().zip(&cosines).map(|(a, b)| a * b).sum::<f64>()
+        };
+        let overlaps = Vec::from_iter((0..j).map(overlap));
+        let rest = cosines[j] - overlaps.iter().map(|overlap| overlap * overlap).sum::<f64>();
+        if rest > 100.0 * epsilon {
+            let mut row = vec![0.0; j + 1];
+            row[j] = 1.0;
+            for (earlier, overlap) in overlaps.iter().enumerate() {
+                row.iter_mut()
+                    .zip(rows.row(earlier))
+                    .for_each(|(value, part)| *value -= overlap * part);
+            }
+            (0..=j).for_each(|i| rows[(j, i)] = row[i] / rest.sqrt());
+        }
+    }
+    Factor::from_fn(size, size, |i, j| rows[(j, i)] * scales[i])
 }
 
 fn inverse_or_zero(value: f64) -> f64 {

@@ -10,7 +10,8 @@ use crate::nmf::quadratic::{
     Momentum, QuadraticPass, QuadraticSums, Rule, Step, Totals, update_factor,
 };
 use crate::nmf::start::Start;
-use crate::nmf::weights::ClearWeights;
+use crate::nmf::weights::RescaleWeights;
+use crate::parallel::Workers;
 use crate::simd::Real;
 use crate::source::{Moments, Source};
 use crate::tall::{product, scaled};
@@ -109,7 +110,7 @@ impl<'a, T: Real> Alternating<'a, T> {
         let (moments, units) = (Moments::of(source, false)?, self.problem.units);
         let fitted = product(self.best.view(), &self.sums.weights.gram, &source.workers)?;
         let residual = |j: usize| {
-            let gain = units.factor * units.gain.as_ref().map_or(1.0, |gain| gain[j]);
+            let gain = units.total_gain(j);
             let squares =
                 (moments.scatter[j] + moments.weight[j] * moments.mean[j].powi(2)) * gain * gain;
             let term = |a| {
@@ -126,7 +127,8 @@ impl<'a, T: Real> Alternating<'a, T> {
         }
         self.revived += dead.len();
         self.pace.is_paused = true;
-        source.run(&ClearWeights { components: dead, is_single: T::IS_SINGLE })?;
+        let scales = (0..k).map(|a| f64::from(!dead.contains(&a))).collect();
+        source.run(&RescaleWeights { scales, floors: vec![0.0; k], is_single: T::IS_SINGLE })?;
         self.return_to_best(source)
     }
 }
@@ -178,8 +180,8 @@ impl<T: Real> Descent<T> for Alternating<'_, T> {
         Ok(Reached { loss, objective, is_progress })
     }
 
-    fn finish(self: Box<Self>) -> Start<T> {
+    fn finish(self: Box<Self>, _: &Workers) -> Result<Start<T>> {
         let [weight_totals, _] = self.best_totals;
-        Start { components: self.best, weight_totals }
+        Ok(Start { components: self.best, weight_totals })
     }
 }

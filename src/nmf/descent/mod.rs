@@ -4,7 +4,7 @@ mod alternating;
 mod gauge;
 mod multiplicative;
 
-pub use gauge::Gauge;
+pub use gauge::{Charges, Gauge};
 
 use super::fit::Limits;
 use super::objective::{Loss, error_of};
@@ -12,6 +12,7 @@ use super::start::Start;
 use crate::error::{Error, Result};
 use crate::kernels::Extent;
 use crate::matrix::Factor;
+use crate::parallel::Workers;
 use crate::simd::Real;
 use crate::source::{Source, Units};
 use alternating::Alternating;
@@ -44,16 +45,16 @@ impl Problem<'_> {
         }
     }
 
-    /// The least value of a factor under multiplicative updates, as a share of its component's mean.
-    pub fn floor(&self) -> f64 {
+    /// The least share of a row of either factor that multiplicative updates keep in every component.
+    fn lowest_floor(&self) -> f64 {
         // Below β = 1 a cell matters however small it is, so the model must be able to reach it.
         let needed = if self.loss.beta < 1.0 { 1e-3 * self.extent.least_positive } else { 1.0 };
-        needed.min(crate::knob("FLOOR", 1e-7)).max(1e-100)
+        needed.min(1e-9).max(1e-100)
     }
 
     /// Whether single precision has the range for these values and their powers.
     pub fn fits_single(&self) -> bool {
-        (0.0..=2.0).contains(&self.loss.beta) && self.floor() >= 1e-12
+        (0.0..=2.0).contains(&self.loss.beta) && self.lowest_floor() >= 1e-12
     }
 }
 
@@ -68,7 +69,7 @@ struct Reached {
 
 trait Descent<T> {
     fn step(&mut self, source: &mut Source) -> Result<Reached>;
-    fn finish(self: Box<Self>) -> Start<T>;
+    fn finish(self: Box<Self>, workers: &Workers) -> Result<Start<T>>;
 }
 
 /// Why [`descend`] returned.
@@ -92,7 +93,7 @@ pub fn descend<T: Real>(
     let mut descent: Box<dyn Descent<T>> = if problem.loss.is_quadratic() {
         Box::new(Alternating::new(problem, start, source)?)
     } else {
-        Box::new(Multiplicative::new(problem, start, source)?)
+        Box::new(Multiplicative::new(problem, start, &source.workers)?)
     };
     let noise = crate::knob("NOISE", NOISE) * T::epsilon().wide() * problem.magnitude();
     let mut objectives: Vec<f64> = Vec::new();
@@ -111,11 +112,11 @@ pub fn descend<T: Real>(
         let (error, gain) = (error_of(reached.objective), earlier - reached.objective);
         // A gain within the noise proves convergence only if the noise is within the tolerance.
         if error_of(earlier.max(reached.objective + noise)) - error < limits.tolerance * error {
-            return Ok((descent.finish(), Ending::Converged));
+            return Ok((descent.finish(&source.workers)?, Ending::Converged));
         }
         if gain <= noise && (T::IS_SINGLE || limits.tolerance > 0.0) {
-            return Ok((descent.finish(), Ending::OutOfPrecision));
+            return Ok((descent.finish(&source.workers)?, Ending::OutOfPrecision));
         }
     }
-    Ok((descent.finish(), Ending::OutOfIterations))
+    Ok((descent.finish(&source.workers)?, Ending::OutOfIterations))
 }

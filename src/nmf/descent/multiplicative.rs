@@ -1,109 +1,125 @@
-//! Every other loss: multiplicative updates, with momentum on the logarithms of the factors.
+//! Every other loss: over-relaxed multiplicative updates, with Nesterov's momentum on the
+//! logarithms of the factors.
+//!
+//! Both factors move ahead together, and then take plain steps in turn. Were H fitted to a W that
+//! had moved ahead, the momentum would count twice, and be unstable above one half.
 
 use super::{Descent, Problem, Reached};
 use crate::error::Result;
-use crate::kernels::{ColumnTotals, Terms};
+use crate::kernels::{ColumnTotals, Floor, Terms};
 use crate::matrix::Factor;
 use crate::nmf::cellwise::{CellPass, SlopeSums, Update, update_components};
 use crate::nmf::objective::{Model, column_totals};
 use crate::nmf::start::Start;
+use crate::parallel::Workers;
 use crate::simd::Real;
 use crate::source::Source;
 use crate::tall::{for_tiles, scaled};
 
+/// The power of the update at full speed, for β in [0, 2]. With momentum, it is stable below 4/3.
+const OVER_RELAXATION: f64 = 1.3;
+/// What is left of the run of successes after the objective has risen.
+const SETBACK: f64 = 0.25;
+/// The floor starts this high, so that components can change their minds, and sinks with the gains.
+const HIGHEST_FLOOR: f64 = 1e-2;
+/// Rises after which there is nothing more to gain, if none is made good.
+const MAX_FAILURES: usize = 8;
+
 pub struct Multiplicative<'a, T: Real> {
     problem: &'a Problem<'a>,
-    components: Factor<T>,
-    previous: Factor<T>,
+    /// H where the last plain update ended, and where momentum carried it.
+    plain: Factor<T>,
+    ahead: Factor<T>,
     fixed: Factor<T>,
-    /// Of W, and of H.
+    /// Of W, and of `ahead`.
     totals: [ColumnTotals; 2],
     sums: SlopeSums<T>,
-    objective: f64,
-    /// Iterations since momentum last failed, in effect.
+    /// The last objective, and the least so far.
+    objectives: [f64; 2],
+    /// Iterations since the objective last rose, in effect.
     run: f64,
-    /// The floor of each component of H in the last update.
-    floors: Vec<f64>,
-    workers: crate::parallel::Workers<'a>,
+    failures: usize,
+    floor: f64,
 }
 
 impl<'a, T: Real> Multiplicative<'a, T> {
-    pub fn new(problem: &'a Problem, start: Start<T>, source: &Source<'a>) -> Result<Self> {
-        let (components, workers) = (start.components, source.workers.clone());
+    pub fn new(problem: &'a Problem, start: Start<T>, workers: &Workers) -> Result<Self> {
+        let ahead = start.components;
         Ok(Self {
             problem,
-            previous: scaled(&components, None, &workers)?,
+            plain: scaled(&ahead, None, workers)?,
             fixed: problem.fixed.cast()?,
-            totals: [start.weight_totals, column_totals(&components, &components, &workers)?],
-            floors: vec![0.0; components.width()],
-            components,
+            totals: [start.weight_totals, column_totals(&ahead, &ahead, workers)?],
+            ahead,
             sums: SlopeSums::default(),
-            objective: f64::INFINITY,
+            objectives: [f64::INFINITY; 2],
             run: 0.0,
-            workers,
+            failures: 0,
+            floor: problem.lowest_floor(),
         })
     }
 
-    /// The update of a factor with these totals over `rows` rows.
-    fn update(&self, totals: &ColumnTotals, rows: f64) -> Update {
-        // Nesterov's schedule.
-        let momentum =
-            (self.run / (self.run + crate::knob("NES", 3.0))).min(crate::knob("MMAX", 0.95));
-        let least = T::min_positive_value().wide().powf(0.45);
-        let floors =
-            totals.sums.iter().map(|sum| (self.problem.floor() * sum / rows).max(least)).collect();
-        let exponent = crate::knob("EXP", self.problem.loss.safe_exponent());
-        Update { exponent, empty: 1.0, flush: 0.0, momentum: Some((momentum, floors)) }
+    fn update(&self) -> Update {
+        let loss = self.problem.loss;
+        let is_bold = self.run >= 1.0 && (0.0..=2.0).contains(&loss.beta);
+        let exponent =
+            if is_bold { crate::knob("EXP", OVER_RELAXATION) } else { loss.safe_exponent() };
+        let momentum = (self.run / (self.run + crate::knob("NES", 3.0)));
+        let flush = T::min_positive_value().wide().powf(0.7);
+        Update { exponent, empty: 1.0, flush, momentum: Some((momentum, self.floor)) }
+    }
+
+    /// Sets the pace by how the objective moved, and says whether that is evidence of convergence.
+    fn judge(&mut self, objective: f64) -> bool {
+        let [last, least] = self.objectives;
+        self.objectives = [objective, objective.min(least)];
+        if objective > last {
+            self.run *= crate::knob("BACK", SETBACK);
+            self.failures += 1;
+            self.floor *= SETBACK;
+        } else {
+            self.run += 1.0;
+            self.failures *= usize::from(objective > least);
+            let highest =
+                if self.problem.loss.beta < 1.0 { 0.0 } else { crate::knob("HF", HIGHEST_FLOOR) };
+            let wanted = 0.5 * (last - objective) / objective;
+            self.floor = if wanted.is_finite() { wanted.min(highest) } else { 0.0 };
+        }
+        self.floor = self.floor.max(self.problem.lowest_floor());
+        objective <= least || self.failures >= MAX_FAILURES
     }
 }
 
 impl<T: Real> Descent<T> for Multiplicative<'_, T> {
     fn step(&mut self, source: &mut Source) -> Result<Reached> {
-        let Problem { units, loss, gauge, weight, .. } = *self.problem;
-        let charges = gauge.charges(&self.totals[0], &self.totals[1]);
+        let Problem { units, loss, gauge, .. } = *self.problem;
+        let penalty = gauge.charges(&self.totals[0], &self.totals[1]).on_w;
         let pass = CellPass {
-            model: Model::new(units, loss, &self.components, charges.on_w),
+            model: Model::new(units, loss, &self.ahead, penalty),
             terms: Terms::exact::<T>(loss.beta),
             component_sums: self.totals[1].sums.clone(),
-            update: self.update(&self.totals[0], weight),
+            update: self.update(),
             with_loss: true,
             with_slopes: true,
         };
         source.run_into(&pass, &mut self.sums)?;
         self.totals[0] = self.sums.weights.clone();
+        let objective = self.sums.loss + gauge.charges(&self.sums.before, &self.totals[1]).total;
+        let is_progress = self.judge(objective);
 
-        let objective = self.sums.loss + charges.total;
-        let is_progress = objective <= self.objective || self.run < 1.0;
-        if objective > self.objective {
-            self.run *= crate::knob("BACK", 0.25);
-        }
-        self.objective = objective;
-
-        let update = self.update(&self.totals[1], self.components.rows() as f64);
-        let penalty = gauge.charges(&self.totals[0], &self.totals[1]).on_h;
-        let factors = (&mut self.components, Some(&mut self.previous));
-        self.totals[1] = update_components(
-            factors,
-            &self.sums,
-            (&update, loss, &penalty),
-            &self.fixed,
-            &self.workers,
-        )?;
-        self.floors = update.momentum.map_or(Vec::new(), |(_, floors)| floors);
-        self.run += f64::from(objective <= self.objective && is_progress);
+        let rule = (&self.update(), loss, &gauge.charges(&self.totals[0], &self.totals[1]).on_h);
+        let factors = (&mut self.ahead, Some(&mut self.plain));
+        self.totals[1] =
+            update_components(factors, &self.sums, rule, &self.fixed, &source.workers)?;
         Ok(Reached { loss: self.sums.loss, objective, is_progress })
     }
 
-    fn finish(mut self: Box<Self>) -> Start<T> {
-        let (floors, first_free) = (&self.floors, self.fixed.width());
-        let _ = for_tiles(&mut self.components, 0, &self.workers, |rows, mut tile| {
-            for row in 0..rows.len() {
-                for (value, floor) in tile.row_mut(row).iter_mut().zip(floors).skip(first_free) {
-                    *value = if value.wide() > 1.5 * floor { *value } else { T::zero() };
-                }
-            }
-        });
+    fn finish(mut self: Box<Self>, workers: &Workers) -> Result<Start<T>> {
         let [weight_totals, _] = self.totals;
-        Start { components: self.components, weight_totals }
+        // Far from convergence, an entry on the floor may yet be wanted.
+        let floor = Floor::new(self.floor.min(1e-3), &weight_totals.sums)?;
+        self.plain.overwrite_columns(&self.fixed);
+        for_tiles(&mut self.plain, 0, workers, |_, tile| floor.remove(tile, self.fixed.width()))?;
+        Ok(Start { components: self.plain, weight_totals })
     }
 }

@@ -10,21 +10,30 @@ use crate::error::Result;
 use crate::kernels::ColumnTotals;
 use crate::matrix::Factor;
 use crate::source::{Block, Pass, Sums};
+use crate::tall::scaled;
 use serde::{Deserialize, Serialize};
 
 /// The block's W and its loss, with the rows' weights. A quadratic loss leaves out `½ ‖X‖²`.
-pub fn project(block: &mut Block, model: &Model<f64>) -> Result<(Factor<f64>, f64)> {
+pub fn project(
+    block: &mut Block,
+    model: &Model<f64>,
+    guess: Option<Factor<f64>>,
+) -> Result<(Factor<f64>, f64)> {
     let x = block.read::<f64>(&model.units)?;
     if model.loss.is_quadratic() {
         least_squares::solve(&x, model)
     } else {
-        newton::solve(&x, model)
+        newton::solve(&x, model, guess)
     }
 }
 
 /// Leaves the optimal W with each block.
 #[derive(Serialize, Deserialize)]
-pub struct Projection<'a>(pub Model<'a, f64>);
+pub struct Projection<'a> {
+    pub model: Model<'a, f64>,
+    /// What the columns of the blocks' W must be multiplied by to be a good guess, if they are one.
+    pub guess: Option<Vec<f64>>,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Projected {
@@ -44,9 +53,14 @@ impl Pass for Projection<'_> {
     type Sums = Projected;
 
     fn run(&self, block: &mut Block, sums: &mut Projected) -> Result<()> {
+        let held = if self.guess.is_some() { Weights::<f64>::take_held(block)? } else { None };
+        let guess = held
+            .map(|held| scaled(&held.current, self.guess.as_deref(), &block.workers))
+            .transpose()?;
         block.state.rows = None;
-        let (solved, loss) = project(block, &self.0)?;
-        *sums = Projected { loss, weights: Weights::put_and_total(block, solved, &self.0.units)? };
+        let (solved, loss) = project(block, &self.model, guess)?;
+        *sums =
+            Projected { loss, weights: Weights::put_and_total(block, solved, &self.model.units)? };
         Ok(())
     }
 }

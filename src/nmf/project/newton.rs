@@ -3,7 +3,8 @@
 use super::nnls::Nnls;
 use crate::error::Result;
 use crate::kernels::{
-    RowSlopes, Terms, curvatures, dots, model_change, row_slopes, transpose, weighted_gram,
+    RowSlopes, Terms, curvatures, dots, mark_observed, model_change, row_slopes, transpose,
+    weighted_gram,
 };
 use crate::matrix::{Csr, Factor, Panel, padded};
 use crate::nmf::objective::{Model, column_totals};
@@ -13,6 +14,10 @@ use crate::tall;
 use std::ops::Range;
 
 const WARM_STEPS: usize = 6;
+/// An entry of a guess below this share of an even one is taken to be on its way to zero.
+const FAINT: f64 = 0.01;
+/// A guess is dropped if it leaves a component that should be this many times larger.
+const FAR: f64 = 8.0;
 const MAX_STEPS: usize = 200;
 /// A row is solved when no gradient exceeds this share of its positive part.
 const TOLERANCE: f64 = 1e-10;
@@ -25,7 +30,11 @@ const DAMPING: f64 = 1e-10;
 /// Cells of a sparse row whose columns of H are gathered and transposed together.
 const GATHERED: usize = 64;
 
-pub fn solve(x: &Rows<f64>, model: &Model<f64>) -> Result<(Factor<f64>, f64)> {
+pub fn solve(
+    x: &Rows<f64>,
+    model: &Model<f64>,
+    guess: Option<Factor<f64>>,
+) -> Result<(Factor<f64>, f64)> {
     let (h, workers) = (&*model.components, &x.workers);
     let ((n, m), k) = (x.shape(), h.width());
     let sparse = x.sparse().filter(|_| model.loss.is_sparse());
@@ -38,7 +47,7 @@ pub fn solve(x: &Rows<f64>, model: &Model<f64>) -> Result<(Factor<f64>, f64)> {
         None => (tall::chunks(n, (m + 64) * cell_work), m),
     };
     let shared = Shared::new(model, sparse.is_some(), workers)?;
-    let mut weights = Factor::zeros(n, k)?;
+    let mut weights = guess.map_or_else(|| Factor::zeros(n, k), Ok)?;
     let scratch =
         || Ok((Gathered::new(k, longest, sparse.is_some())?, Solver::new(model, longest)?));
     let losses = workers.map_with(
@@ -229,7 +238,7 @@ impl<'a> Solver<'a> {
         })
     }
 
-    /// Writes the row's optimum to `out` and returns its loss, without the penalties.
+    /// Moves `out`, a guess or zeros, to the row's optimum. Returns its loss, without the penalties.
     fn solve(
         &mut self,
         cells: &Cells,
@@ -237,11 +246,10 @@ impl<'a> Solver<'a> {
         out: &mut [f64],
         workers: &Workers,
     ) -> Result<f64> {
-        if !self.start(cells, sums) {
-            return Ok(self.unexplained(cells));
-        }
-        for _ in 0..crate::knob("WARM", WARM_STEPS as f64) as usize {
-            self.multiplicative_step(cells, 1.0);
+        let total = self.prepare(cells, sums);
+        if !self.start_from_guess(cells, out, total) && !self.start_evenly(cells, total) {
+            out.fill(0.0);
+            return Ok(self.evaluate(cells, true));
         }
         for _ in 0..MAX_STEPS {
             workers.check()?;
@@ -254,19 +262,42 @@ impl<'a> Solver<'a> {
         Ok(self.evaluate(cells, true) + dot(&self.linear, out))
     }
 
-    /// Starts with an equal share of the row's total in each component. False if w must be zero.
-    fn start(&mut self, cells: &Cells, sums: Option<&[f64]>) -> bool {
-        let (length, mut total) = (cells.basis.width(), 0.0);
+    /// Sums each component over the observed cells, and returns the sum of x.
+    fn prepare(&mut self, cells: &Cells, sums: Option<&[f64]>) -> f64 {
         let is_observed = &mut self.curvatures[..cells.basis.stride()];
-        is_observed[length..].fill(0.0);
-        for (is_observed, &x) in is_observed.iter_mut().zip(&cells.x[..length]) {
-            *is_observed = f64::from(x >= 0.0);
-            total += x.max(0.0);
-        }
+        let total = mark_observed(is_observed, &cells.x[..cells.basis.width()]);
         dots(&mut self.observed, cells.basis, is_observed);
+        for a in 0..self.observed.len() {
+            self.linear[a] = sums.map_or(0.0, |sums| (sums[a] - self.observed[a]).max(0.0));
+        }
+        total
+    }
+
+    /// Starts at the guess without its faintest entries. False if that is far from the optimum.
+    fn start_from_guess(&mut self, cells: &Cells, guess: &[f64], total: f64) -> bool {
+        let least = crate::knob("FAINT", FAINT) * total / guess.len() as f64;
+        for (a, &w) in guess.iter().enumerate() {
+            let is_kept = self.observed[a] > 0.0 && w * (self.observed[a] + self.linear[a]) > least;
+            self.trial.w[a] = if is_kept { w } else { 0.0 };
+        }
+        if self.trial.w.iter().all(|&w| w == 0.0) {
+            return false;
+        }
+        self.evaluate(cells, false);
+        self.accept(cells);
+        let far = crate::knob("FAR", FAR);
+        let ok =
+            self.point.pull.iter().zip(&self.point.push).all(|(&pull, &push)| pull <= far * push);
+        if !ok {
+            crate::count(1);
+        }
+        ok
+    }
+
+    /// Starts with an equal share of the row's total in each component. False if w must be zero.
+    fn start_evenly(&mut self, cells: &Cells, total: f64) -> bool {
         let k = self.observed.len();
         for a in 0..k {
-            self.linear[a] = sums.map_or(0.0, |sums| (sums[a] - self.observed[a]).max(0.0));
             let reach = self.observed[a] + self.linear[a];
             self.trial.w[a] = if self.observed[a] > 0.0 { total / (k as f64 * reach) } else { 0.0 };
         }
@@ -275,12 +306,10 @@ impl<'a> Solver<'a> {
         }
         self.evaluate(cells, false);
         self.accept(cells);
+        for _ in 0..crate::knob("WARM", WARM_STEPS as f64) as usize {
+            self.multiplicative_step(cells, 1.0);
+        }
         true
-    }
-
-    /// The loss at w = 0.
-    fn unexplained(&mut self, cells: &Cells) -> f64 {
-        self.evaluate(cells, true)
     }
 
     /// Finds the cells' slopes at the trial point, and their loss if asked.
@@ -341,7 +370,7 @@ impl<'a> Solver<'a> {
         [(2.0 - beta, beta - 1.0), (0.0, 1.0)].into_iter().any(|mixture| {
             let curvature = &mut self.curvatures[..length];
             if beta == 2.0 {
-                curvature.iter_mut().zip(cells.x).for_each(|(c, &x)| *c = f64::from(x >= 0.0));
+                mark_observed(curvature, &cells.x[..cells.basis.width()]);
             } else {
                 curvatures(curvature, &self.point.slopes(length).1, mixture, 1e-120);
             }
@@ -403,6 +432,7 @@ impl<'a> Solver<'a> {
         }
         let longest = if least < SHRINKAGE { (1.0 - SHRINKAGE) / (1.0 - least) } else { 1.0 };
         self.aim(0.0);
+        crate::count(2);
         let before = self.objective(cells);
         for halvings in 0..30 {
             let share = longest * 0.5_f64.powi(halvings);
