@@ -6,10 +6,9 @@
 
 use criterion::{Criterion, Throughput};
 use ndarray::{Array2, ShapeBuilder};
-use pulp::Simd;
 use rankfold::kernels::{
-    self, Affine, CellFactors, CellSums, ColumnSums, ColumnTotals, Quadratic, Rescale, RowSlopes,
-    SWEEP_ROWS, Strided, SweepScratch, Terms, Write,
+    self, Affine, CellFactors, CellSums, ColumnSums, ColumnTotals, Floor, Quadratic, Rescale,
+    RowSlopes, SWEEP_ROWS, Strided, SweepScratch, Terms, Write,
 };
 use rankfold::matrix::{self, Csr, Factor, Pattern};
 use rankfold::parallel::Workers;
@@ -72,6 +71,12 @@ fn sparse<T: Real>() -> (Pattern, Vec<T>) {
     (pattern, values.unwrap_or(ones))
 }
 
+/// The `FnOnce` bound matters: pulp would call an `Fn` closure through a shim that is not inlined.
+#[inline(always)]
+fn vectorize(isa: impl Isa, body: impl FnOnce() -> f64) -> f64 {
+    isa.vectorize(body)
+}
+
 /// Evaluates `$body` compiled for the kernels' instruction set, which is bound to `$isa`.
 macro_rules! vectorized {
     ($isa:ident => $body:expr) => {
@@ -86,7 +91,7 @@ macro_rules! vectorized {
         }
     };
     (@on $isa:ident, $body:expr) => {
-        Simd::vectorize($isa, #[inline(always)] || $body)
+        vectorize($isa, #[inline(always)] || $body)
     };
 }
 
@@ -216,7 +221,7 @@ fn tiles<T: Real>(bench: &mut Bench) {
     }
     let l2 = Factor::zeros(1, TILE_COLUMNS).unwrap();
     let rule = Rescale { constant: ones(1), l2, exponent: 1.0, empty: 1.0, flush: 0.0 };
-    let (floor, scales) = (row.view(), [1.0; SWEEP_ROWS]);
+    let (floor, scales) = (&Floor::new(1e-3, &[1.0; TILE_COLUMNS]).unwrap(), [1.0; SWEEP_ROWS]);
     bench.entries("rescale", count, || kernels::rescale(x.view_mut(), y.view(), None, &rule));
     bench.entries("extrapolate", count, || kernels::extrapolate(x.view_mut(), y.view_mut(), 0.5));
     bench.entries("accelerate", count, || {
@@ -280,6 +285,7 @@ fn doubles(bench: &mut Bench) {
         kernels::model_change(x.row(0), x.row(1), x.row(2), TILE_COLUMNS)
     });
     let [mut pull, mut push, mut model, mut out] = [0, 1, 2, 3].map(|row| x.row(row).to_vec());
+    bench.entries("mark_observed", TILE_COLUMNS, || kernels::mark_observed(&mut out, x.row(0)));
     let slopes = RowSlopes { pull: &mut pull, push: &mut push, model: &mut model };
     bench.entries("curvatures", TILE_COLUMNS, || {
         kernels::curvatures(black_box(&mut out), &slopes, (1.0, 0.0), 1e-9);

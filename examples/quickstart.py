@@ -4,10 +4,11 @@ import time
 from functools import partial
 
 import numpy as np
-import rankfold
 from sklearn import decomposition
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
+
+import rankfold
 
 N_COMPONENTS = 10
 BATCH_ROWS = 100

@@ -1,6 +1,7 @@
 """Messages between a solver and its blocks that the extension cannot read."""
 
 import pytest
+
 from rankfold import _rankfold
 
 

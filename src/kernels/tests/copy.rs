@@ -19,7 +19,8 @@ fn convert_reads_doubles<T: Real>(case: &mut Case) {
 fn check_convert<U: Real, T: Real>(case: &mut Case) {
     // So large that rounding to `f32` before the subtraction would show.
     const MEAN: f64 = 1e6;
-    let (rows, k, values) = (case.rows, case.k, case.factor::<U>(MEAN - 1.0..MEAN + 1.0));
+    let (rows, k) = (case.rows * case.random.usize(1..=3), case.k);
+    let values = case.matrix::<U>(rows, k, MEAN - 1.0..MEAN + 1.0);
     let (offset, gain) = (case.numbers(k, MEAN - 1.0..MEAN + 1.0), case.numbers(k, 0.5..2.0));
     let offset = case.random.bool().then_some(&offset[..]);
     let gain = case.random.bool().then_some(&gain[..]);
@@ -40,7 +41,7 @@ fn check_convert<U: Real, T: Real>(case: &mut Case) {
         assert_entries(out.view(), expected);
     }
 
-    let mut out = case.factor::<T>(0.0..1.0);
+    let mut out = case.matrix::<T>(rows, k, 0.0..1.0);
     for i in 0..rows {
         convert_values(out.view_mut().row_mut(i), values.row(i), affine);
     }

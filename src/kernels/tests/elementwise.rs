@@ -2,7 +2,8 @@
 
 use super::{Case, assert_close, assert_entries, at, in_both_precisions, sum};
 use crate::kernels::{
-    ColumnTotals, Rescale, accelerate, add_outer, add_widened, extrapolate, rescale, scale_rows,
+    ColumnTotals, Floor, Rescale, accelerate, add_outer, add_widened, extrapolate, rescale,
+    scale_rows,
 };
 use crate::matrix::Factor;
 use crate::simd::Real;
@@ -13,6 +14,7 @@ in_both_precisions! {
     extrapolate_goes_on_and_clips,
     accelerate_takes_a_power_of_a_small_ratio,
     accelerate_keeps_its_direction_and_its_floor,
+    a_floor_is_removed_where_it_was_reached,
     scale_rows_multiplies_each_row,
     add_outer_adds_multiples_of_a_row,
     column_totals_add_up,
@@ -56,11 +58,20 @@ fn extrapolate_goes_on_and_clips<T: Real>(case: &mut Case) {
     assert_eq!(previous.view().values(), new.view().values());
 }
 
+/// A floor, and its height under each entry of `w`.
+fn floor_under<T: Real>(case: &mut Case, w: &Factor<T>) -> (Floor<T>, Factor<f64>) {
+    let (k, share, masses) = (case.k, 0.05, case.numbers(case.k, 0.5..2.0));
+    let mean_mass =
+        Vec::from_iter((0..w.rows()).map(|i| sum(k, |c| at(w, i, c) * masses[c]) / k as f64));
+    let heights = Factor::from_fn(w.rows(), k, |i, a| share * mean_mass[i] / masses[a]).unwrap();
+    (Floor::new(share, &masses).unwrap(), heights)
+}
+
 fn accelerate_takes_a_power_of_a_small_ratio<T: Real>(case: &mut Case) {
     let (new, old) = (case.factor::<T>(1.0..1.1), case.factor::<T>(1.0..1.1));
-    let floor = case.matrix::<T>(1, case.k, 0.1..0.2);
+    let (floor, _) = floor_under(case, &new);
     let (mut w, mut previous) = (new.clone(), old.clone());
-    accelerate(w.view_mut(), previous.view_mut(), 0.7, floor.view());
+    accelerate(w.view_mut(), previous.view_mut(), 0.7, &floor);
     assert_eq!(previous.view().values(), new.view().values());
     for (i, a) in ndarray::indices(w.shape()) {
         let expected = at(&new, i, a) * (at(&new, i, a) / at(&old, i, a)).powf(0.7);
@@ -73,17 +84,27 @@ fn accelerate_keeps_its_direction_and_its_floor<T: Real>(case: &mut Case) {
     let (mut new, mut old) = (case.factor::<T>(0.0..5.0), case.factor::<T>(0.0..5.0));
     case.sprinkle(&mut new, 0.0);
     case.sprinkle(&mut old, 0.0);
-    let floor = case.matrix::<T>(1, case.k, 0.1..0.2);
+    let (floor, heights) = floor_under(case, &new);
     let (mut w, mut previous) = (new.clone(), old.clone());
-    accelerate(w.view_mut(), previous.view_mut(), 0.99, floor.view());
-    assert_entries(previous.view(), |i, a| at(&new, i, a).max(at(&floor, 0, a)));
+    accelerate(w.view_mut(), previous.view_mut(), 0.99, &floor);
+    assert_entries(previous.view(), |i, a| at(&new, i, a).max(heights[(i, a)]));
     // The values are checked below; this checks the padding.
     assert_entries(w.view(), |i, a| at(&w, i, a));
     for (i, a) in ndarray::indices(w.shape()) {
         let (ahead, new, old) = (at(&w, i, a), at(&previous, i, a), at(&old, i, a));
-        assert!(ahead.is_finite() && ahead >= at(&floor, 0, a));
+        assert!(ahead.is_finite() && ahead >= 0.9999 * heights[(i, a)]);
         assert!((ahead - new) * (new - old) >= -1e-9);
     }
+}
+
+fn a_floor_is_removed_where_it_was_reached<T: Real>(case: &mut Case) {
+    let (mut w, first) = (case.factor::<T>(1.0..2.0), case.random.usize(..case.k));
+    case.sprinkle(&mut w, 0.0);
+    let (before, (floor, _)) = (w.clone(), floor_under(case, &w));
+    accelerate(w.view_mut(), before.clone().view_mut(), 0.0, &floor);
+    let lifted = w.clone();
+    floor.remove(w.view_mut(), first);
+    assert_entries(w.view(), |i, a| at(if a < first { &lifted } else { &before }, i, a));
 }
 
 fn scale_rows_multiplies_each_row<T: Real>(case: &mut Case) {

@@ -5,8 +5,8 @@ use super::{
     Case, assert_close, assert_entries, at, for_each_case, in_both_precisions, stale, sum,
 };
 use crate::kernels::{
-    RowSlopes, Terms, curvatures, dots, model_change, residual, row_slopes, solve_definite,
-    weighted_gram,
+    RowSlopes, Terms, curvatures, dots, mark_observed, model_change, residual, row_slopes,
+    solve_definite, weighted_gram,
 };
 use crate::matrix::{Factor, padded};
 use crate::simd::Real;
@@ -97,6 +97,16 @@ fn curvatures_mix_the_slopes<T: Real>(case: &mut Case) {
         let mixture = 1.5 * at(&cells, 0, j) - 0.5 * at(&cells, 1, j);
         assert_close::<T>(curvature.wide(), mixture / at(&cells, 2, j).max(0.25));
     }
+}
+
+#[test]
+fn mark_observed_marks_and_sums_the_cells_that_hold_a_value() {
+    for_each_case(|case| {
+        let (x, mut marks) = (data::<f64>(case, 1.0, 1, case.k), stale::<f64>(1, case.k));
+        let total = mark_observed(marks.view_mut().values_mut(), x.row(0));
+        assert_entries(marks.view(), |_, j| f64::from(x[(0, j)] >= 0.0));
+        assert_close::<f64>(total, sum(case.k, |j| x[(0, j)].max(0.0)));
+    });
 }
 
 #[test]
