@@ -9,10 +9,11 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from rankfold import PCA, OjaPCA
-from rankfold._linear import oja
 from sklearn.decomposition import IncrementalPCA
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
+
+from rankfold import PCA, OjaPCA
+from rankfold._linear import oja
 from spectra import (
     FORMS,
     assert_close,
@@ -364,12 +365,15 @@ def test_fit_refines_what_one_pass_cannot_resolve():
     assert_allclose(model.explained_variance_, values[:3] ** 2 / 499, rtol=1e-6)
 
 
-def test_a_refinement_that_is_cut_short_warns_and_loses_nothing():
+@pytest.mark.parametrize("count", [5, 20])
+@pytest.mark.parametrize("max_iter", [2, 3, 7])
+def test_a_refinement_that_is_cut_short_warns_and_loses_nothing(count, max_iter):
     X = sp.random(900, 800, 0.02, "csr", random_state=0)
     with pytest.warns(ConvergenceWarning, match="not within 1e-06"):
-        model = OjaPCA(5, max_iter=3).fit(X)
-    assert model.n_iter_ == 3
-    one_pass = OjaPCA(5, max_iter=1).fit(X)
+        model = OjaPCA(count, max_iter=max_iter).fit(X)
+    assert model.n_iter_ == max_iter
+    assert_well_formed(model)
+    one_pass = OjaPCA(count, max_iter=1).fit(X)
     assert model.explained_variance_.sum() >= one_pass.explained_variance_.sum()
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+
 from rankfold import PCA, OjaPCA, TruncatedSVD
 from spectra import (
     FORMS,
@@ -69,6 +70,21 @@ def test_components_past_a_deficient_rank_are_orthonormal(rank):
     model = TruncatedSVD(30).fit(X)
     assert_decomposes(model, X, singular_values(X), 1e-6)
     assert np.count_nonzero(model.singular_values_) == rank
+
+
+@pytest.mark.parametrize("shape", [(200, 60), (60, 200), (600, 300)])
+def test_float32_leaks_nothing_past_the_rank(shape):
+    X = with_spectrum(np.geomspace(1, 0.06, 10), shape).astype(np.float32)
+    assert np.count_nonzero(PCA(15).fit(X).singular_values_) == 10
+
+
+@pytest.mark.parametrize("count", [5, 8, 16, 20])
+@pytest.mark.parametrize("step", [2e-7, 1e-6])
+def test_a_cut_inside_a_tight_cluster_above_a_gap(count, step):
+    i = np.arange(300)
+    values = np.where(i < 50, 1 - step * i, 0.6 * 0.99**i)
+    X = sparse_with_spectrum(values, (800, 600))
+    assert_decomposes(TruncatedSVD(count).fit(X), X, values, 1e-6)
 
 
 @pytest.mark.parametrize("shape", [(1100, 1000), (1000, 1100)])

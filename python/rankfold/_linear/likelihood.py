@@ -14,7 +14,7 @@ from .._sparse import from_scipy
 from .._types import Array
 from .projection import Projection
 
-#: Cells of a dense block that are widened at once.
+#: Stored cells that are widened at once, which also bounds the wait for an interrupt.
 CELLS = 1 << 18
 
 
@@ -31,8 +31,9 @@ class Density:
 
     def logarithms(self, block: InMemory, first_row: int) -> Array:
         """Each row's log density, as a column."""
-        n_rows, n_columns = block.shape
-        step = n_rows if block.is_sparse else 1 + CELLS // n_columns
+        n_rows = block.shape[0]
+        # Each part reads all the axes, and so must be no smaller than they are.
+        step = 1 + max(CELLS, self.axes.size) * n_rows // max(block.matrix.stored, 1)
         parts = [
             self._of_part(block.rows(start, min(start + step, n_rows)), first_row + start)
             for start in range(0, n_rows, step)

@@ -48,9 +48,8 @@ class OjaPCA(StreamingMixin, PrincipalModel):
         `fit` refines until the variances are right to this share. Under "sequential", a
         component is done once an epoch moves it by less.
     max_iter : int, default=1000
-        The most passes that `fit` makes; 1 is the single pass of the stream. A refinement may
-        take up to ``n_components / 8`` passes whatever the limit. Under "sequential", component j
-        gets at most ``min(10**j, max_iter)`` epochs.
+        The most passes that `fit` makes; 1 is the single pass of the stream. Under
+        "sequential", component j gets at most ``min(10**j, max_iter)`` epochs.
     random_state : int, RandomState or None, default=None
         For the start. The block rule gives the same bits on every run if it is None.
     n_threads : int or None, default=None

@@ -6,6 +6,7 @@ import numpy as np
 
 from .. import _rankfold
 from .._data import InMemory
+from .._dense import product
 from .._types import Array
 from .._values import FINITE
 
@@ -50,4 +51,4 @@ class Projection(NamedTuple):
             # As one more component, the mean needs no pass of its own over the result.
             components = np.vstack([components, self.mean])
             scores = np.column_stack([scores, np.ones(len(scores), scores.dtype)])
-        return scores @ components.astype(scores.dtype, copy=False)
+        return product(scores, components)

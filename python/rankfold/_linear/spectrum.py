@@ -1,5 +1,6 @@
 """From the rows to their singular values and vectors."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ DEFAULT_TOLERANCE = {np.dtype(np.float64): 1e-6, np.dtype(np.float32): 1e-4}
 TIGHT_TOLERANCE = 1e-13
 #: Far more than any spectrum has been seen to need.
 MAX_PASSES = 5000
+#: Between these shares of the largest, a value may be only the error of vectors found in float32.
+SINGLE_LEAK = (1e-12, 1e-5)
 #: Rounding is never blamed for more than this share of a column's deviation.
 MOST_ROUNDING = 0.01
 
@@ -97,17 +100,17 @@ def exact_spectrum(
     **units: Array | None,
 ) -> Spectrum:
     """The leading singular pairs, given each column's sum of squares in `units`."""
-    # A Gram matrix in float32 needs the squares to be well within its range.
-    is_single = data.dtype == np.float32 and tolerance >= 1e-5 and 1e-20 < squares.max() < 1e30
-    spectrum = _rankfold.exact_svd(
-        source,
-        count,
-        tolerance=tolerance,
-        max_passes=max_passes,
-        seed=seed,
-        is_single=bool(is_single),
-        **units,
+    solve = partial(
+        _rankfold.exact_svd, source, count, tolerance=tolerance, max_passes=max_passes, seed=seed
     )
+    # A Gram matrix in float32 needs the squares to be well within its range. With a component for
+    # each row it saves little, and the last one of centred rows is null.
+    is_single = data.dtype == np.float32 and tolerance >= 1e-5 and 1e-20 < squares.max() < 1e30
+    is_single = bool(is_single) and count < data.shape[0]
+    spectrum = solve(is_single=is_single, **units)
+    least, most = np.multiply(SINGLE_LEAK, spectrum.values[0])
+    if is_single and np.any((least < spectrum.values) & (spectrum.values < most)):
+        spectrum = solve(is_single=False, **units)
     if not spectrum.is_converged:
         message = (
             f"The singular values are not within {tolerance:g} after {spectrum.passes} passes."
