@@ -96,6 +96,19 @@ def test_single_precision_does_not_limit_an_exact_fit(beta):
     assert_close(fitted.inverse_transform(fitted.fit_transform(X)), X, 1e-6 if beta == 2 else 1e-4)
 
 
+@pytest.mark.parametrize("beta", [2, 1, 1.5])
+@pytest.mark.parametrize("rows", [60, 600])
+@pytest.mark.parametrize("noise", ["none", "poisson"])
+def test_structural_zeros_are_fitted_as_well_as_by_scikit_learn(beta, rows, noise):
+    random = np.random.default_rng(1)
+    W, H = (random.random(shape) * (random.random(shape) < 0.6) for shape in [(rows, 3), (3, 90)])
+    X = W @ H if noise == "none" else random.poisson(300 * W @ H) / 300
+    solver = "cd" if beta == 2 else "mu"
+    theirs = decomposition.NMF(3, solver=solver, beta_loss=beta, max_iter=3000, random_state=0)
+    ours = model(3, beta_loss=beta).fit(X)
+    assert ours.reconstruction_err_ <= 1.001 * theirs.fit(X).reconstruction_err_
+
+
 @pytest.mark.parametrize("factor", [1e3, 1e6])
 def test_a_rise_in_the_error_is_not_taken_for_convergence(factor):
     X = SMALL.copy()
@@ -205,7 +218,19 @@ def test_a_penalty_on_w_alone_cannot_be_dodged(size):
 def test_a_penalty_on_h_alone_cannot_be_dodged(beta):
     fitted = model(beta_loss=beta, alpha_W=0, alpha_H=0.01, l1_ratio=1)
     np.testing.assert_allclose(np.linalg.norm(fitted.fit_transform(SMALL), axis=0), 1, atol=0.35)
-    assert np.sum(fitted.components_ == 0) > np.sum(plain_fit("small", beta)[0].components_ == 0)
+    assert fitted.reconstruction_err_ > 1.5 * plain_fit("small", beta)[0].reconstruction_err_
+
+
+@each_size
+@main_losses
+@pytest.mark.parametrize("alphas", [(100, 0), (0, 100), (100, 100), (1e8, 0)], ids=str)
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.filterwarnings("ignore:The penalties left")
+def test_an_overwhelming_penalty_still_gives_true_factors(size, beta, alphas, l1_ratio):
+    fitted = model(beta_loss=beta, alpha_W=alphas[0], alpha_H=alphas[1], l1_ratio=l1_ratio)
+    W = fitted.fit_transform(SIZES[size])
+    true = error(SIZES[size], W, fitted.components_, beta)
+    assert fitted.reconstruction_err_ == pytest.approx(true)
 
 
 @each_size

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._base import Estimator
 from .._data import Data
+from .._dense import product
 from .._input import as_weights
 from .._rankfold import Extent, Source
 from .._types import Array, MatrixLike
@@ -111,7 +112,7 @@ class NonNegativeModel(Estimator):
         FINITE.check_array(weights, "X", self._threads())
         if self.scale_ is not None:
             components = components * self.scale_
-        return weights @ components.astype(weights.dtype, copy=False)
+        return product(weights, components)
 
     def score(self, X: MatrixLike, y: object = None, sample_weight: MatrixLike = None) -> float:
         """Return minus the mean loss on cells that were hidden while the weights were solved.
