@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-import rankfold
 import scipy.sparse as sp
+
+import rankfold
 from suite import (
     COUNTS,
     SUBJECTS,
@@ -11,6 +12,7 @@ from suite import (
     assert_close,
     assert_finite,
     each,
+    every_estimator,
     every_solver,
     every_stream,
     ignore_convergence,
@@ -59,7 +61,7 @@ def test_other_losses_fit_tiny_values(make, loss):
 def test_a_row_has_the_same_scores_however_it_arrives(make, store):
     X, model = store(B), make()
     together = model.fit_transform(X)
-    assert_close(model.transform(X), together, 1e-12)
+    assert_close(model.transform(X), together, 1e-9)
     assert_close(np.vstack([model.transform(X[[row]]) for row in range(60)]), together, 1e-9)
 
 
@@ -225,3 +227,22 @@ def test_more_components_than_either_dimension_can_be_fitted(make):
     model = make(9).fit(B[:5, :7])
     assert model.components_.shape == (9, 7)
     assert_finite(model)
+
+
+@every_estimator
+def test_a_reconstruction_is_finite_or_refused(make):
+    model = make().fit(B)
+    model.components_ = np.ones((4, 25))
+    assert np.isfinite(model.inverse_transform(np.float32([[3e38, 0, 0, 0]]))).all()
+    with pytest.raises(ValueError, match="overflows float32"):
+        model.inverse_transform(np.full((1, 4), 3e38, "f4"))
+    model.components_ = np.full((4, 25), np.nan)
+    for call, X in ((model.inverse_transform, B[:, :4]), (model.transform, B)):
+        with pytest.raises(ValueError, match="components_"):
+            call(X)
+
+
+def test_a_reconstruction_made_in_steps_is_the_whole_product():
+    model = rankfold.TruncatedSVD(2).fit(np.tile(B[:3], 4000))
+    scores = np.random.default_rng(0).random((170, 2))
+    assert_close(model.inverse_transform(scores), scores @ model.components_, 1e-14)

@@ -1,4 +1,4 @@
-"""The file of a saved model: how it is written, what is refused, and those of earlier releases."""
+"""The file of a saved model: how it is written, and what is refused."""
 
 import errno
 import io
@@ -9,15 +9,14 @@ import re
 import stat
 import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
+
 from rankfold import NMF, PCA, OjaPCA, load
 from suite import B, assert_same_bits, assert_same_fit
 
-SAVED = Path(__file__).parent / "saved"
 on_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX files")
 
 

@@ -30,14 +30,27 @@ def as_array(X: MatrixLike, name: str = "X", *, masked_as_nan: bool = False) -> 
     return converted(X, dtype)
 
 
-def product(left: Array, right: Array) -> Array:
-    """``left @ right`` in the dtype of `left`, some rows at a time so that Ctrl-C gets through."""
-    right = right.astype(left.dtype, copy=False)
-    result = np.empty((len(left), right.shape[1]), left.dtype)
-    step = max(PRODUCT_WORK // ((len(right) + 64) * right.shape[1]), 16)
-    for start in range(0, len(left), step):
-        np.matmul(left[start : start + step], right, out=result[start : start + step])
+def product(scores: Array, components: Array) -> Array:
+    """Their product in the dtype of `scores`, some rows at a time so that Ctrl-C gets through."""
+    dtype, (k, n_columns) = scores.dtype, components.shape
+    result = np.empty((len(scores), n_columns), dtype)
+    step = max(PRODUCT_WORK // ((k + 64) * n_columns), 16)
+    largest_term = _magnitude(components)
+    with np.errstate(all="ignore"):
+        components = components.astype(dtype, copy=False)
+        for start in range(0, len(scores), step):
+            rows = scores[start : start + step]
+            part = np.matmul(rows, components, out=result[start : start + step])
+            # The bound spares nearly every call a pass over its result.
+            is_safe = k * largest_term * max(_magnitude(rows), 1) < float(np.finfo(dtype).max)
+            if not is_safe and not np.isfinite(part).all():
+                cause = "overflows" if np.isfinite(largest_term) else "is not finite in"
+                raise ValueError(f"The product of X and components_ {cause} {dtype}.")
     return result
+
+
+def _magnitude(values: Array) -> float:
+    return float(np.maximum(values.max(initial=0), -values.min(initial=0)))
 
 
 def unmasked(X: MatrixLike, name: str, *, masked_as_nan: bool = False) -> MatrixLike:

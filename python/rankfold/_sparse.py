@@ -56,10 +56,10 @@ class CsrMatrix:
         threads = resolve_threads(None)
         if isinstance(arg1, tuple) and len(arg1) == 3:
             data, indices, indptr = arg1
-            indices, indptr = _indices(indices, "indices"), _indices(indptr, "indptr")
+            indices, indptr = as_indices(indices, "indices"), as_indices(indptr, "indptr")
             if shape is None:
                 shape = (max(len(indptr) - 1, 0), int(indices.max(initial=-1)) + 1)
-            self._matrix = _checked(shape, _values(data).copy(), indices, indptr, threads)
+            self._matrix = checked_csr(shape, as_values(data).copy(), indices, indptr, threads)
         elif isinstance(arg1, CsrMatrix):
             self._matrix = arg1._matrix
         elif sp.issparse(arg1):
@@ -116,21 +116,21 @@ def from_scipy(X: MatrixLike, threads: int, *, copy: bool = False) -> Matrix:
     """Check a SciPy matrix. Its own conversions trust the indices, so they come afterwards."""
     if X.ndim != 2:
         raise ValueError(f"Expected a 2D matrix, got a sparse array of shape {X.shape}.")
-    rows, columns = _shape(X.shape)
+    rows, columns = as_shape(X.shape)
     if X.format == "csr":
-        values = _values(X.data)
-        return _checked(X.shape, values.copy() if copy else values, X.indices, X.indptr, threads)
+        values = as_values(X.data)
+        return checked_csr(X.shape, values.copy() if copy else values, X.indices, X.indptr, threads)
     ensure_room(24.0 * rows)
     if X.format == "csc":
-        transpose = _checked((columns, rows), _values(X.data), X.indices, X.indptr, threads)
+        transpose = checked_csr((columns, rows), as_values(X.data), X.indices, X.indptr, threads)
         return transpose.transposed(threads)
     if X.format == "coo":
         # The constructor checks the coordinates. Floats first, or small integers would overflow.
-        X = sp.coo_array((_values(X.data), _coordinates(X)), shape=X.shape)
+        X = sp.coo_array((as_values(X.data), _coordinates(X)), shape=X.shape)
     elif X.format == "bsr":
         height, width = X.blocksize
         blocks = (rows // height, columns // width)
-        _checked(blocks, np.zeros(len(X.data), np.float32), X.indices, X.indptr, threads)
+        checked_csr(blocks, np.zeros(len(X.data), np.float32), X.indices, X.indptr, threads)
     elif X.format == "lil":
         _check_lists(X)
     elif X.format == "dia":
@@ -138,12 +138,12 @@ def from_scipy(X: MatrixLike, threads: int, *, copy: bool = False) -> Matrix:
     return from_scipy(interruptibly(X.tocsr, rows + X.nnz), threads)
 
 
-def _checked(shape: Any, values: Array, indices: Any, indptr: Any, threads: int) -> Matrix:
-    indices, indptr = _indices(indices, "indices"), _indices(indptr, "indptr")
-    return Matrix.csr(_shape(shape), indptr, indices, values, threads)
+def checked_csr(shape: Any, values: Array, indices: Any, indptr: Any, threads: int) -> Matrix:
+    indices, indptr = as_indices(indices, "indices"), as_indices(indptr, "indptr")
+    return Matrix.csr(as_shape(shape), indptr, indices, values, threads)
 
 
-def _shape(shape: Any) -> tuple[int, int]:
+def as_shape(shape: Any) -> tuple[int, int]:
     if len(shape) != 2:
         raise ValueError(f"shape must have two dimensions. Got {shape}.")
     rows, columns = map(operator.index, shape)
@@ -182,12 +182,12 @@ def _vector(values: Any, name: str) -> Array:
     return array
 
 
-def _values(data: Any) -> Array:
+def as_values(data: Any) -> Array:
     array = _vector(data, "data")
     return converted(array, working_dtype(array.dtype), is_contiguous=True)
 
 
-def _indices(indices: Any, name: str) -> Array:
+def as_indices(indices: Any, name: str) -> Array:
     array = _vector(indices, name)
     if array.dtype.kind not in "iu" and array.size > 0:
         raise ValueError(f"{name} must hold integers, but its dtype is {array.dtype}.")
@@ -196,7 +196,7 @@ def _indices(indices: Any, name: str) -> Array:
 
 
 def _coordinates(X: MatrixLike) -> tuple[Array, Array]:
-    coordinates = _indices(X.row, "row"), _indices(X.col, "col")
+    coordinates = as_indices(X.row, "row"), as_indices(X.col, "col")
     for name, indices, length in zip(("row", "col"), coordinates, X.shape, strict=True):
         if indices.size > 0 and not 0 <= indices.min() <= indices.max() < length:
             position = int(np.argmax((indices < 0) | (indices >= length)))

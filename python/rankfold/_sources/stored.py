@@ -9,7 +9,15 @@ import scipy.sparse as sp
 
 from .._data import InMemory
 from .._rankfold import Matrix
-from .._sparse import _checked, _indices, _shape, _values, converted, from_scipy, working_dtype
+from .._sparse import (
+    as_indices,
+    as_shape,
+    as_values,
+    checked_csr,
+    converted,
+    from_scipy,
+    working_dtype,
+)
 from .._types import Array, MatrixLike
 
 #: The stored cells of a block: 16 MB or so, enough to hide the cost of a call to read or to run.
@@ -86,16 +94,16 @@ class CsrRows(StoredRows):
                 f"data has shape {self.values.shape} and indices has shape {self.indices.shape}; "
                 "they must be vectors of one length."
             )
-        self.pointers = _indices(group["indptr"][...], "indptr")
+        self.pointers = as_indices(group["indptr"][...], "indptr")
         _check_pointers(self.pointers, self.shape[0], self.values.shape[0])
 
     def read(self, start: int, stop: int) -> Matrix:
         pointers, n_columns = self.pointers[start : stop + 1], self.shape[1]
         first, last = int(pointers[0]), int(pointers[-1])
-        values, indices = _values(self.values[first:last]), self.indices[first:last]
-        indices = _indices(indices, "indices")
+        values, indices = as_values(self.values[first:last]), self.indices[first:last]
+        indices = as_indices(indices, "indices")
         try:
-            return _checked((stop - start, n_columns), values, indices, pointers - first, 1)
+            return checked_csr((stop - start, n_columns), values, indices, pointers - first, 1)
         except ValueError:
             # The check counts positions from the start of the block.
             outside = np.flatnonzero((indices < 0) | (indices >= n_columns))
@@ -156,7 +164,7 @@ def _csr_shape(group: MatrixLike) -> tuple[int, int]:
             'indptr, and the attributes shape and encoding-type="csr_matrix". In an AnnData file, '
             'pass file["X"].'
         )
-    rows, columns = _shape(shape)
+    rows, columns = as_shape(shape)
     if min(rows, columns) < 0:
         raise ValueError(f"shape is {(rows, columns)}, but a dimension cannot be negative.")
     return rows, columns
