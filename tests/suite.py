@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-import rankfold
 import scipy.sparse as sp
 from sklearn.utils import get_tags
+
+import rankfold
 
 
 @dataclass
@@ -53,7 +54,6 @@ SUBJECTS = [
     Subject("TruncatedSVD", {}),
     Subject("TruncatedSVD", {"algorithm": "randomized"}, is_replayed=True),
 ]
-SUBJECTS = [s for s in SUBJECTS if hasattr(rankfold, s.name)]  # ARRIVING
 
 
 def each(applies=lambda subject: True):

@@ -8,8 +8,9 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse as sp
-from rankfold import PCA, CsrMatrix, TruncatedSVD
 from sklearn.exceptions import NotFittedError
+
+from rankfold import PCA, CsrMatrix, TruncatedSVD
 from suite import (
     COUNTS,
     B,
@@ -230,7 +231,6 @@ NOT_MATRICES = {
     "None": (None, "got None"),
     "a number": (3.0, "Expected 2D|Expected a 2D"),
     "a vector": (B[0], "Reshape your data"),
-    "a sparse vector": (sp.coo_array(B[0]), "2D"),
     "a series": (pd.Series(B[0]), "Reshape your data"),
     "three dimensions": (B[None], "dim 3"),
     "no rows": (B[:0], r"0 sample\(s\)"),
@@ -261,6 +261,9 @@ NOT_MATRICES = {
     ),
     "a lazy frame": (pl.DataFrame(B).lazy(), "collect"),
 }
+# Before SciPy 1.13 this is a matrix of one row.
+if (vector := sp.coo_array(B[0])).ndim == 1:
+    NOT_MATRICES["a sparse vector"] = (vector, "2D")
 
 
 @every_estimator

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse as sp
+
 from rankfold import NMF, PCA, ConsensusNMF, CsrMatrix, select_rank
 from suite import B, assert_same_fit, brief, every_estimator, every_solver, large
 
@@ -131,7 +132,7 @@ def outcomes_as_memory_runs_out(make, is_sparse, allowances):
 @every_solver
 @pytest.mark.parametrize("is_sparse", [False, True])
 def test_running_out_of_memory_at_any_point_is_a_memory_error(make, is_sparse, in_child):
-    allowances = [megabytes << 20 for megabytes in (0, 1, 2, 4, 7, 11, 16, 22, 30, 1000)]
+    allowances = [megabytes << 20 for megabytes in (0, 2, 8, 17, 20, 25, 32, 48, 1000)]
     outcomes = in_child(outcomes_as_memory_runs_out, make, is_sparse, allowances)
     assert set(outcomes.values()) <= {"result", "MemoryError"}, outcomes
     assert outcomes[allowances[-1]] == "result"

@@ -11,9 +11,10 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse as sp
-from rankfold import NMF, PCA, CsrMatrix, OjaPCA, _storage, _storage_state, load
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+
+from rankfold import NMF, PCA, CsrMatrix, OjaPCA, _storage, _storage_state, load
 from suite import (
     COUNTS,
     B,
@@ -247,9 +248,20 @@ def test_the_format_leaves_out_no_field_of_the_private_state(make):
     twin = pickle.loads(pickle.dumps(model))
     assert vars(twin).keys() == vars(model).keys()
     assert model.__getstate__().keys() == {"__rankfold__"}
-    written = [set(fields) for fields in (_storage_state.SOLVER, _storage_state.OJA_SETTINGS)]
-    for settings in (
-        vars(model).get("_settings_"),
-        getattr(vars(model).get("_stream_"), "settings", None),
-    ):
-        assert settings is None or set(settings._fields) in written
+    if make.streams:
+        stream = pickle.loads(pickle.dumps(model.partial_fit(B[:1])))._stream_
+        for name, value in vars(model._stream_).items():
+            assert type(getattr(stream, name)) is type(value)
+            assert not isinstance(value, int) or getattr(stream, name) == value
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [
+        (_storage_state.Settings, _storage_state.SOLVER),
+        (_storage_state.StreamSettings, _storage_state.OJA_SETTINGS),
+        (_storage_state.OnlineSettings, _storage_state.NMF_SETTINGS),
+    ],
+)
+def test_the_format_has_every_setting(kind, fields):
+    assert kind.__annotations__ == fields

@@ -18,6 +18,8 @@ __all__ = [
     "NmfSolver",
     "OjaRule",
     "OjaSummary",
+    "OnlineMemory",
+    "OnlineRule",
     "Source",
     "Spectrum",
     "__version__",
@@ -274,3 +276,33 @@ class NmfSolver:
     def nndsvd(
         source: Source, k: int, *, draws: Array, steps: int, gain: Array | None = None
     ) -> tuple[Array, Array]: ...
+
+# Non-negative factorization of a stream
+
+@final
+class OnlineMemory:
+    def __new__(
+        cls, components: Array, cross: Array, gram: Array, sums: Array, squares: Array, tally: Array
+    ) -> Self: ...
+    @property
+    def rows(self) -> int: ...
+    @property
+    def loss(self) -> float: ...
+    def arrays(self) -> dict[str, Array]: ...
+
+@final
+class OnlineRule:
+    def __new__(
+        cls,
+        columns: int,
+        k: int,
+        *,
+        is_frobenius: bool,
+        on_w: tuple[float, float],
+        on_h: tuple[float, float],
+        decay: float,
+        is_random_start: bool,
+        seed: int,
+    ) -> Self: ...
+    def absorb(self, earlier: OnlineMemory | None, block: Matrix, threads: int) -> OnlineMemory: ...
+    def components(self, memory: OnlineMemory, is_single: bool, threads: int) -> Array: ...

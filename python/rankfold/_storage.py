@@ -21,7 +21,7 @@ FORMAT_VERSION = 1
 ESTIMATORS = {
     "NMF": ("solver",),
     "ConsensusNMF": ("solver",),
-    "OnlineNMF": (),
+    "OnlineNMF": ("solver", "nmf_stream", "frozen_parameters"),
     "OjaPCA": ("oja_stream", "frozen_parameters"),
     "PCA": ("exact_mean",),
     "TruncatedSVD": (),

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._linear.oja_stream import OjaStream, StreamSettings
+from ._nmf.online_stream import OnlineSettings, OnlineStream
 from ._nmf.settings import Settings
 from ._pending import Pending
-from ._rankfold import OjaSummary
+from ._rankfold import OjaSummary, OnlineMemory
 from ._sparse import converted
 from ._stream import StreamAttribute
 from ._types import Array
@@ -43,6 +44,22 @@ OJA_SETTINGS: Fields = {
     "block_rows": int,
     "dtype": str,
 }
+NMF_SETTINGS: Fields = {
+    "n_features": int,
+    "n_components": int,
+    "is_frobenius": bool,
+    "l1_w": float,
+    "l2_w": float,
+    "l1_h": float,
+    "l2_h": float,
+    "decay": float,
+    "is_random_start": bool,
+    "seed": int,
+    "block_rows": int,
+    "dtype": str,
+}
+NMF_COUNTS: Fields = {"steps": int, "repeats": int}
+TALLY: Fields = dict.fromkeys(("rows", "weight", "positives", "squares", "loss"), float)
 MOMENTS = ("weight", "mean", "scatter", "least", "greatest")
 SPARSE_ROWS = ("data", "indices", "indptr")
 
@@ -165,6 +182,41 @@ def _read_oja(record: Record) -> OjaStream:
     return OjaStream(settings, summary, _read_waiting(record["waiting"], settings))
 
 
+def _write_memory(memory: OnlineMemory) -> Record:
+    arrays = memory.arrays()
+    return {
+        **{name: arrays[name] for name in ("components", "cross", "gram", "sums", "squares")},
+        "tally": dict(zip(TALLY, arrays["tally"].tolist(), strict=True)),
+    }
+
+
+def _read_memory(record: Record) -> OnlineMemory:
+    return OnlineMemory(
+        **{name: converted(record[name], np.float32) for name in ("components", "cross")},
+        **{name: _doubles(record[name]) for name in ("gram", "sums", "squares")},
+        tally=np.array(list(_read_fields(record["tally"], TALLY).values()), np.float64),
+    )
+
+
+def _write_nmf(stream: OnlineStream) -> Record:
+    return {
+        "settings": _write_fields(stream.settings, NMF_SETTINGS),
+        **_write_fields(stream, NMF_COUNTS),
+        "memory": None if stream.memory is None else _write_memory(stream.memory),
+        "waiting": _write_waiting(stream.pending),
+    }
+
+
+def _read_nmf(record: Record) -> OnlineStream:
+    settings = OnlineSettings(**_read_fields(record["settings"], NMF_SETTINGS))
+    return OnlineStream(
+        settings,
+        memory=None if record["memory"] is None else _read_memory(record["memory"]),
+        pending=_read_waiting(record["waiting"], settings),
+        **_read_fields(record, NMF_COUNTS),
+    )
+
+
 #: The private state of all the estimators, by its name in the format.
 PARTS = {
     "solver": Part(
@@ -176,4 +228,5 @@ PARTS = {
     "exact_mean": Part("_exact_mean_", np.ndarray, _doubles, _doubles),
     "frozen_parameters": Part("_frozen_", dict, dict, dict),
     "oja_stream": Part("_stream_", OjaStream, _write_oja, _read_oja),
+    "nmf_stream": Part("_stream_", OnlineStream, _write_nmf, _read_nmf),
 }
