@@ -122,6 +122,15 @@ def test_a_special_file_is_not_replaced(model, tmp_path):
         model.save(tmp_path / "pipe")
 
 
+def test_a_read_only_file_is_not_replaced(model, path, monkeypatch):
+    path.chmod(0o444)
+    if os.access(path, os.W_OK):
+        # The superuser may write to any file.
+        monkeypatch.setattr(os, "access", lambda *_: False)
+    with pytest.raises(PermissionError, match="read-only"):
+        model.save(path)
+
+
 def test_a_file_cut_anywhere_is_refused(path):
     whole = path.read_bytes()
     for length in [*range(0, len(whole), 13), 1, len(whole) - 1]:

@@ -56,6 +56,9 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
         raise IsADirectoryError(f"Cannot save to {path!r}: it names a folder.")
     if os.path.exists(target) and not os.path.isfile(target):
         raise OSError(f"Cannot save to {path!r}: it is not a regular file.")
+    # A rename would not ask the file, only its folder.
+    if os.path.exists(target) and not os.access(target, os.W_OK):
+        raise PermissionError(f"Cannot save to {path!r}: it is read-only.")
     temporary = os.path.join(os.path.dirname(target), f".rankfold-{secrets.token_hex(8)}.tmp")
     try:
         with open(temporary, "xb") as file:
