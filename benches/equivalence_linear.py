@@ -7,9 +7,10 @@ share of the largest entry of scikit-learn's float64 result.
 import numpy as np
 import scipy.sparse as sp
 import sklearn
-from rankfold import PCA, OjaPCA, TruncatedSVD
 from sklearn import decomposition
 from sklearn.base import clone
+
+from rankfold import PCA, OjaPCA, TruncatedSVD
 
 K = 10
 SHAPES = [(2000, 600), (600, 2000)]

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from rankfold import OjaPCA
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
+
+from rankfold import OjaPCA
 from spectra import assert_close, signal
 
 IRIS = [

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from rankfold import PCA
 from scipy.stats import multivariate_normal
 from sklearn import decomposition
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import GridSearchCV
+
+from rankfold import PCA
 from spectra import (
     FORMS,
     assert_close,

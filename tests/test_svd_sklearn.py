@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
-from rankfold import PCA, OjaPCA, TruncatedSVD
 from sklearn import decomposition
 from sklearn.base import clone
 from sklearn.datasets import load_iris
@@ -16,6 +15,8 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from rankfold import PCA, OjaPCA, TruncatedSVD
 from spectra import FORMS, assert_close, assert_well_formed, counts, dense, signal
 
 ESTIMATORS = [TruncatedSVD, PCA, OjaPCA]
