@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from .batch import Batch
 from .consensus_match import bytes_to_combine, combine
 from .diagnostics import check_representable, warn_of_dead_components
 from .parameters import DATA_RULES, OBJECTIVE_RULES, STOP_RULES, frozen, settings_of
+from .refit import solve_weights
 from .settings import Settings, gain_of
 from .start import Start
 
@@ -214,7 +215,7 @@ class ConsensusNMF(NonNegativeModel):
         with np.errstate(over="ignore"):
             components = consensus.components.astype(data.dtype)
         check_representable(components)
-        refit = _refit(data, row_weights, settings, components, surveyed.scale)
+        refit = solve_weights(data, row_weights, settings, components, surveyed.scale)
         sizes = refit.weight_squares * np.sum(consensus.components**2, axis=1)
         order = np.argsort(-sizes, kind="stable")
         components, weights = components[order], None
@@ -263,37 +264,6 @@ def _restart(batch: Batch, k: int, seeds: list[int], verbose: int) -> list[NmfFi
             if progress is not None:
                 progress(fits[-1].error)
         return fits
-
-
-class _Refit(NamedTuple):
-    error: float
-    #: The sum of squares of each column of W.
-    weight_squares: Array
-    #: W, if X is in memory.
-    weights: Array | None
-
-
-def _refit(
-    data: Data,
-    row_weights: Array | None,
-    settings: Settings,
-    components: Array,
-    scale: Array | None,
-) -> _Refit:
-    """Solve W for the consensus, a block of rows at a time."""
-    loss, squares, first_row, gain = 0.0, np.zeros(len(components)), 0, gain_of(scale)
-    for block in data.blocks():
-        rows = slice(first_row, first_row + block.shape[0])
-        counts = None if row_weights is None else row_weights[rows]
-        weights, source = settings.transform(components, scale, block), block.source(counts)
-        loss += settings.native().divergence(
-            source, source.extent(gain), weights, components.T, gain=gain
-        )
-        row_squares = np.square(weights, dtype=np.float64)
-        squares += (row_squares if counts is None else counts[:, None] * row_squares).sum(axis=0)
-        first_row = rows.stop
-    error = math.sqrt(2 * max(loss, 0.0))
-    return _Refit(error, squares, weights if isinstance(data, InMemory) else None)
 
 
 def _ensure_room_to_compare(n_samples: int) -> None:

@@ -11,11 +11,11 @@ from .._rankfold import ensure_room
 from .._stream import StreamAttribute, StreamingMixin, block_rows_for, decay_of
 from .._types import Array, MatrixLike, Seed
 from .base import NonNegativeModel, survey
-from .consensus import _refit
 from .diagnostics import warn_of_dead_components, warn_of_iteration_limit
 from .online_passes import make_passes
 from .online_stream import OnlineSettings, OnlineStream
 from .parameters import OBJECTIVE_RULES, START_RULES, STOP_RULES, frozen, settings_of
+from .refit import solve_weights
 from .settings import BETA_LOSS, Settings, beta_of
 
 #: Rows in a block. Smaller blocks learn more from a pass, but each pays for an update of all of H.
@@ -225,7 +225,7 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
             stream, data, extent, max_iter=self.max_iter, tol=self.tol, verbose=self.verbose
         )
         components = stream.read(data.threads)["components_"]
-        refit = _refit(data, None, objective, components, None)
+        refit = solve_weights(data, None, objective, components, None)
         weights = refit.weights
         if wants_weights and weights is None:
             solve = partial(objective.transform, components.copy(), None)

@@ -1,0 +1,41 @@
+"""The weights and the error of components that no single solver run produced."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data import Data, InMemory
+from .._types import Array
+from .settings import Settings, gain_of
+
+
+class Refit(NamedTuple):
+    error: float
+    #: The sum of squares of each column of W.
+    weight_squares: Array
+    #: W, if X is in memory.
+    weights: Array | None
+
+
+def solve_weights(
+    data: Data,
+    row_weights: Array | None,
+    settings: Settings,
+    components: Array,
+    scale: Array | None,
+) -> Refit:
+    """Solve W with H held at `components`, a block of rows at a time."""
+    loss, squares, first_row, gain = 0.0, np.zeros(len(components)), 0, gain_of(scale)
+    for block in data.blocks():
+        rows = slice(first_row, first_row + block.shape[0])
+        counts = None if row_weights is None else row_weights[rows]
+        weights, source = settings.transform(components, scale, block), block.source(counts)
+        loss += settings.native().divergence(
+            source, source.extent(gain), weights, components.T, gain=gain
+        )
+        row_squares = np.square(weights, dtype=np.float64)
+        squares += (row_squares if counts is None else counts[:, None] * row_squares).sum(axis=0)
+        first_row = rows.stop
+    error = math.sqrt(2 * max(loss, 0.0))
+    return Refit(error, squares, weights if isinstance(data, InMemory) else None)
