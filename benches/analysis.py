@@ -13,11 +13,12 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
-from rankfold import ConsensusNMF, select_rank
 from scipy.optimize import linear_sum_assignment
 from sklearn import decomposition
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.cluster import contingency_matrix
+
+from rankfold import ConsensusNMF, select_rank
 
 KL = "kullback-leibler"
 RUNS = 20

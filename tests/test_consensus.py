@@ -4,15 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from rankfold import NMF, ConsensusNMF, load
-from rankfold._nmf import consensus, consensus_samples
-from rankfold._nmf.consensus_match import combine
 from scipy.cluster import hierarchy
 from scipy.special import kl_div
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import silhouette_samples
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from threadpoolctl import threadpool_limits
+
+from rankfold import NMF, ConsensusNMF, load
+from rankfold._nmf import consensus, consensus_samples
+from rankfold._nmf.consensus_match import combine
 
 KL = "kullback-leibler"
 LOSSES = ["frobenius", KL]

@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
-from rankfold import NMF, PCA, ConsensusNMF, OjaPCA, TruncatedSVD, plot, select_rank
 from sklearn.exceptions import NotFittedError
+
+from rankfold import NMF, PCA, ConsensusNMF, OjaPCA, TruncatedSVD, plot, select_rank
 
 mpl.use("agg")
 

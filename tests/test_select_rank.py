@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse as sp
+
 from rankfold import NMF, CsrMatrix, select_rank
 from rankfold._input import as_data
 from rankfold._nmf import rank

@@ -11,6 +11,7 @@ from .._params import NONE, ParameterError, check_parameters, integer, seed_of
 from .._progress import progress_bar
 from .._rankfold import Matrix
 from .._sparse import from_scipy
+from .._threads import interruptibly
 from .._types import Array, MatrixLike, Seed
 from .base import survey
 from .estimator import NMF
@@ -206,18 +207,18 @@ def _read(X: MatrixLike, model: NMF) -> InMemory:
 
 
 def _folds_needed(data: InMemory) -> int:
-    values = max(int(np.count_nonzero(data.matrix.values > 0)), 1)
-    share = max(ENOUGH_ROWS / data.shape[0], ENOUGH_VALUES / values)
+    positives = interruptibly(lambda: np.count_nonzero(data.matrix.values > 0), data.matrix.stored)
+    share = max(ENOUGH_ROWS / data.shape[0], ENOUGH_VALUES / max(int(positives), 1))
     return min(int(np.ceil(FOLDS * share)), FOLDS)
 
 
 def _folds(data: InMemory, count: int, seed: int) -> Iterator[tuple[InMemory, InMemory, int]]:
     """The training rows, the held-out rows and a seed, for each of the first `count` folds."""
-    random, array = np.random.default_rng(seed), data.to_array()
+    random, array = np.random.default_rng(seed), interruptibly(data.to_array, data.matrix.stored)
     order = random.permutation(data.shape[0])
 
     def take(rows: Array) -> InMemory:
-        part = array[rows]
+        part = interruptibly(lambda: array[rows], data.matrix.stored)
         matrix = from_scipy(part, data.threads) if data.is_sparse else Matrix.dense(part)
         taken = InMemory(matrix, data.threads)
         taken.names = data.names
@@ -225,7 +226,11 @@ def _folds(data: InMemory, count: int, seed: int) -> Iterator[tuple[InMemory, In
 
     for fold in range(count):
         held_out = order[fold::FOLDS]
-        yield take(np.setdiff1d(order, held_out)), take(held_out), int(random.integers(2**31))
+        yield (
+            take(np.delete(np.arange(len(order)), held_out)),
+            take(held_out),
+            int(random.integers(2**31)),
+        )
 
 
 def _compare(losses: Array, cells: Array) -> tuple[Array, Array]:
