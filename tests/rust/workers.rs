@@ -46,13 +46,21 @@ fn other_threads_help_but_no_more_than_are_allowed() {
     }
 }
 
+/// A thread of the pool that waited for the pool would wait for ever, were it the only one.
 #[test]
-fn a_task_may_have_tasks_of_its_own() {
+fn the_tasks_of_a_task_in_the_pool_stay_on_its_thread() {
+    let caller = thread::current().id();
+    let visit = |_| {
+        sleep(MOMENT);
+        Ok(thread::current().id())
+    };
+    // With spare threads in the pool, a fault fails this test and does not hang it.
+    workers(7).map(0..7, visit).unwrap();
     let workers = workers(2);
-    let sums = workers.map(0..8, |outer| {
-        Ok(workers.map(0..8, |inner| Ok(outer * inner))?.into_iter().sum::<i32>())
-    });
-    assert_eq!(sums.unwrap(), [0, 28, 56, 84, 112, 140, 168, 196]);
+    let visits = workers.map(0..8, |_| Ok((thread::current().id(), workers.map(0..8, visit)?)));
+    for (outer, inner) in visits.unwrap() {
+        assert!(outer == caller || inner == [outer; 8]);
+    }
 }
 
 #[test]
