@@ -42,7 +42,7 @@ def assert_same_fit(estimator, X, twin, **arguments):
     model, expected = (clone(estimator).fit(data, **arguments) for data in (X, twin))
     is_single = twin.dtype == np.float32
     assert model.components_.dtype == expected.components_.dtype
-    if isinstance(model, NMF):
+    if hasattr(model, "reconstruction_err_"):
         assert_allclose(model.reconstruction_err_, expected.reconstruction_err_, rtol=1e-3)
     else:
         tolerance = 1e-4 if is_single else 1e-6

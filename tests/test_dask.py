@@ -19,7 +19,7 @@ from distributed import Client, LocalCluster
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from rankfold import NMF, PCA, OjaPCA, TruncatedSVD
+from rankfold import NMF, PCA, OjaPCA, OnlineNMF, TruncatedSVD
 from rankfold._input import as_data
 from rankfold._sources import chunks, cluster, local
 from rankfold._sources.shard import Shard
@@ -173,6 +173,11 @@ def test_scores_and_streams_take_a_dask_array():
         assert_allclose(model.score(chunked()), model.score(X), rtol=1e-6)
     streamed, expected = (OjaPCA(3).partial_fit(data) for data in (chunked(), X))
     assert_allclose(streamed.components_, expected.components_, atol=1e-9)
+
+
+def test_online_nmf_learns_from_the_rows_in_order(scheduler):
+    model = OnlineNMF(4, batch_size=70, half_life=500, max_iter=2, tol=0, random_state=0)
+    assert_same_fit(model, chunked(), X)
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 import zarr
 from beyond_memory import COLUMNS, ESTIMATORS, ROWS, VARIANTS, assert_same_fit, counts, nmf
 from numpy.testing import assert_allclose, assert_array_equal
-from rankfold import NMF, PCA, OjaPCA, TruncatedSVD
+from rankfold import NMF, PCA, OjaPCA, OnlineNMF, TruncatedSVD
 from rankfold._input import as_data
 from rankfold._sources import stored
 from sklearn.base import clone
@@ -60,7 +60,8 @@ def backed(tmp_path):
     opened = []
 
     def write(matrix):
-        annotated(matrix).write_h5ad(tmp_path / "cells.h5ad")
+        with anndata.settings.override(allow_write_nullable_strings=True):
+            annotated(matrix).write_h5ad(tmp_path / "cells.h5ad")
         opened.append(anndata.read_h5ad(tmp_path / "cells.h5ad", backed="r"))
         return opened[-1]
 
@@ -166,6 +167,12 @@ def test_scores_and_streams_take_a_file(file):
         assert_allclose(model.score(on_disk), model.score(X), rtol=1e-6)
     streamed, expected = (OjaPCA(3).partial_fit(data) for data in (on_disk, X))
     assert_allclose(streamed.components_, expected.components_, atol=1e-9)
+
+
+def test_online_nmf_learns_from_a_file_as_from_its_rows_in_order(file):
+    on_disk, twin = write_csr(file, X), sp.csr_array(X)
+    model = OnlineNMF(4, batch_size=70, half_life=500, max_iter=3, tol=0, random_state=0)
+    assert_same_fit(model, on_disk, twin)
 
 
 def test_a_sparse_file_with_no_stored_cells(file):
@@ -279,15 +286,16 @@ def test_a_read_error_arrives_as_itself_and_changes_nothing(
 def test_a_chunk_that_goes_bad_in_a_later_pass_stops_the_fit(tmp_path, file, monkeypatch):
     on_disk, model = FORMS["zarr"](tmp_path, file), nmf().fit(X)
     before, read, calls = model.components_.copy(), stored.DenseRows.read, []
+    chunk = max(path for path in (tmp_path / "dense.zarr").rglob("*0") if path.is_file())
 
     def damaging(rows, start, stop):
         calls.append(start)
         if len(calls) == 30:
-            (tmp_path / "dense.zarr" / "c" / "1" / "0").write_bytes(b"damaged")
+            chunk.write_bytes(b"damaged")
         return read(rows, start, stop)
 
     monkeypatch.setattr(stored.DenseRows, "read", damaging)
-    with pytest.raises(RuntimeError, match="Zstd"):
+    with pytest.raises(RuntimeError, match="decompression"):
         model.fit(on_disk)
     assert_array_equal(model.components_, before)
     assert not readers()
