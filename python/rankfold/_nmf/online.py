@@ -19,7 +19,7 @@ from .refit import solve_weights
 from .settings import BETA_LOSS, Settings, beta_of
 
 #: Rows in a block. Smaller blocks learn more from a pass, but each pays for an update of all of H.
-BLOCK_ROWS = 1024
+BLOCK_ROWS = 512
 
 STREAMED_LOSS = Rule(
     "'frobenius' (2) or 'kullback-leibler' (1); NMF takes the other losses",
@@ -41,7 +41,7 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
         How the fit of the first block starts. All but "random" mean a non-negative SVD, if the
         block has at least `n_components` rows and columns.
     batch_size : int or None, default=None
-        The rows in a block, after each of which the components move. None is 1024, or fewer for
+        The rows in a block, after each of which the components move. None is 512, or fewer for
         very long dense rows. The batches given to `partial_fit` may have any size.
     beta_loss : {"frobenius", "kullback-leibler"}, 2 or 1, default="frobenius"
         Kullback-Leibler suits counts.

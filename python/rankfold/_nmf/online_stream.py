@@ -9,6 +9,7 @@ from .._pending import Pending
 from .._rankfold import Matrix, OnlineMemory, OnlineRule
 from .._values import NON_NEGATIVE, check_magnitude
 from .diagnostics import check_representable
+from .online_restart import absorb
 
 
 class OnlineSettings(NamedTuple):
@@ -102,5 +103,6 @@ class OnlineStream:
         return replace(self, attributes=attributes)
 
     def _absorbed(self, block: Matrix, threads: int) -> "OnlineStream":
-        memory = self.settings.rule().absorb(self.memory, block, threads)
+        rule, is_frobenius = self.settings.rule(), self.settings.is_frobenius
+        memory = absorb(rule, is_frobenius, self.memory, block, threads)
         return OnlineStream(self.settings, memory, self.steps + 1, self.repeats)
