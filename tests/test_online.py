@@ -196,7 +196,7 @@ def test_the_components_are_the_same_at_any_scale(loss, scale, dtype):
 @losses
 def test_a_half_life_follows_a_drifting_stream(loss):
     later = topics(1000, seed=1)
-    stream = np.vstack([np.tile(X, (6, 1)), later, later])
+    stream = np.vstack([np.tile(X, (6, 1)), np.tile(later, (3, 1))])
     forgetful, steady = (online(loss, half_life=h).partial_fit(stream) for h in (100, None))
     assert gap_closed(forgetful, later) > max(0.9, gap_closed(steady, later))
 
