@@ -174,17 +174,12 @@ def cost_of_fit(label, X, k):
     LIBC.malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = status("VmRSS")
-    if not hasattr(make(label, k), "max_iter"):
-        # These have no count to set. Repeating the rows leaves the spectrum, and so the passes.
-        seconds = min(timed(partial(make(label, k).fit, X))[0] for _ in range(2))
-    else:
-        count = 1 if hasattr(make(label, k), "partial_fit") else 8
-        seconds, model = min(
-            (timed(partial(make(label, k, max_iter=count, tol=0).fit, X)) for _ in range(2)),
-            key=lambda run: run[0],
-        )
-        seconds /= model.n_iter_
-    return seconds, status("VmHWM") - before
+    count, runs = 1 if hasattr(make(label, k), "partial_fit") else 8, []
+    while len(runs) < 2 or (sum(runs) < 1 and len(runs) < 10):
+        model = make(label, k, max_iter=count, tol=0)
+        runs.append(timed(partial(model.fit, X))[0])
+    # The exact solvers count no iterations. Repeating the rows leaves the spectrum as it was.
+    return min(runs) / getattr(model, "n_iter_", 1), status("VmHWM") - before
 
 
 def workloads(folder):

@@ -5,8 +5,9 @@ import pickle
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from rankfold import PCA, CsrMatrix
 from sklearn.model_selection import cross_val_score
+
+from rankfold import PCA, CsrMatrix
 from suite import COUNTS, assert_same_bits
 
 GOOD = {"data": [1.0, 2.0, 3.0], "indices": [0, 2, 1], "indptr": [0, 2, 3], "shape": (2, 3)}
@@ -92,6 +93,11 @@ def test_it_shares_no_memory_with_what_it_takes_or_gives(as_argument):
     for S in (given, X.tocsr()):
         S.data[:], S.indices[:], S.indptr[:] = -1, 10**6, 7
     assert_same_bits(X.toarray(), COUNTS)
+
+
+def test_a_copy_made_in_steps_is_whole(monkeypatch):
+    monkeypatch.setattr("rankfold._sparse.BRIEF_CELLS", 100)
+    assert_same_bits(CsrMatrix(sp.csr_array(COUNTS)).toarray(), COUNTS)
 
 
 def test_it_pickles():

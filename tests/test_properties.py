@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+
 from rankfold import CsrMatrix
 from suite import SUBJECTS, assert_close, assert_finite, each, ignore_convergence, own_solvers
 
@@ -46,8 +47,10 @@ def test_sparse_equals_dense(make, problem):
     if make.name == "NMF" and not make.is_replayed:
         # It starts from a deliberately rough decomposition, so only where it ends is defined.
         dense, sparse = (make(k, tol=1e-9, max_iter=5000) for _ in range(2))
-    assert_close(sparse.fit_transform(sp.csr_array(X)), dense.fit_transform(X), 1e-3)
-    assert_close(sparse.components_, dense.components_, 1e-3)
+    # A stream of NMF starts from the same, and cannot be run to such a tolerance.
+    share = 2e-2 if make.is_non_negative and make.streams else 1e-3
+    assert_close(sparse.fit_transform(sp.csr_array(X)), dense.fit_transform(X), share)
+    assert_close(sparse.components_, dense.components_, share)
 
 
 @own_solvers

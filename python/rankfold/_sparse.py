@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
 from ._rankfold import Matrix, ensure_room
-from ._threads import interruptibly, resolve_threads
+from ._threads import BRIEF_CELLS, interruptibly, resolve_threads
 from ._types import Array, MatrixLike
 
 MAX_DIMENSION = 2**32 - 1
@@ -105,11 +105,17 @@ class CsrMatrix:
 
 
 def to_scipy(matrix: Matrix) -> sp.csr_array:
-    """A copy of a sparse `matrix`."""
-    return interruptibly(
-        lambda: sp.csr_array((matrix.values.copy(), *matrix.structure()), shape=matrix.shape),
-        matrix.stored,
-    )
+    """A copy of a sparse `matrix`, made some rows at a time so that Ctrl-C gets through."""
+    n_rows, stored = matrix.shape[0], matrix.stored
+    dtype = np.int32 if max(stored, *matrix.shape) < 2**31 else np.int64
+    data, indices = np.empty_like(matrix.values), np.empty(stored, dtype)
+    indptr, step = np.zeros(n_rows + 1, dtype), max(BRIEF_CELLS * n_rows // max(stored, 1), 1)
+    for start in range(0, n_rows, step):
+        part, first = matrix.rows(start, start + step), int(indptr[start])
+        cells = slice(first, first + part.stored)
+        indices[cells], pointers = part.structure()
+        data[cells], indptr[start : start + len(pointers)] = part.values, first + pointers
+    return sp.csr_array((data, indices, indptr), shape=matrix.shape)
 
 
 def from_scipy(X: MatrixLike, threads: int, *, copy: bool = False) -> Matrix:
