@@ -27,6 +27,7 @@ from unittest.mock import patch
 import numpy as np
 import psutil
 import scipy.sparse as sp
+
 from rankfold import NMF, PCA
 
 COLUMNS, TOPICS = 20_000, 30

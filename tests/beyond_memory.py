@@ -2,8 +2,9 @@
 
 import numpy as np
 from numpy.testing import assert_allclose
-from rankfold import NMF, PCA, OjaPCA, TruncatedSVD
 from sklearn.base import clone
+
+from rankfold import NMF, PCA, OjaPCA, TruncatedSVD
 
 ROWS, COLUMNS = 240, 30
 

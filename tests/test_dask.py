@@ -14,16 +14,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from beyond_memory import COLUMNS, ESTIMATORS, ROWS, VARIANTS, assert_same_fit, counts, nmf
 from distributed import Client, LocalCluster
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+
+from beyond_memory import COLUMNS, ESTIMATORS, ROWS, VARIANTS, assert_same_fit, counts, nmf
 from rankfold import NMF, PCA, OjaPCA, OnlineNMF, TruncatedSVD
 from rankfold._input import as_data
 from rankfold._sources import chunks, cluster, local
 from rankfold._sources.shard import Shard
-from sklearn.base import clone
 
 X = counts()
 #: With empty chunks at both ends and inside, a single row, and a chunk of nothing but zeros.

@@ -13,12 +13,13 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import zarr
-from beyond_memory import COLUMNS, ESTIMATORS, ROWS, VARIANTS, assert_same_fit, counts, nmf
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+
+from beyond_memory import COLUMNS, ESTIMATORS, ROWS, VARIANTS, assert_same_fit, counts, nmf
 from rankfold import NMF, PCA, OjaPCA, OnlineNMF, TruncatedSVD
 from rankfold._input import as_data
 from rankfold._sources import stored
-from sklearn.base import clone
 
 X = counts()
 GENES = [f"gene{j}" for j in range(COLUMNS)]
