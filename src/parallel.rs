@@ -135,7 +135,9 @@ impl<'a> Workers<'a> {
 
     /// Runs `share(0)` here and the other shares in the pool. The first alone must finish the job.
     fn on_threads(&self, count: usize, share: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
-        let Some(pool) = (count > 1).then(|| pool(self.threads - 1)).flatten() else {
+        // A pool thread that waited for the pool could wait for itself.
+        let may_share = count > 1 && rayon::current_thread_index().is_none();
+        let Some(pool) = may_share.then(|| pool(self.threads - 1)).flatten() else {
             return share(0);
         };
         let (sender, outcomes) = mpsc::channel();
@@ -221,9 +223,14 @@ pub fn split_by_cost(
 }
 
 /// `range` in consecutive pieces of at most `size`.
+#[inline(always)]
 pub fn steps(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
-    let end = range.end;
-    range.step_by(size).map(move |start| start..end.min(start + size))
+    let Range { mut start, end } = range;
+    std::iter::from_fn(move || {
+        let piece = start..end.min(start + size);
+        start += size;
+        (!piece.is_empty()).then_some(piece)
+    })
 }
 
 /// Consecutive pieces of `values` with the given lengths.

@@ -5,7 +5,7 @@ use crate::kernels::{Affine, Strided, Write, add_widened, convert, inverse_chole
 use crate::matrix::{Factor, Panel, PanelMut, padded};
 use crate::parallel::{Workers, split_evenly, steps, task_count};
 use crate::simd::Real;
-use ndarray::{ArrayView2, ShapeBuilder, s};
+use ndarray::{ArrayView2, s};
 use std::ops::Range;
 
 /// What reading and writing a value costs, counted in multiply-adds.
@@ -52,12 +52,6 @@ pub fn from_array<U: Real, T: Real>(x: ArrayView2<U>, workers: &Workers) -> Resu
     Ok(factor)
 }
 
-/// A panel as an array, without its padding.
-pub fn as_array<T: Real>(panel: Panel<'_, T>) -> ArrayView2<'_, T> {
-    ArrayView2::from_shape(panel.shape().strides((panel.stride(), 1)), panel.values())
-        .expect("a panel holds all its rows")
-}
-
 /// A copy in either precision, with column j times `scales[j]`.
 pub fn scaled<U: Real, T: Real>(
     factor: &Factor<U>,
@@ -67,7 +61,7 @@ pub fn scaled<U: Real, T: Real>(
     let mut copy = Factor::zeros(factor.rows(), factor.width())?;
     let affine = Affine { gain: scales, ..Affine::IDENTITY };
     for_tiles(&mut copy, 0, workers, |rows, tile| {
-        convert(tile, as_array(factor.view().slice(rows)), affine);
+        convert(tile, factor.view().slice(rows).array(), affine);
     })?;
     Ok(copy)
 }

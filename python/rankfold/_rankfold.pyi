@@ -144,7 +144,12 @@ def randomized_svd(
     source: Source, count: int, *, draws: Array, steps: int, offset: Array | None = None
 ) -> Spectrum: ...
 def scores(
-    source: Source, vectors: Array, *, offset: Array | None = None, gain: Array | None = None
+    source: Source,
+    vectors: Array,
+    *,
+    offset: Array | None = None,
+    gain: Array | None = None,
+    shift: Array | None = None,
 ) -> tuple[Array, bool]: ...
 def score_squares(source: Source, vectors: Array, offset: Array) -> Array: ...
 

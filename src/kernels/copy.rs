@@ -4,6 +4,7 @@ use crate::matrix::{Panel, PanelMut};
 use crate::parallel::steps;
 use crate::simd::{Isa, MAX_LANES, Pack, Real, dispatch};
 use ndarray::ArrayView2;
+use std::any::TypeId;
 
 /// Column j becomes `(x - offset[j]) * gain[j] * factor`. It is computed in `f64`, so that a huge
 /// mean or scale is gone before the value is rounded to the working type.
@@ -162,4 +163,32 @@ fn store_transposed<T: Real, S: Isa>(
             unsafe { square[i].write(out.values_mut().as_mut_ptr().add(offset)) };
         }
     }
+}
+
+/// The same view, if `U` is `T`.
+pub fn as_type<U: Real, T: Real>(x: ArrayView2<'_, U>) -> Option<ArrayView2<'_, T>> {
+    // SAFETY: the two types were found to be one, so this is the view that came in.
+    (TypeId::of::<U>() == TypeId::of::<T>())
+        .then(|| unsafe { x.raw_view().cast::<T>().deref_into_view() })
+}
+
+/// Copies the rows of `x` to `out`, one straight after another.
+pub fn unpad<T: Real, U: Real>(out: &mut [U], x: Panel<T>) {
+    const RUN: usize = 8;
+    let (width, length) = (x.width(), out.len());
+    assert_eq!(length, x.rows() * width);
+    dispatch!(_isa => for row in 0..x.rows() {
+        // Whole runs may spill into the next row's place, which is written after them.
+        let count = Some(width.next_multiple_of(RUN)).filter(|count| row * width + count <= length).unwrap_or(width);
+        let (target, source) = (&mut out[row * width..][..count], &x.padded_row(row)[..count]);
+        let ((target_runs, target_rest), (runs, rest)) = (target.as_chunks_mut::<RUN>(), source.as_chunks::<RUN>());
+        for (target, run) in target_runs.iter_mut().zip(runs) {
+            for at in 0..RUN {
+                target[at] = U::of(run[at].wide());
+            }
+        }
+        for (target, value) in target_rest.iter_mut().zip(rest) {
+            *target = U::of(value.wide());
+        }
+    });
 }

@@ -1,38 +1,37 @@
 //! The dense product, shaped for one thin operand that needs no packing.
 
-use crate::matrix::{Panel, PanelMut};
+use crate::matrix::{Panel, PanelMut, padded};
 use crate::parallel::steps;
 use crate::simd::{Isa, Pack, Real, dispatch};
+use ndarray::{ArrayBase, ArrayView2, Ix2, ViewRepr, s};
 use std::ops::Range;
 
-/// Rows of the right operand that are used together, so that they stay in the first-level cache.
-const DEPTH: usize = 128;
+/// Cache lines of the right operand that are used together, so that they stay in the first level.
+const CACHED_LINES: usize = 512;
 
-/// The left operand of a product. Invariant: every entry of the shape is inside `values`.
+/// The left operand of a product, with any strides.
 #[derive(Clone, Copy)]
-pub struct Strided<'a, T> {
-    values: &'a [T],
-    shape: [usize; 2],
-    steps: [usize; 2],
-}
+pub struct Strided<'a, T>(ArrayBase<ViewRepr<&'a T>, Ix2, T>);
 
 impl<'a, T: Real> From<Panel<'a, T>> for Strided<'a, T> {
     fn from(panel: Panel<'a, T>) -> Self {
-        Self { values: panel.values(), shape: panel.shape().into(), steps: [panel.stride(), 1] }
+        Self(panel.array())
     }
 }
 
-impl<'a, T: Real> Strided<'a, T> {
-    /// The transpose of `panel`.
-    pub fn transposed(panel: Panel<'a, T>) -> Self {
-        let shape = [panel.width(), panel.rows()];
-        Self { values: panel.values(), shape, steps: [1, panel.stride()] }
+impl<'a, T: Real> From<ArrayView2<'a, T>> for Strided<'a, T> {
+    fn from(array: ArrayView2<'a, T>) -> Self {
+        Self(array)
+    }
+}
+
+impl<T: Real> Strided<'_, T> {
+    pub fn transposed(matrix: impl Into<Self>) -> Self {
+        Self(matrix.into().0.reversed_axes())
     }
 
     pub fn slice_rows(self, rows: Range<usize>) -> Self {
-        assert!(rows.start < rows.end && rows.end <= self.shape[0]);
-        let values = &self.values[rows.start * self.steps[0]..];
-        Self { values, shape: [rows.len(), self.shape[1]], ..self }
+        Self(self.0.slice_move(s![rows, ..]))
     }
 }
 
@@ -85,7 +84,7 @@ fn blocked<T: Real, S: Isa>(
     write: Write,
     diagonal: Option<usize>,
 ) {
-    assert!(out.shape() == (a.shape[0], b.width()) && a.shape[1] == b.rows());
+    assert!(out.shape() == (a.0.nrows(), b.width()) && a.0.ncols() == b.rows());
     if write == Write::Replace && b.rows() == 0 {
         out.clear();
     }
@@ -94,7 +93,8 @@ fn blocked<T: Real, S: Isa>(
     // Whole cache lines, so that a scratch output gets its padding zeroed.
     let registers = if write == Write::Replace { b.stride() } else { b.width() }.div_ceil(lanes);
     let used = b.width().div_ceil(lanes);
-    for depth in steps(0..b.rows(), DEPTH) {
+    let lines = (b.stride() / padded::<T>(1)).min(4);
+    for depth in steps(0..b.rows(), CACHED_LINES / lines) {
         let write = if depth.start > 0 && write == Write::Replace { Write::Add } else { write };
         for group in steps(0..used, if is_roomy { 4 } else { 3 }) {
             let column = group.start * lanes;
@@ -138,12 +138,14 @@ impl<T: Real> Tile<'_, T> {
         let Self { a, b, column, .. } = *self;
         let lanes = Pack::<T, S>::LANES;
         assert!(column + PACKS * lanes <= b.stride());
+        let (row_step, depth_step) = (a.0.strides()[0], a.0.strides()[1]);
         let mut row = first_row;
         while row < out.rows() {
             // Past the last row, the last is computed again and not stored.
-            let mut starts = [a.values.as_ptr(); ROWS];
+            let mut starts = [a.0.as_ptr(); ROWS];
             for i in 0..ROWS {
-                starts[i] = starts[i].wrapping_add((row + i).min(out.rows() - 1) * a.steps[0]);
+                starts[i] = starts[i]
+                    .wrapping_offset((row + i).min(out.rows() - 1).cast_signed() * row_step);
             }
             let mut sums = [[Pack::zero(isa); PACKS]; ROWS];
             for at in self.depth.clone() {
@@ -155,7 +157,9 @@ impl<T: Real> Tile<'_, T> {
                 }
                 for i in 0..ROWS {
                     // SAFETY: `blocked` asserted that row and `at` are within the shape of `a`.
-                    let left = Pack::splat(isa, unsafe { *starts[i].add(at * a.steps[1]) });
+                    let left = Pack::splat(isa, unsafe {
+                        *starts[i].offset(at.cast_signed() * depth_step)
+                    });
                     for j in 0..PACKS {
                         sums[i][j] = left.mul_add(right[j], sums[i][j]);
                     }

@@ -194,6 +194,14 @@ impl ColumnTotals {
         });
     }
 
+    /// The totals once column j of both factors is multiplied by `scales[j]`.
+    pub fn scale(&mut self, scales: &[f64]) {
+        for (column, scale) in scales.iter().enumerate() {
+            self.sums[column] *= scale;
+            self.products[column] *= scale * scale;
+        }
+    }
+
     pub fn add(&mut self, other: &Self) {
         for column in 0..self.sums.len() {
             self.sums[column] += other.sums[column];

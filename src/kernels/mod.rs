@@ -5,6 +5,7 @@ mod copy;
 mod decompose;
 mod dense;
 mod elementwise;
+mod indexed;
 mod neuron;
 mod row_model;
 mod scan;
@@ -15,7 +16,7 @@ mod sweep;
 mod tests;
 
 pub use cells::{Terms, dense_terms};
-pub use copy::{Affine, convert, convert_values, transpose};
+pub use copy::{Affine, as_type, convert, convert_values, transpose, unpad};
 pub use decompose::{Eigen, eigen, inverse_cholesky, singular_vectors};
 pub use dense::{Strided, Write, multiply, multiply_lower};
 pub use elementwise::{

@@ -4,9 +4,15 @@
 //! division and one vector logarithm serve them all.
 
 use super::cells::{Terms, unobserved};
-use crate::matrix::{Csr, Panel, PanelMut, padded};
+use super::indexed::{Width, with_width};
+use crate::matrix::{Csr, Panel, PanelMut};
+use crate::parallel::steps;
 use crate::simd::{Isa, MAX_LANES, Pack, Real, dispatch};
 use std::ops::Range;
+
+/// Cells whose slopes are found before any is used, so that the sums and the division of one
+/// register overlap with the loads of the next. Their rows stay in the first-level cache meanwhile.
+const RUN: usize = 64;
 
 /// The factors whose rows meet in a cell: y = `rows[i]` · `columns[j]`.
 #[derive(Clone, Copy)]
@@ -41,29 +47,19 @@ impl<T: Real> CellSums<'_, T> {
     }
 }
 
-/// Calls `$kernel` with the registers of a row as a literal where that pays, and 0 where not.
+/// Calls `$kernel` with a literal β and width for Kullback-Leibler, and with neither otherwise.
 macro_rules! specialised {
-    ($kernel:ident($isa:ident, $terms:ident, $factors:ident, $sums:ident, $($rest:expr),*)) => {{
-        let counts = Terms { beta: 1.0, ..$terms };
-        match ($sums.push.is_some(), registers($isa, $factors.rows, 0).0) {
-            (false, 1) => $kernel::<_, _, 1, false>($isa, counts, $factors, $sums, $($rest),*),
-            (false, 2) => $kernel::<_, _, 2, false>($isa, counts, $factors, $sums, $($rest),*),
-            (false, 3) => $kernel::<_, _, 3, false>($isa, counts, $factors, $sums, $($rest),*),
-            (false, 4) => $kernel::<_, _, 4, false>($isa, counts, $factors, $sums, $($rest),*),
-            (false, _) => $kernel::<_, _, 0, false>($isa, counts, $factors, $sums, $($rest),*),
-            (true, _) => $kernel::<_, _, 0, true>($isa, $terms, $factors, $sums, $($rest),*),
+    ($kernel:ident($isa:ident, $terms:ident, $factors:ident, $sums:ident, $($rest:expr),*)) => {
+        if $sums.push.is_some() {
+            let width = Width::<0>::of($isa, $factors.columns);
+            $kernel::<_, _, _, true>($isa, width, $terms, $factors, $sums, $($rest),*)
+        } else {
+            with_width!($isa, $factors.columns, width => {
+                let counts = Terms { beta: 1.0, ..$terms };
+                $kernel::<_, _, _, false>($isa, width, counts, $factors, $sums, $($rest),*)
+            })
         }
-    }};
-}
-
-/// How many registers a row of `factor` fills, and its stride: constants if `known` is not 0.
-#[inline(always)]
-fn registers<T: Real, S: Isa>(_: S, factor: Panel<T>, known: usize) -> (usize, usize) {
-    let lanes = Pack::<T, S>::LANES;
-    let packs = if known > 0 { known } else { factor.width().div_ceil(lanes) };
-    let stride = padded::<T>(packs * lanes);
-    assert_eq!(stride, factor.stride());
-    (packs, stride)
+    };
 }
 
 fn assert_shapes<T: Real>(x: Csr<T>, factors: CellFactors<T>, sums: &CellSums<T>, rows: usize) {
@@ -100,142 +96,106 @@ pub fn scatter_terms<T: Real>(
     dispatch!(isa => specialised!(scatter_with(isa, terms, factors, sums, x, band)));
 }
 
-/// Up to a register of one row's cells. Spare lanes are unobserved, and point at real rows.
-struct Batch<'a, T, S: Isa> {
-    indices: &'a [u32; MAX_LANES],
-    x: Pack<T, S>,
-    y: Pack<T, S>,
-}
-
-/// Gives any batch of a matrix a whole register of cells to read: a batch reads on into the next
-/// row, which is faster than a partial copy, and only the last few cells come from a padded one.
-struct Reader<'a, T> {
-    indices: &'a [u32],
-    values: &'a [T],
-    /// The first cell of the copy.
+/// Finds the slopes of a matrix's cells, a run at a time.
+struct Slopes<'a, T> {
+    x: Csr<'a, T>,
+    /// A register reads on into the next row, which is faster than a partial copy. Only the cells
+    /// from here on, which have too few after them, come from a padded copy.
     last: usize,
     last_indices: [u32; 2 * MAX_LANES],
     last_values: [T; 2 * MAX_LANES],
+    pulls: [T; RUN],
+    pushes: [T; RUN],
 }
 
-impl<'a, T: Real> Reader<'a, T> {
+impl<'a, T: Real> Slopes<'a, T> {
     fn new(x: Csr<'a, T>) -> Self {
-        let (indices, values) = (x.layout().indices(), x.values());
-        let last = indices.len().saturating_sub(MAX_LANES);
+        let last = x.layout().stored().saturating_sub(MAX_LANES);
+        let (indices, values) = x.at(last..x.layout().stored());
         // A matrix with any cell has a column 0.
         let (mut last_indices, mut last_values) = ([0; 2 * MAX_LANES], [T::zero(); 2 * MAX_LANES]);
-        last_indices[..indices.len() - last].copy_from_slice(&indices[last..]);
-        last_values[..indices.len() - last].copy_from_slice(&values[last..]);
-        Self { indices, values, last, last_indices, last_values }
-    }
-
-    /// The first of `cells`, which belong to the row whose factor is `own`.
-    #[inline(always)]
-    fn batch<S: Isa>(
-        &self,
-        isa: S,
-        cells: &Range<usize>,
-        own: &[T],
-        columns: Panel<T>,
-        (packs, stride): (usize, usize),
-    ) -> Batch<'_, T, S> {
-        let lanes = Pack::<T, S>::LANES;
-        let (indices, values) = match cells.start.checked_sub(self.last) {
-            None => (&self.indices[cells.start..], &self.values[cells.start..]),
-            Some(at) => (&self.last_indices[at..], &self.last_values[at..]),
-        };
-        let indices = indices.first_chunk().expect("a register of cells follows");
-        let mut products = [Pack::zero(isa); MAX_LANES];
-        for pack in 0..packs {
-            let own = Pack::load(isa, &own[pack * lanes..]);
-            let start = columns.values().as_ptr().wrapping_add(pack * lanes);
-            for lane in 0..lanes {
-                // SAFETY: a checked index is below the columns of `x`, asserted to be the rows of
-                // `columns`, and `registers` asserted that `packs` registers fit in its stride.
-                let other = unsafe { Pack::read(isa, start.add(indices[lane] as usize * stride)) };
-                products[lane] = if pack == 0 && packs <= 4 {
-                    own * other
-                } else {
-                    own.mul_add(other, products[lane])
-                };
-            }
+        last_indices[..indices.len()].copy_from_slice(indices);
+        last_values[..values.len()].copy_from_slice(values);
+        Self {
+            x,
+            last,
+            last_indices,
+            last_values,
+            pulls: [T::zero(); RUN],
+            pushes: [T::zero(); RUN],
         }
-        let x = Pack::load(isa, values).first(cells.len(), unobserved(isa));
-        Batch { indices, x, y: Pack::sums(products) }
     }
-}
 
-impl<T: Real, S: Isa> Batch<'_, T, S> {
-    /// Adds the cells' rows of `summed`, each times its lane of `slopes`, to `target`.
+    /// Fills `pulls`, and `pushes` if `PUSH`, for a run of the row whose factor is `own`.
+    /// `columns` must have been asserted to have a row for each column of `x`.
     #[inline(always)]
-    fn gather(
-        &self,
-        isa: S,
-        slopes: Pack<T, S>,
-        summed: Panel<T>,
-        (packs, stride): (usize, usize),
-        target: &mut [T],
+    fn find<S: Isa, const KNOWN: usize, const PUSH: bool>(
+        &mut self,
+        (isa, width, terms): (S, Width<KNOWN>, Terms),
+        run: &Range<usize>,
+        (own, columns): (&[T], Panel<T>),
+        mut loss: Option<&mut Pack<T, S>>,
     ) {
-        let lanes = Pack::<T, S>::LANES;
-        for pack in 0..packs {
-            let start = summed.values().as_ptr().wrapping_add(pack * lanes);
-            let mut chains = [Pack::zero(isa); 4];
-            for lane in 0..lanes {
-                // SAFETY: as in `batch`; `summed` was asserted to have the shape of `columns`.
-                let other =
-                    unsafe { Pack::read(isa, start.add(self.indices[lane] as usize * stride)) };
-                let slope = Pack::splat(isa, slopes.lanes()[lane]);
-                chains[lane / 4] = if lane % 4 == 0 {
-                    slope * other
-                } else {
-                    slope.mul_add(other, chains[lane / 4])
-                };
+        for at in (0..run.len()).step_by(Pack::<T, S>::LANES) {
+            let (indices, values) = match (run.start + at).checked_sub(self.last) {
+                None => self.x.at(run.start + at..run.start + at + MAX_LANES),
+                Some(at) => (&self.last_indices[at..], &self.last_values[at..]),
+            };
+            let indices = indices.first_chunk().expect("a register of cells follows");
+            // SAFETY: a checked index is below the columns of `x`, which `assert_shapes` found to
+            // be the rows of `columns`, whose width this is.
+            let y = unsafe { width.dots(isa, own, indices, columns) };
+            let x = Pack::load(isa, values).first(run.len() - at, unobserved(isa));
+            let slopes = terms.slopes(x, y);
+            if let Some(loss) = &mut loss {
+                **loss += terms.loss(x, if PUSH { y } else { Pack::zero(isa) }, slopes);
             }
-            for chain in 1..lanes.div_ceil(4) {
-                chains[0] += chains[chain];
+            slopes.0.store(&mut self.pulls[at..]);
+            if PUSH {
+                slopes.1.store(&mut self.pushes[at..]);
             }
-            let target = &mut target[pack * lanes..];
-            (Pack::load(isa, target) + chains[0]).store(target);
         }
     }
 }
 
 #[inline(always)]
-fn gather_with<T: Real, S: Isa, const PACKS: usize, const PUSH: bool>(
+fn gather_with<T: Real, S: Isa, const KNOWN: usize, const PUSH: bool>(
     isa: S,
+    width: Width<KNOWN>,
     terms: Terms,
     factors: CellFactors<T>,
     mut sums: CellSums<T>,
     x: Csr<T>,
     mut losses: Option<&mut [f64]>,
 ) {
-    let (reader, size) = (Reader::new(x), registers(isa, factors.columns, PACKS));
+    let mut slopes = Slopes::new(x);
     for row in 0..factors.rows.rows() {
-        let (own, mut cells) = (&factors.rows.padded_row(row)[..size.1], x.layout().cells(row));
-        let pull = &mut sums.pull.padded_row_mut(row)[..size.1];
-        let mut loss = Pack::zero(isa);
-        if cells.is_empty() {
-            continue;
-        }
-        // One batch ahead, so that its loads and sums overlap with this one's division.
-        let mut batch = reader.batch(isa, &cells, own, factors.columns, size);
-        loop {
-            let slopes = terms.slopes(batch.x, batch.y);
-            if losses.is_some() {
-                loss += terms.loss(batch.x, if PUSH { batch.y } else { Pack::zero(isa) }, slopes);
+        let (rows, mut loss) = ((factors.rows.padded_row(row), factors.columns), Pack::zero(isa));
+        for run in steps(x.layout().cells(row), RUN) {
+            slopes.find::<S, KNOWN, PUSH>(
+                (isa, width, terms),
+                &run,
+                rows,
+                losses.is_some().then_some(&mut loss),
+            );
+            let (indices, _) = x.at(run);
+            // SAFETY: as in `find`; `summed` was asserted to have the shape of `columns`.
+            unsafe {
+                width.gather(
+                    isa,
+                    sums.pull.padded_row_mut(row),
+                    (indices, &slopes.pulls),
+                    factors.summed,
+                );
+                if PUSH && let Some(push) = &mut sums.push {
+                    width.gather(
+                        isa,
+                        push.padded_row_mut(row),
+                        (indices, &slopes.pushes),
+                        factors.summed,
+                    );
+                }
             }
-            cells.start += Pack::<T, S>::LANES;
-            let next = if cells.is_empty() {
-                None
-            } else {
-                Some(reader.batch(isa, &cells, own, factors.columns, size))
-            };
-            batch.gather(isa, slopes.0, factors.summed, size, pull);
-            if PUSH && let Some(push) = &mut sums.push {
-                batch.gather(isa, slopes.1, factors.summed, size, push.padded_row_mut(row));
-            }
-            let Some(next) = next else { break };
-            batch = next;
         }
         if let Some(losses) = &mut losses {
             losses[row] += loss.sum();
@@ -244,48 +204,30 @@ fn gather_with<T: Real, S: Isa, const PACKS: usize, const PUSH: bool>(
 }
 
 #[inline(always)]
-fn scatter_with<T: Real, S: Isa, const PACKS: usize, const PUSH: bool>(
+fn scatter_with<T: Real, S: Isa, const KNOWN: usize, const PUSH: bool>(
     isa: S,
+    width: Width<KNOWN>,
     terms: Terms,
     factors: CellFactors<T>,
     mut sums: CellSums<T>,
     x: Csr<T>,
     band: &Range<usize>,
 ) {
-    let (lanes, reader) = (Pack::<T, S>::LANES, Reader::new(x));
-    let size @ (packs, stride) = registers(isa, factors.columns, PACKS);
+    let mut slopes = Slopes::new(x);
     for row in 0..factors.rows.rows() {
-        let (own, summed) = (factors.rows.padded_row(row), factors.summed.padded_row(row));
-        let mut cells = x.layout().cells_within(row, band);
-        while !cells.is_empty() {
-            let batch = reader.batch(isa, &cells, own, factors.columns, size);
-            let (pull, push) = terms.slopes(batch.x, batch.y);
-            let indices = &batch.indices[..cells.len().min(lanes)];
-            let spread = {
-                #[inline(always)]
-                |out: &mut PanelMut<T>, slopes: Pack<T, S>| {
-                    let start = out.values_mut().as_mut_ptr();
-                    for pack in 0..packs {
-                        let summed = Pack::load(isa, &summed[pack * lanes..]);
-                        for (&index, &slope) in indices.iter().zip(slopes.lanes()) {
-                            let offset = (index as usize - band.start) * stride + pack * lanes;
-                            // SAFETY: these sorted indices are within `band`, whose length was
-                            // asserted to be the rows of the sums; the lanes are within a row.
-                            unsafe {
-                                let old = Pack::read(isa, start.add(offset));
-                                Pack::splat(isa, slope)
-                                    .mul_add(summed, old)
-                                    .write(start.add(offset));
-                            }
-                        }
-                    }
+        let (rows, summed) =
+            ((factors.rows.padded_row(row), factors.columns), factors.summed.padded_row(row));
+        for run in steps(x.layout().cells_within(row, band), RUN) {
+            slopes.find::<S, KNOWN, PUSH>((isa, width, terms), &run, rows, None);
+            let (indices, _) = x.at(run);
+            // SAFETY: these sorted indices are within `band`, asserted to be the rows of the sums,
+            // which have this width.
+            unsafe {
+                width.scatter(isa, &mut sums.pull, band.start, (indices, &slopes.pulls), summed);
+                if PUSH && let Some(push) = &mut sums.push {
+                    width.scatter(isa, push, band.start, (indices, &slopes.pushes), summed);
                 }
-            };
-            spread(&mut sums.pull, pull);
-            if PUSH && let Some(out) = &mut sums.push {
-                spread(out, push);
             }
-            cells.start += lanes;
         }
     }
 }

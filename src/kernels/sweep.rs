@@ -126,7 +126,7 @@ fn sweep_groups<T: Real, S: Isa, const PACKS: usize>(
                                 let size = old.if_above(zero, gradient, gradient.min(zero)).abs();
                                 (Pack::load(isa, &violations[at..]) + size).store(&mut violations[at..]);
                             }
-                            for later in $i + 1..BLOCK {
+                            for later in (0..BLOCK).filter(|&later| later > $i) {
                                 let entry = Pack::splat(isa, gram[a][later]);
                                 gradients[later][p] = entry.mul_add(new - old, gradients[later][p]);
                             }

@@ -4,6 +4,7 @@ use crate::error::Result;
 use crate::memory::zeros;
 use crate::parallel::carve;
 use crate::simd::Real;
+use ndarray::{ArrayView2, ShapeBuilder};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::ops::{Index, IndexMut, Range};
 
@@ -229,6 +230,12 @@ macro_rules! panel_shape {
 
 impl<'a, T: Real> Panel<'a, T> {
     panel_shape!();
+
+    /// As an array, without the padding.
+    pub fn array(&self) -> ArrayView2<'a, T> {
+        ArrayView2::from_shape(self.shape().strides((self.stride(), 1)), self.values)
+            .expect("a panel holds all its rows")
+    }
 
     /// Every value, the padding included.
     #[inline(always)]

@@ -1,6 +1,6 @@
 //! The default solver from end to end: choose the units, start, descend, and solve W exactly.
 
-use super::cellwise::{CANCELLED, Divergence};
+use super::cellwise::Divergence;
 use super::descent::{Ending, Gauge, Problem, descend};
 use super::objective::{Loss, Model, Penalty, Strengths, column_totals, error_of};
 use super::project::Projection;
@@ -190,7 +190,12 @@ impl Job<'_> {
 
     fn starts_single(&self, units: &Units) -> bool {
         let gauge = Gauge::new(self.strengths, units.factor, self.loss.beta, Vec::new());
+        // Overwhelming penalties drive a factor below the range of single precision.
+        let (on_w, on_h) = (self.strengths.on_w, self.strengths.on_h);
+        let is_mild =
+            (on_w.0 + on_w.1 + on_h.0 + on_h.1) * units.factor.max(1.0) < self.extent.positives;
         self.extent.positives >= SINGLE_FROM
+            && is_mild
             && self.problem(units, &gauge, self.fixed).fits_single()
     }
 
@@ -276,6 +281,8 @@ pub fn exact_if_cancelled<T: Real>(
     loss: f64,
     extent: &Extent,
 ) -> Result<f64> {
+    /// A loss below this share of `‖X‖²` has lost too many digits.
+    const CANCELLED: f64 = 1e-6;
     /// Cells that may be visited for each positive one, and in any case.
     const AFFORDABLE: (f64, f64) = (100.0, 1e8);
     let cells = source.shape().0 as f64 * source.shape().1 as f64;

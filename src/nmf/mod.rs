@@ -11,7 +11,9 @@ mod online;
 mod project;
 mod quadratic;
 mod replay;
+mod slopes;
 mod start;
+mod update;
 mod warm_up;
 mod weights;
 

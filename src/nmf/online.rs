@@ -3,12 +3,13 @@
 //! Each block's W is solved once and forgotten. What stays is the running total of the sums that
 //! the batch solver's update of H needs, so H is always fitted to all the rows so far.
 
-use super::cellwise::{CellPass, Update};
-use super::descent::{Charges, Gauge};
+use super::cellwise::{CellPass, SlopeSums};
+use super::descent::{Charges, Gauge, OVER_RELAXATION};
 use super::fit::{Job, Limits, ensure_room_for_factors};
 use super::objective::{Loss, Model, Strengths, column_totals};
-use super::quadratic::{QuadraticPass, Rule, Step, Totals, update_factor};
+use super::quadratic::{QuadraticPass, Rule, Step, Totals, quadratic_loss, update_factor};
 use super::start::{Init, start_weights_evenly};
+use super::update::Update;
 use super::weights::Weights;
 use crate::error::{Error, Result};
 use crate::kernels::{ColumnTotals, Extent, Terms, add_outer};
@@ -19,14 +20,14 @@ use crate::tall::{for_tiles, scaled};
 use std::borrow::Cow::Borrowed;
 
 /// Row t of n counts `(t / n)` to this power, since early rows were fitted to a poorer H.
-const RECENCY: f64 = 1.0;
+const RECENCY: f64 = 3.0;
 /// Sweeps, or multiplicative steps, that solve a block's W.
 const STEPS: usize = 10;
 const COMPONENT_SWEEPS: usize = 2;
 /// The first block gets a batch fit of about this many visits to positive cells, within bounds.
 const FIRST_FIT_CELLS: f64 = 4e6;
 const FIRST_FIT_ITERATIONS: (f64, f64) = (12.0, 200.0);
-/// The share of its mean that is added all over a component, so that it can take up a new column.
+/// The most of its mean that is added all over a component, so that it can take up a new column.
 const SMOOTHING: f64 = 1e-2;
 
 /// The frozen settings of a stream.
@@ -94,8 +95,7 @@ impl Online {
         let extent = source.run(&Survey::default())?;
 
         let (before, all_rows) = (earlier.tally, earlier.tally.rows + rows as f64);
-        let kept = (before.rows / all_rows).powf(crate::knob("RECENCY", RECENCY))
-            * self.decay.powf(rows as f64);
+        let kept = (before.rows / all_rows).powf(RECENCY) * self.decay.powf(rows as f64);
         let mut tally = Tally {
             rows: all_rows,
             weight: kept * before.weight + block_weight,
@@ -140,7 +140,7 @@ impl Online {
                 extent.squares * units.factor.powi(2),
             )?
         } else {
-            step.counts(source, &mut h, kept * change)?
+            step.counts(source, &mut h, kept * change, self.smoothing(&tally, matrix.shape().1))?
         };
         tally.loss += loss * units.factor.powf(-self.loss.beta);
         if !tally.loss.is_finite() {
@@ -156,6 +156,12 @@ impl Online {
             .gauge(&memory.tally)
             .scales(&memory.weights.columns, &column_totals(&h, &h, workers)?);
         scaled(&h, Some(&Vec::from_iter(scales.iter().map(|t| t.recip()))), workers)
+    }
+
+    /// A pseudo-count: it fades as the evidence for each entry of H grows, less so if H must drift.
+    fn smoothing(&self, tally: &Tally, columns: usize) -> f64 {
+        let least = if self.decay < 1.0 { 0.3 } else { 0.01 };
+        SMOOTHING * (columns as f64 * self.k as f64 / tally.positives).clamp(least, 1.0)
     }
 
     fn gauge(&self, tally: &Tally) -> Gauge {
@@ -174,9 +180,8 @@ impl Online {
         weight: f64,
     ) -> Result<Factor<f32>> {
         let ((rows, columns), (fewest, most)) = (source.shape(), FIRST_FIT_ITERATIONS);
-        let iterations = (crate::knob("FIRST", FIRST_FIT_CELLS)
-            / (extent.positives + columns as f64))
-            .clamp(crate::knob("FEWEST", fewest), most);
+        let iterations =
+            (FIRST_FIT_CELLS / (extent.positives + columns as f64)).clamp(fewest, most);
         let job = Job {
             k: self.k,
             loss: self.loss,
@@ -250,16 +255,15 @@ impl BlockStep<'_> {
         let sweeps = |count| Rule::Sweeps { order: (0..k).collect(), count };
         let model =
             Model::new(self.units, self.settings.loss, h, self.charges(&totals.columns).on_w);
-        let steps = crate::knob("STEPS", STEPS as f64) as usize;
+
         let mut sums = source.run(&QuadraticPass {
             model,
             gram: Borrowed(&totals.gram),
-            rule: sweeps(steps),
+            rule: sweeps(STEPS),
             momentum: None,
         })?;
         let cross = column_totals(h, &sums.cross, workers)?.products.iter().sum();
-        let loss =
-            super::quadratic::quadratic_loss(squares, cross, &totals.gram, &sums.weights.gram);
+        let loss = quadratic_loss(squares, cross, &totals.gram, &sums.weights.gram);
 
         self.past.add(&sums.weights);
         for_tiles(&mut sums.cross, 0, workers, |rows, mut tile| {
@@ -283,25 +287,26 @@ impl BlockStep<'_> {
         source: &mut Source,
         h: &mut Factor<f32>,
         kept: f64,
+        share: f64,
     ) -> Result<(Factor<f32>, Totals, f64)> {
         let (workers, (columns, k)) = (&source.workers.clone(), h.shape());
         let mut totals = column_totals(h, h, workers)?;
-        let share = crate::knob("SMOOTH", SMOOTHING);
+
         let lift = Factor::from_fn(1, k, |_, a| share * totals.sums[a] / columns as f64)?;
         for_tiles(h, 0, workers, |_, tile| add_outer(tile, |_| 1.0, lift.view()))?;
         totals.sums.iter_mut().for_each(|sum| *sum *= 1.0 + share);
 
         start_weights_evenly::<f32>(source, self.units, &totals)?;
-        let steps = crate::knob("STEPS", STEPS as f64) as usize;
-        let mut sums = super::cellwise::SlopeSums::default();
-        for step in 0..steps {
-            let (is_last, momentum) = (step + 1 == steps, step as f64 / (step as f64 + 3.0));
+
+        let mut sums = SlopeSums::default();
+        for step in 0..STEPS {
+            let (is_last, momentum) = (step + 1 == STEPS, step as f64 / (step as f64 + 3.0));
             let pass = CellPass {
                 model: Model::new(self.units, self.settings.loss, h, self.charges(&totals).on_w),
                 terms: Terms::exact::<f32>(1.0),
                 component_sums: totals.sums.clone(),
                 update: Update {
-                    exponent: if is_last { 1.0 } else { 1.3 },
+                    exponent: if is_last { 1.0 } else { OVER_RELAXATION },
                     empty: 1.0,
                     flush: 1e-25,
                     momentum: Some((momentum, 1e-6)),

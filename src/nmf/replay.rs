@@ -1,9 +1,10 @@
 //! The solvers that scikit-learn names, with its arithmetic, floors and stopping rules.
 
-use super::cellwise::{CellPass, Divergence, SlopeSums, Update, update_components};
+use super::cellwise::{CellPass, Divergence, SlopeSums, update_components};
 use super::fit::{Fit, Limits, Observer, exact_if_cancelled};
 use super::objective::{Loss, Missing, Model, Penalty, Strengths, column_totals, error_of};
 use super::quadratic::{QuadraticPass, QuadraticSums, Rule, Step, update_factor};
+use super::update::Update;
 use super::weights::{SetWeights, TakeWeights};
 use crate::error::Result;
 use crate::kernels::{Extent, Terms};

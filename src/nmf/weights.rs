@@ -7,7 +7,7 @@ use crate::kernels::{ColumnTotals, add_outer};
 use crate::matrix::Factor;
 use crate::simd::Real;
 use crate::source::{Block, Pass, Sums, Units};
-use crate::tall::{as_array, from_array, scaled};
+use crate::tall::{from_array, scaled};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 
@@ -90,7 +90,7 @@ impl<T: Real> Pass for SetWeights<'_, T> {
 
     fn run(&self, block: &mut Block, sums: &mut ColumnTotals) -> Result<()> {
         let own_rows = block.first_row..block.first_row + block.matrix.shape().0;
-        let own = from_array(as_array(self.weights.view().slice(own_rows)), &block.workers)?;
+        let own = from_array(self.weights.view().slice(own_rows).array(), &block.workers)?;
         *sums = Weights::<T>::put_and_total(block, own, &self.units)?;
         Ok(())
     }

@@ -15,6 +15,7 @@ use std::borrow::Cow;
 
 /// The variances count as true once a step raises none of the wanted ones by more than this share.
 const SETTLED: f64 = 0.02;
+/// How much of the new rows goes into the first iterate.
 const STIR: f64 = 0.3;
 const MAX_STEPS: usize = 12;
 
@@ -53,9 +54,8 @@ impl Stack<'_> {
             orthonormalize(&mut left, &[], Orthonormal::Fully, workers)?;
             let sketch = self.back(&left)?;
             let gathered = self.variances(&sketch)?;
-            let is_settled = |(old, new): (&f64, &f64)| {
-                new - old <= crate::knob("SET", SETTLED) * new + 1e-14 * gathered[0]
-            };
+            let is_settled =
+                |(old, new): (&f64, &f64)| new - old <= SETTLED * new + 1e-14 * gathered[0];
             if variances.iter().zip(&gathered).all(is_settled) {
                 return Ok(sketch);
             }

@@ -52,7 +52,7 @@ pub struct Summary {
 
 impl Settings {
     pub fn sketch_width(&self) -> usize {
-        (self.components + SPARE.max(self.components / 2)).next_multiple_of(8)
+        (self.components + SPARE.max(self.components.saturating_sub(12))).next_multiple_of(8)
     }
 
     pub fn keeps_whole(&self, columns: usize) -> bool {
@@ -99,7 +99,7 @@ impl Settings {
                 None,
             )
         } else {
-            let centred = source.block_for("A block of a stream")?.read(&units)?;
+            let centred = source.block_for("A block of a stream")?.read_often(&units)?;
             (Scatter::Sketch(Factor::zeros(columns, 0)?), Some(centred))
         };
         let block = Summary { rows: rows as u64, squared_weight, moments, scatter };

@@ -1,7 +1,7 @@
 //! NumPy arrays in, NumPy arrays out.
 
 use crate::error::{Result, expect_shape};
-use crate::kernels::{Affine, convert_values};
+use crate::kernels::unpad;
 use crate::matrix::Factor;
 use crate::memory::zeros;
 use crate::parallel::{Workers, carve};
@@ -123,19 +123,24 @@ fn unpadded<T: Real, U: Real>(
     let chunks = tall::chunks(rows, 4 * TOUCH * width);
     let pieces = carve(&mut values, chunks.iter().map(|rows| rows.len() * width));
     workers.map(chunks.iter().zip(pieces), |(rows, piece)| {
-        for (row, target) in rows.clone().zip(piece.chunks_mut(width.max(1))) {
-            let source = factor.row(row);
-            match order {
-                Some(order) => target
-                    .iter_mut()
-                    .zip(order)
-                    .for_each(|(target, &j)| *target = U::of(source[j].wide())),
-                None => convert_values(target, source, Affine::IDENTITY),
-            }
+        let panel = factor.view().slice(rows.clone());
+        let Some(order) = order else {
+            unpad(piece, panel);
+            return Ok(());
+        };
+        for (row, target) in piece.chunks_mut(width.max(1)).enumerate() {
+            target
+                .iter_mut()
+                .zip(order)
+                .for_each(|(target, &j)| *target = U::of(panel.row(row)[j].wide()));
         }
         Ok(())
     })?;
-    Ok(Array2::from_shape_vec((rows, width), values).expect("the length is the shape's"))
+    Ok(table((rows, width), values))
+}
+
+pub fn table<T>(shape: (usize, usize), values: Vec<T>) -> Array2<T> {
+    Array2::from_shape_vec(shape, values).expect("the length is the shape's")
 }
 
 impl<'py> IntoPyObject<'py> for Output {

@@ -36,7 +36,8 @@ pub fn call<R: Send>(
 ) -> PyResult<R> {
     crate::memory::ensure_room(0.0)?;
     let host = Host::default();
-    let poll = || host.attach(|py| py.check_signals()).is_err();
+    #[allow(clippy::redundant_closure_for_method_calls)]
+    let poll = || host.attach(|py: Python| py.check_signals()).is_err();
     let outcome = py.detach(|| job(&Workers::new(threads, Some(&poll)), &host));
     let raised = lock(&host.0).take();
     raised.map_or_else(|| Ok(outcome?), Err)

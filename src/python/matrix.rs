@@ -139,15 +139,19 @@ impl PyMatrix {
             let layout = matrix
                 .layout()
                 .ok_or_else(|| PyValueError::new_err("A dense matrix has no indices."))?;
-            let (mut indices, mut pointers) =
-                (zeros::<i64>(layout.stored())?, zeros::<i64>(self.rows.len() + 1)?);
-            indices
-                .iter_mut()
-                .zip(layout.indices())
-                .for_each(|(copy, &index)| *copy = index.into());
-            for (row, pointer) in pointers.iter_mut().enumerate() {
-                *pointer = layout.cells_before(row).cast_signed() as i64;
-            }
+            let (indices, pointers) = call(py, 1, |workers, _| {
+                let (mut indices, mut pointers) =
+                    (zeros::<i64>(layout.stored())?, zeros::<i64>(self.rows.len() + 1)?);
+                for (copy, run) in indices.chunks_mut(1 << 16).zip(layout.indices().chunks(1 << 16))
+                {
+                    workers.check()?;
+                    copy.iter_mut().zip(run).for_each(|(copy, &index)| *copy = index.into());
+                }
+                for (row, pointer) in pointers.iter_mut().enumerate() {
+                    *pointer = layout.cells_before(row).cast_signed() as i64;
+                }
+                Ok((indices, pointers))
+            })?;
             Ok([indices.into_pyarray(py), pointers.into_pyarray(py)])
         })
     }

@@ -47,12 +47,4 @@ mod _rankfold {
     fn ensure_room(n_bytes: f64) -> PyResult<()> {
         Ok(crate::memory::ensure_room(n_bytes)?)
     }
-
-    // TUNING
-    #[pyfunction]
-    fn knobs(values: Vec<(String, f64)>) -> Vec<usize> {
-        crate::ANY.store(!values.is_empty(), std::sync::atomic::Ordering::Relaxed);
-        *crate::KNOBS.write().unwrap() = values;
-        crate::COUNTS.iter().map(|c| c.swap(0, std::sync::atomic::Ordering::Relaxed)).collect()
-    }
 }

@@ -165,7 +165,9 @@ impl NmfSolver {
     ) -> PyResult<NmfFit> {
         let ((rows, columns), is_single) = (source.shape, source.is_single);
         let (units, callbacks) = (&units(None, gain, columns)?, (progress, permutation));
-        let (fixed, h, w) = (view(&fixed)?, view(&components)?, view(&weights)?);
+        let [fixed, h, w] = [&fixed, &components, &weights]
+            .map(|array| array.as_ref().map(Floats::view).transpose());
+        let (fixed, h, w) = (fixed?, h?, w?);
         let fixed_count = fixed.map_or(0, |fixed| fixed.shape().1);
         let most = if init.starts_with("nndsvd") { rows.min(columns) } else { usize::MAX };
         expect_shape("H", (k, columns), (k.min(most).max(fixed_count).max(1), columns))?;
@@ -346,10 +348,6 @@ impl NmfSolver {
         let Self { loss, strengths, limits, .. } = *self;
         Job { k, loss, strengths, limits, units, extent, weight, fixed, is_single }
     }
-}
-
-fn view<'a>(array: &'a Option<Floats>) -> PyResult<Option<FloatsView<'a>>> {
-    array.as_ref().map(Floats::view).transpose()
 }
 
 fn replayed_fit<T: Real>(

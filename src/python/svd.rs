@@ -1,14 +1,17 @@
 //! Singular value solvers, and the projection on their vectors.
 
-use super::arrays::{Floats, Output, Vector, field, units, vector_field};
+use super::arrays::{Floats, FloatsView, Output, Vector, field, owned, table, units, vector_field};
 use super::source::PySource;
 use crate::error::{Result, expect_shape};
-use crate::kernels::scan;
+use crate::kernels::{add_outer, unpad};
+use crate::matrix::Factor;
+use crate::memory::zeros;
 use crate::simd::Real;
-use crate::source::{Source, Units};
-use crate::svd::{Accuracy, Plan, ScoreTotals, Spectrum, exact, fix_signs, randomized};
+use crate::source::{Block, Source, Units};
+use crate::svd::{Accuracy, Plan, ScoreTotals, Sketch, Spectrum, exact, fix_signs, randomized};
 use pyo3::prelude::*;
 use std::borrow::Cow::Borrowed;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Singular values, largest first, and the right singular vectors as columns, in float64.
 #[pyclass(frozen, get_all, name = "Spectrum", module = "rankfold._rankfold")]
@@ -107,46 +110,70 @@ pub fn randomized_svd(
 pub fn sketch(
     source: &mut Source,
     units: &Units,
-    draws: super::arrays::FloatsView,
+    draws: FloatsView,
     steps: usize,
     count: usize,
-) -> Result<crate::svd::Sketch<f64>> {
+) -> Result<Sketch<f64>> {
     let (rows, columns) = source.shape();
     expect_count(count, (rows.min(draws.shape().1), columns))?;
     let draws = draws.factor("The draws", rows.min(columns), &source.workers)?;
     randomized(source, units, draws, steps, count)
 }
 
-/// `((X - offset) * gain) @ vectors` for a matrix in memory, and whether it is all finite.
+/// `((X - offset) * gain) @ vectors - shift` for a matrix in memory, and whether it is all finite.
 #[pyfunction]
-#[pyo3(signature = (source, vectors, *, offset=None, gain=None))]
+#[pyo3(signature = (source, vectors, *, offset=None, gain=None, shift=None))]
 pub fn scores(
     py: Python,
     source: &PySource,
     vectors: Floats,
     offset: Option<Vector>,
     gain: Option<Vector>,
+    shift: Option<Vector>,
 ) -> PyResult<(Output, bool)> {
-    fn product<T: Real>(
-        source: &mut Source,
-        units: &Units,
-        vectors: super::arrays::FloatsView,
-        is_single: bool,
-    ) -> Result<(Output, bool)> {
-        let x = source.block_for("transform")?.read::<T>(units)?;
-        let vectors = vectors.factor::<T>("components_.T", x.shape().1, &x.workers)?;
-        let scores = x.times(vectors.view())?;
-        let extent = scan(scores.view().values());
-        let limit = if is_single { f32::MAX.into() } else { f64::MAX };
-        let is_finite = extent.nans == 0.0 && extent.greatest.max(-extent.least) <= limit;
-        Ok((Output::of(&scores, is_single, &x.workers)?, is_finite))
-    }
-    let (units, vectors, is_single) =
-        (units(offset, gain, source.shape.1)?, vectors.view()?, source.is_single);
+    let (units, vectors) = (units(offset, gain, source.shape.1)?, vectors.view()?);
+    let width = vectors.shape().1;
+    let shift = shift.map_or(Ok(vec![0.0; width]), |shift| owned("The shift", &shift, width))?;
     // A sparse matrix is centred after its product, which single precision would not survive.
-    let works_single = is_single && (source.sparse_cells.is_none() || units.offset.is_none());
-    let product = if works_single { product::<f32> } else { product::<f64> };
-    source.run(py, |source, _| product(source, &units, vectors, is_single))
+    let (is_single, is_late) =
+        (source.is_single, source.sparse_cells.is_some() && units.offset.is_some());
+    source.run(py, |source, _| {
+        let block = source.block_for("transform")?;
+        let shape = (block.matrix.shape().0, width);
+        let (output, is_finite) = match (is_single, is_late) {
+            (true, false) => project::<f32, f32>(block, &units, vectors, &shift)
+                .map(|(all, ok)| (Output::Single(table(shape, all)), ok)),
+            (true, true) => project::<f64, f32>(block, &units, vectors, &shift)
+                .map(|(all, ok)| (Output::Single(table(shape, all)), ok)),
+            (false, _) => project::<f64, f64>(block, &units, vectors, &shift)
+                .map(|(all, ok)| (Output::Double(table(shape, all)), ok)),
+        }?;
+        Ok((output, is_finite))
+    })
+}
+
+/// Multiplies in `T`, and stores in `U`.
+fn project<T: Real, U: Real>(
+    block: &mut Block,
+    units: &Units,
+    vectors: FloatsView,
+    shift: &[f64],
+) -> Result<(Vec<U>, bool)> {
+    let x = block.read::<T>(units)?;
+    let (vectors, shift) = (
+        vectors.factor::<T>("components_.T", x.shape().1, &x.workers)?,
+        Factor::<T>::from_row(shift)?,
+    );
+    let (mut scores, is_finite) =
+        (zeros(x.shape().0.saturating_mul(vectors.width()))?, AtomicBool::new(true));
+    x.times_into(vectors.view(), &mut scores, |mut tile, out| {
+        add_outer(tile.reborrow(), |_| -1.0, shift.view());
+        unpad(out, tile.view());
+        if !out.iter().fold(true, |all, score: &U| all & score.is_finite()) {
+            is_finite.store(false, Ordering::Relaxed);
+        }
+    })?;
+    Ok((scores, is_finite.into_inner()))
 }
 
 /// The sum of squares of each column of `(X - offset) @ vectors`.

@@ -4,7 +4,7 @@ use super::rows::{Rows, TILE_ROWS};
 use crate::error::Result;
 use crate::kernels::{Strided, Write, add_outer, gather, multiply, scale_rows, scatter};
 use crate::matrix::{Factor, Panel, PanelMut, padded};
-use crate::parallel::{split_by_cost, split_evenly, steps, task_count};
+use crate::parallel::{carve, split_by_cost, split_evenly, steps, task_count};
 use crate::simd::Real;
 use crate::tall::{self, TOUCH};
 use std::borrow::Cow;
@@ -14,6 +14,10 @@ use std::ops::Range;
 const TILE_COLUMNS: usize = 1024;
 /// Columns of a dense block that one task multiplies back.
 const BAND_COLUMNS: usize = 256;
+/// The part of a scatter's output that stays in the second-level cache.
+const BAND_BYTES: usize = 1 << 18;
+/// Cells of a row in a band, below which finding them costs more than the cache saves.
+const BAND_CELLS: usize = 64;
 /// Rows between checks for cancellation in a scatter.
 const SCATTER_ROWS: usize = 1024;
 
@@ -102,21 +106,18 @@ impl<T: Real> Rows<'_, '_, T> {
                 for rows in steps(chunk.clone(), TILE_ROWS) {
                     self.workers.check()?;
                     let mut product = product.scratch(rows.len(), width);
-                    self.tile_times(&rows, forward, product.reborrow(), x_buffer);
-                    if let Some(shift) = &shift {
-                        add_outer(product.reborrow(), |_| -1.0, shift.view());
-                    }
+                    let x = self.tile_times(
+                        &rows,
+                        forward,
+                        shift.as_ref(),
+                        product.reborrow(),
+                        x_buffer,
+                    );
                     let mut own = own.slice_mut(rows.start - chunk.start..rows.end - chunk.start);
                     update(scratch, &mut task, rows.clone(), product.view(), own.reborrow())?;
-                    if is_fused {
+                    if let Some(x) = x.filter(|_| is_fused) {
                         let own = self.weigh_tile(&rows, own.view(), &mut product);
-                        let x = x_buffer.scratch(rows.len(), columns);
-                        multiply(
-                            partial.view_mut(),
-                            Strided::transposed(x.view()),
-                            own,
-                            Write::Add,
-                        );
+                        multiply(partial.view_mut(), Strided::transposed(x), own, Write::Add);
                     }
                 }
                 Ok((task, partial))
@@ -136,22 +137,53 @@ impl<T: Real> Rows<'_, '_, T> {
         Factor::zeros(rows, self.shape().1.min(columns))
     }
 
-    fn tile_times(
-        &self,
+    /// `out = X V - shift` for some rows. Gives back their last dense tile.
+    fn tile_times<'t>(
+        &'t self,
         rows: &Range<usize>,
         v: Panel<T>,
+        shift: Option<&Factor<T>>,
         mut out: PanelMut<T>,
-        buffer: &mut Factor<T>,
-    ) {
+        buffer: &'t mut Factor<T>,
+    ) -> Option<Strided<'t, T>> {
         if let Some(x) = self.sparse() {
-            return gather(out, x.slice_rows(rows.clone()), v);
+            gather(out.reborrow(), x.slice_rows(rows.clone()), v);
+            shift.inspect(|shift| add_outer(out, |_| -1.0, shift.view()));
+            return None;
         }
-        for columns in steps(0..self.shape().1, TILE_COLUMNS) {
-            let mut x = buffer.scratch(rows.len(), columns.len());
-            self.load(rows, &columns, x.reborrow());
+        let last = (self.shape().1.saturating_sub(1) / TILE_COLUMNS * TILE_COLUMNS)..self.shape().1;
+        for columns in steps(0..last.start, TILE_COLUMNS) {
             let write = Write::first_if(columns.start == 0);
-            multiply(out.reborrow(), x.view(), v.slice(columns), write);
+            multiply(out.reborrow(), self.tile(rows, &columns, buffer), v.slice(columns), write);
         }
+        let x = self.tile(rows, &last, buffer);
+        multiply(out, x, v.slice(last.clone()), Write::first_if(last.start == 0));
+        Some(x)
+    }
+
+    /// Hands each tile of `X V` to `take`, with its part of `out`, which holds `X V` without padding.
+    pub fn times_into<U: Send>(
+        &self,
+        v: Panel<T>,
+        out: &mut [U],
+        take: impl Fn(PanelMut<T>, &mut [U]) + Sync,
+    ) -> Result<()> {
+        let (width, shift) = (v.width(), self.offset_times(v)?);
+        let chunks = self.chunks(width, 0);
+        let tasks = chunks.iter().zip(carve(out, chunks.iter().map(|rows| rows.len() * width)));
+        let buffers = || Ok((self.tile_buffer(TILE_COLUMNS)?, Factor::zeros(TILE_ROWS, width)?));
+        let done = self.workers.map_with(tasks, buffers, |(x_buffer, product), (chunk, out)| {
+            for (rows, out) in
+                steps(chunk.clone(), TILE_ROWS).zip(out.chunks_mut(TILE_ROWS * width.max(1)))
+            {
+                self.workers.check()?;
+                let mut product = product.scratch(rows.len(), width);
+                self.tile_times(&rows, v, shift.as_ref(), product.reborrow(), x_buffer);
+                take(product, out);
+            }
+            Ok(())
+        });
+        done.map(drop)
     }
 
     /// The offset that a sparse block's products must take off, in the solver's units.
@@ -232,9 +264,7 @@ impl<T: Real> Rows<'_, '_, T> {
                 BAND_COLUMNS,
                 buffer,
                 |buffer, rows, columns, outs| {
-                    let mut x = buffer.scratch(rows.len(), columns.len());
-                    self.load(rows, columns, x.reborrow());
-                    let x = Strided::transposed(x.view());
+                    let x = Strided::transposed(self.tile(rows, columns, buffer));
                     multiply(outs[0].reborrow(), x, w.slice(rows.clone()), Write::Add);
                 },
             )?;
@@ -248,10 +278,19 @@ impl<T: Real> Rows<'_, '_, T> {
         Ok(())
     }
 
-    /// Bands of columns for a scatter into rows of `stride` values: one for each thread.
+    /// Bands of columns for a scatter into rows of `stride` values: one for each thread, or more if
+    /// that lets each stay in the cache without cutting the rows too fine.
     pub fn scatter_bands(&self, stride: usize) -> Vec<Range<usize>> {
         let layout = self.sparse().expect("only a sparse block scatters").layout();
-        layout.column_bands(self.workers.threads_for(layout.work_before(self.shape().0, stride)))
+        let (rows, columns) = layout.shape();
+        let threads = self.workers.threads_for(layout.work_before(rows, stride));
+        let for_cache = (columns * stride * size_of::<T>() / BAND_BYTES)
+            .min(layout.stored() / rows.max(1) / BAND_CELLS);
+        layout.column_bands(if threads > 1 || self.workers.threads() == 1 {
+            for_cache.max(1).next_multiple_of(threads)
+        } else {
+            1
+        })
     }
 
     /// Calls `job` on runs of rows, in order, with a check for cancellation between them.

@@ -3,8 +3,8 @@
 
 use super::block::{Block, Units};
 use crate::error::Result;
-use crate::kernels::{Affine, convert, convert_values};
-use crate::matrix::{Csr, Matrix, PanelMut, Pattern, Storage, transpose, with_storage};
+use crate::kernels::{Affine, Strided, as_type, convert, convert_values};
+use crate::matrix::{Csr, Factor, Matrix, PanelMut, Pattern, Storage, transpose, with_storage};
 use crate::memory::zeros;
 use crate::parallel::{Workers, carve};
 use crate::simd::Real;
@@ -114,6 +114,26 @@ impl<'a, 'u, T: Real> Rows<'a, 'u, T> {
             self.prepared.transposed.get_or_init(|| transposed);
         }
         Ok(())
+    }
+
+    /// Some cells of a dense block, as they are if they need no conversion, and else by way of `buffer`.
+    pub fn tile<'t>(
+        &'t self,
+        rows: &Range<usize>,
+        columns: &Range<usize>,
+        buffer: &'t mut Factor<T>,
+    ) -> Strided<'t, T> {
+        let own = with_storage!(self.matrix, x => match x {
+            Storage::Dense(x) if *self.units == Units::default() => as_type(x),
+            _ => None,
+        });
+        // Strides of a power of two would crowd the rows into the same few cache sets.
+        if let Some(x) = own.filter(|x| x.strides().iter().all(|stride| stride % 512 != 0)) {
+            return x.slice_move(s![rows.clone(), columns.clone()]).into();
+        }
+        let mut tile = buffer.scratch(rows.len(), columns.len());
+        self.load(rows, columns, tile.reborrow());
+        tile.into_view().into()
     }
 
     /// Writes some cells, sparse or dense, to a dense tile of their shape.

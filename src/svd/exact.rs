@@ -206,16 +206,16 @@ impl Gram<'_, '_> {
 
     fn apply(&mut self, vectors: &Factor<f64>) -> Result<Factor<f64>> {
         let units = self.plan.units;
-        let is_frequent = crate::knob("FREQ", 1.0) > 0.0;
+
         if !self.of_rows {
             return self.source.run(&GramProduct {
                 units: Borrowed(units),
                 vectors: Borrowed(vectors),
-                is_frequent,
+                is_frequent: true,
             });
         }
         let block = self.source.block_for("The Gram matrix of the rows")?;
-        let x = if is_frequent { block.read_often(units) } else { block.read(units) }?;
+        let x = block.read_often(units)?;
         let mut back = Factor::default();
         x.transposed_times(vectors.view(), &mut back)?;
         x.times(back.view())

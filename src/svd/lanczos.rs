@@ -13,6 +13,9 @@ const NOISE: f64 = 1e-14;
 /// Values this close, relative to their size, may hide further copies from a narrow block.
 const CLUSTER: f64 = 1e-3;
 
+/// How much closer than the tolerance an estimate of the error must be, as it is no bound.
+const SAFETY_FACTOR: f64 = 10.0;
+
 /// A symmetric positive semi-definite matrix, known by its products.
 pub type Operator<'a> = dyn FnMut(&Factor<f64>) -> Result<Factor<f64>> + 'a;
 
@@ -78,7 +81,7 @@ impl Search<'_> {
         let mut krylov =
             Krylov { blocks: Vec::new(), projected: Factor::zeros(capacity, capacity)? };
         let mut block = self.first_block(width)?;
-        let (mut products, mut next_check) = (0, count.div_ceil(width) + 1);
+        let (mut products, mut next_check) = (0, 2 * count.div_ceil(width) + 1);
         loop {
             orthonormalize(
                 &mut block,
@@ -109,8 +112,10 @@ impl Search<'_> {
                     is_converged: excess <= 1.0,
                 });
             }
-            // A check costs a dense decomposition, and a product gains three digits at the most.
-            next_check = products + (excess.log10() / 3.0).clamp(1.0, 8.0) as usize;
+            // A product gains two digits at best, and a check should cost no more than the products.
+            let for_digits = (excess.log10() / 1.5).clamp(1.0, 8.0) as usize;
+            let for_cost = (3 * size * size / (self.dimension * width)).min(size / (3 * width));
+            next_check = products + for_digits.max(for_cost);
             if is_full {
                 krylov.restart(&ritz, usize::midpoint(count, size).min(size - width), workers)?;
             }
@@ -141,11 +146,18 @@ impl Search<'_> {
             return f64::INFINITY;
         }
         // The error is at most the residual r, and about r² / gap once the unwanted values are
-        // a gap away. That estimate is held to a hundredth, for safety and for the vectors' sake.
+        // a gap away.
         let unwanted = values[self.count] + residual(self.count);
+        // A block that one cluster fills cannot show the cluster's next member, so its gap is false.
+        let is_crowded = self.count >= width
+            && values[self.count - 1] > (1.0 - CLUSTER) * values[self.count - width];
         let excess = |pair: usize| {
             let (r, gap) = (residual(pair), values[pair] - unwanted);
-            let error = if gap > 100.0 * r { 100.0 * r * r / gap } else { r };
+            let error = if gap > SAFETY_FACTOR * r && !is_crowded {
+                SAFETY_FACTOR * r * r / gap
+            } else {
+                r
+            };
             if r <= NOISE * values[0].abs() {
                 0.0
             } else {

@@ -107,8 +107,8 @@ fn whitener(gram: &Factor<f64>, epsilon: f64) -> Result<Factor<f64>> {
     // Gram-Schmidt in the order of the columns, so that noise in a late one cannot spoil an early one.
     let mut rows = Factor::<f64>::zeros(size, size)?;
     for j in 0..size {
-        // Below the diagonal: above it, a small column's product is swamped by a large one's rounding.
-        let cosines = Vec::from_iter((0..=j).map(|i| gram[(j, i)] * scales[i] * scales[j]));
+        // Above the diagonal: below it, a small column's product is swamped by a large one's rounding.
+        let cosines = Vec::from_iter((0..=j).map(|i| gram[(i, j)] * scales[i] * scales[j]));
         let overlap = |earlier: usize| {
             rows.row(earlier).iter().zip(&cosines).map(|(a, b)| a * b).sum::<f64>()
         };

@@ -45,7 +45,11 @@ class PrincipalModel(LinearModel):
         return exact if is_untouched else self.mean_
 
     def _projection(self) -> Projection:
-        deviations = np.sqrt(self.explained_variance_, dtype=np.float64) if self.whiten else None
+        deviations = np.sqrt(self.explained_variance_, dtype=np.float64)
         return Projection(
-            self._components(), self._mean(), getattr(self, "scale_", None), deviations
+            self._components(),
+            self._mean(),
+            getattr(self, "scale_", None),
+            deviations if self.whiten else None,
+            spread=deviations.min(initial=np.inf),
         )

@@ -10,6 +10,10 @@ from .._dense import product
 from .._types import Array
 from .._values import FINITE
 
+#: By bytes in a value: how many times the spread a mean may be, and still be taken off after the
+#: product without loss. That saves centring each cell.
+HARMLESS_MEAN = {4: 30.0, 8: 1e4}
+
 
 def inverse_or_zero(values: Array) -> Array:
     values = np.asarray(values, dtype=np.float64)
@@ -23,6 +27,8 @@ class Projection(NamedTuple):
     mean: Array | None = None
     scale: Array | None = None
     deviations: Array | None = None
+    #: The deviation of the least score, before whitening, if it is known.
+    spread: float = 0.0
 
     def apply(self, block: InMemory, first_row: int = 0) -> Array:
         vectors = self.components.T
@@ -33,7 +39,14 @@ class Projection(NamedTuple):
             vectors = vectors * inverse_or_zero(self.deviations)
         offset = None if self.mean is None else np.array(self.mean, dtype=np.float64)
         gain = None if self.scale is None else inverse_or_zero(self.scale)
-        scores, is_finite = _rankfold.scores(block.source(), vectors, offset=offset, gain=gain)
+        shift = None
+        if offset is not None and gain is None:
+            size = np.sqrt(np.einsum("j,j", offset, offset))
+            if size < HARMLESS_MEAN[block.dtype.itemsize] * self.spread:
+                offset, shift = None, np.einsum("j,jk", offset, vectors)
+        scores, is_finite = _rankfold.scores(
+            block.source(), vectors, offset=offset, gain=gain, shift=shift
+        )
         # A bad value spoils its row's scores, so X itself needs no pass of its own.
         if not is_finite:
             FINITE.refuse_first_bad(block, first_row=first_row)

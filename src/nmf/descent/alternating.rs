@@ -51,17 +51,13 @@ struct Pace {
 
 impl Pace {
     fn speed_up(&mut self) {
-        self.size = (self.size * crate::knob("GROW", 1.05)).min(self.ceiling);
-        self.ceiling = (self.ceiling * crate::knob("CGROW", 1.01)).min(1.0);
+        self.size = (self.size * 1.05).min(self.ceiling);
+        self.ceiling = (self.ceiling * 1.01).min(1.0);
         self.is_paused = false;
     }
 
     fn back_off(&mut self) {
-        *self = Self {
-            size: self.size / crate::knob("SHRINK", 1.5),
-            ceiling: self.size,
-            is_paused: true,
-        };
+        *self = Self { size: self.size / 1.5, ceiling: self.size, is_paused: true };
     }
 }
 
@@ -73,9 +69,7 @@ impl<'a, T: Real> Alternating<'a, T> {
         // From the values alone, so that a sparse matrix and its dense twin take the same steps.
         let products = 2.0 * (problem.weight * columns as f64).min(5.0 * problem.extent.positives);
         let sweeps = |rows: f64| {
-            (crate::knob("SHARE", SWEEP_SHARE) * products / (rows * k as f64))
-                .clamp(crate::knob("FEW", FEWEST_SWEEPS), crate::knob("MOST", MOST_SWEEPS))
-                as usize
+            (SWEEP_SHARE * products / (rows * k as f64)).clamp(FEWEST_SWEEPS, MOST_SWEEPS) as usize
         };
         Ok(Self {
             problem,
@@ -86,7 +80,7 @@ impl<'a, T: Real> Alternating<'a, T> {
             candidate: Factor::zeros(columns, k)?,
             best,
             sums: QuadraticSums::default(),
-            pace: Pace { size: crate::knob("B0", 0.5), ceiling: 1.0, is_paused: true },
+            pace: Pace { size: 0.5, ceiling: 1.0, is_paused: true },
             sweeps: [sweeps(problem.weight), sweeps(columns as f64)],
             revived: 0,
         })

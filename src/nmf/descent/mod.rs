@@ -5,6 +5,7 @@ mod gauge;
 mod multiplicative;
 
 pub use gauge::{Charges, Gauge};
+pub use multiplicative::OVER_RELAXATION;
 
 use super::fit::Limits;
 use super::objective::{Loss, error_of};
@@ -20,8 +21,6 @@ use multiplicative::Multiplicative;
 
 /// The solver stops when this many iterations together gain less than the tolerance.
 const WINDOW: usize = 5;
-/// The rounding error of a loss, in units of epsilon times the size of its terms.
-const NOISE: f64 = 1.0;
 
 /// What is being fitted, in units where the values of X are of order 1.
 pub struct Problem<'a> {
@@ -49,7 +48,7 @@ impl Problem<'_> {
     fn lowest_floor(&self) -> f64 {
         // Below β = 1 a cell matters however small it is, so the model must be able to reach it.
         let needed = if self.loss.beta < 1.0 { 1e-3 * self.extent.least_positive } else { 1.0 };
-        needed.min(1e-9).max(1e-100)
+        needed.clamp(1e-100, 1e-9)
     }
 
     /// Whether single precision has the range for these values and their powers.
@@ -95,7 +94,7 @@ pub fn descend<T: Real>(
     } else {
         Box::new(Multiplicative::new(problem, start, &source.workers)?)
     };
-    let noise = crate::knob("NOISE", NOISE) * T::epsilon().wide() * problem.magnitude();
+    let noise = T::epsilon().wide() * problem.magnitude();
     let mut objectives: Vec<f64> = Vec::new();
     while losses.len() < limits.max_iterations {
         let reached = descent.step(source)?;

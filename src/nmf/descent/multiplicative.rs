@@ -8,20 +8,26 @@ use super::{Descent, Problem, Reached};
 use crate::error::Result;
 use crate::kernels::{ColumnTotals, Floor, Terms};
 use crate::matrix::Factor;
-use crate::nmf::cellwise::{CellPass, SlopeSums, Update, update_components};
+use crate::nmf::cellwise::{CellPass, SlopeSums, update_components};
 use crate::nmf::objective::{Model, column_totals};
 use crate::nmf::start::Start;
+use crate::nmf::update::Update;
+use crate::nmf::weights::RescaleWeights;
 use crate::parallel::Workers;
 use crate::simd::Real;
 use crate::source::Source;
 use crate::tall::{for_tiles, scaled};
 
 /// The power of the update at full speed, for β in [0, 2]. With momentum, it is stable below 4/3.
-const OVER_RELAXATION: f64 = 1.3;
+pub const OVER_RELAXATION: f64 = 1.3;
 /// What is left of the run of successes after the objective has risen.
 const SETBACK: f64 = 0.25;
 /// The floor starts this high, so that components can change their minds, and sinks with the gains.
 const HIGHEST_FLOOR: f64 = 1e-2;
+/// An iteration on fewer positive cells than this updates the factors several times, since that
+/// costs no time that anyone would notice.
+const SMALL: f64 = 1e5;
+const MOST_ALTERNATIONS: f64 = 4.0;
 /// Rises after which there is nothing more to gain, if none is made good.
 const MAX_FAILURES: usize = 8;
 
@@ -40,6 +46,7 @@ pub struct Multiplicative<'a, T: Real> {
     run: f64,
     failures: usize,
     floor: f64,
+    floor_ceiling: f64,
 }
 
 impl<'a, T: Real> Multiplicative<'a, T> {
@@ -56,17 +63,39 @@ impl<'a, T: Real> Multiplicative<'a, T> {
             run: 0.0,
             failures: 0,
             floor: problem.lowest_floor(),
+            // Below β = 1, a floor under the large cells would swamp the small ones.
+            floor_ceiling: if problem.loss.beta < 1.0 { 0.0 } else { HIGHEST_FLOOR },
         })
     }
 
     fn update(&self) -> Update {
         let loss = self.problem.loss;
         let is_bold = self.run >= 1.0 && (0.0..=2.0).contains(&loss.beta);
-        let exponent =
-            if is_bold { crate::knob("EXP", OVER_RELAXATION) } else { loss.safe_exponent() };
-        let momentum = (self.run / (self.run + crate::knob("NES", 3.0)));
+        let exponent = if is_bold { OVER_RELAXATION } else { loss.safe_exponent() };
+        let momentum = self.run / (self.run + 3.0);
         let flush = T::min_positive_value().wide().powf(0.7);
         Update { exponent, empty: 1.0, flush, momentum: Some((momentum, self.floor)) }
+    }
+
+    /// Brings H back to unit length once momentum has moved too much scale between the factors.
+    fn rebalance(&mut self, source: &mut Source) -> Result<()> {
+        let is_adrift = |squares: &f64| *squares > 0.0 && !(1e-10..1e10).contains(squares);
+        if !self.totals[1].products.iter().any(is_adrift) {
+            return Ok(());
+        }
+        let length = |squares| if is_adrift(squares) { squares.sqrt() } else { 1.0 };
+        let scales = Vec::from_iter(self.totals[1].products.iter().map(length));
+        let inverses = Vec::from_iter(scales.iter().map(|scale| scale.recip()));
+        for factor in [&mut self.plain, &mut self.ahead] {
+            *factor = scaled(factor, Some(&inverses), &source.workers)?;
+        }
+        self.totals[0].scale(&scales);
+        self.totals[1].scale(&inverses);
+        source.run(&RescaleWeights {
+            floors: vec![0.0; scales.len()],
+            scales,
+            is_single: T::IS_SINGLE,
+        })
     }
 
     /// Sets the pace by how the objective moved, and says whether that is evidence of convergence.
@@ -74,24 +103,24 @@ impl<'a, T: Real> Multiplicative<'a, T> {
         let [last, least] = self.objectives;
         self.objectives = [objective, objective.min(least)];
         if objective > last {
-            self.run *= crate::knob("BACK", SETBACK);
+            self.run *= SETBACK;
             self.failures += 1;
-            self.floor *= SETBACK;
+            self.floor_ceiling *= SETBACK;
         } else {
             self.run += 1.0;
             self.failures *= usize::from(objective > least);
-            let highest =
-                if self.problem.loss.beta < 1.0 { 0.0 } else { crate::knob("HF", HIGHEST_FLOOR) };
-            let wanted = 0.5 * (last - objective) / objective;
-            self.floor = if wanted.is_finite() { wanted.min(highest) } else { 0.0 };
         }
-        self.floor = self.floor.max(self.problem.lowest_floor());
+        // The floor must cost less than an iteration gains, and much less than the loss that is left.
+        let affordable = ((least - objective) / (2.0 * objective))
+            .min(0.03 * objective / self.problem.magnitude());
+        self.floor = affordable.min(self.floor_ceiling).max(self.problem.lowest_floor());
         objective <= least || self.failures >= MAX_FAILURES
     }
 }
 
-impl<T: Real> Descent<T> for Multiplicative<'_, T> {
-    fn step(&mut self, source: &mut Source) -> Result<Reached> {
+impl<T: Real> Multiplicative<'_, T> {
+    /// Updates each factor once.
+    fn alternate(&mut self, source: &mut Source) -> Result<Reached> {
         let Problem { units, loss, gauge, .. } = *self.problem;
         let penalty = gauge.charges(&self.totals[0], &self.totals[1]).on_w;
         let pass = CellPass {
@@ -111,7 +140,18 @@ impl<T: Real> Descent<T> for Multiplicative<'_, T> {
         let factors = (&mut self.ahead, Some(&mut self.plain));
         self.totals[1] =
             update_components(factors, &self.sums, rule, &self.fixed, &source.workers)?;
+        self.rebalance(source)?;
         Ok(Reached { loss: self.sums.loss, objective, is_progress })
+    }
+}
+
+impl<T: Real> Descent<T> for Multiplicative<'_, T> {
+    fn step(&mut self, source: &mut Source) -> Result<Reached> {
+        let alternations = (SMALL / self.problem.extent.positives).min(MOST_ALTERNATIONS);
+        for _ in 1..alternations as usize {
+            self.alternate(source)?;
+        }
+        self.alternate(source)
     }
 
     fn finish(mut self: Box<Self>, workers: &Workers) -> Result<Start<T>> {

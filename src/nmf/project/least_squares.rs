@@ -26,8 +26,12 @@ pub fn solve(x: &Rows<f64>, model: &Model<f64>) -> Result<(Factor<f64>, f64)> {
     let losses =
         x.round_trip(trip, vec![0.0; chunks.len()], scratch, |scratch, loss, rows, b, mut w| {
             let (lanes, nnls, target, fitted, buffer) = scratch;
-            sweep(w.reborrow(), b, &problem, crate::knob("PSW", SWEEPS as f64) as usize, lanes);
+            let violations = sweep(w.reborrow(), b, &problem, SWEEPS, lanes);
             for row in 0..rows.len() {
+                // The sweeps alone solve a row whose components do not overlap.
+                if violations[row] <= 1e-15 * b.row(row).iter().sum::<f64>() {
+                    continue;
+                }
                 for ((target, b), l1) in target.iter_mut().zip(b.row(row)).zip(&penalty.l1) {
                     *target = b - l1;
                 }

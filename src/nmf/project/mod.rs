@@ -3,6 +3,7 @@
 mod least_squares;
 mod newton;
 mod nnls;
+mod rows;
 
 use super::objective::Model;
 use super::weights::Weights;
@@ -23,7 +24,7 @@ pub fn project(
     if model.loss.is_quadratic() {
         least_squares::solve(&x, model)
     } else {
-        newton::solve(&x, model, guess)
+        rows::solve(&x, model, guess)
     }
 }
 

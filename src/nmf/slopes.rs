@@ -1,0 +1,258 @@
+//! The walk over a block's cells that sums a divergence's slopes, by rows or by columns.
+
+use super::objective::Loss;
+use super::update::Step;
+use crate::error::Result;
+use crate::kernels::{
+    CellFactors, CellSums, ColumnTotals, Strided, Terms, Write, dense_terms, gather_terms,
+    multiply, rescale, scatter_terms, transpose,
+};
+use crate::matrix::{Csr, Factor, Panel, PanelMut, padded};
+use crate::parallel::{split_evenly, steps, task_count};
+use crate::simd::Real;
+use crate::source::{Rows, TILE_ROWS};
+use crate::tall::TOUCH;
+use std::ops::Range;
+
+/// Bytes in a row of a dense tile, so that the tiles of X and of W H stay near the core together.
+const TILE_BYTES: usize = 512;
+
+/// The cells of a block under one model.
+pub struct Cells<'a, T> {
+    pub x: &'a Rows<'a, 'a, T>,
+    pub h: Panel<'a, T>,
+    pub loss: Loss,
+    pub terms: Terms,
+}
+
+/// One thread's dense tiles.
+struct Tiles<T> {
+    x: Factor<T>,
+    y: Factor<T>,
+    h: Factor<T>,
+    /// Which columns of H `h` holds, transposed.
+    columns: Range<usize>,
+}
+
+impl<T: Real> Cells<'_, T> {
+    const TILE_COLUMNS: usize = TILE_BYTES / size_of::<T>();
+
+    fn sparse(&self) -> Option<Csr<'_, T>> {
+        self.x.sparse().filter(|_| self.loss.is_sparse())
+    }
+
+    fn tiles(&self) -> Result<Tiles<T>> {
+        let (rows, columns) = self.x.shape();
+        let tile = |rows| {
+            Factor::zeros(
+                if self.sparse().is_some() { 0 } else { rows },
+                columns.min(Self::TILE_COLUMNS),
+            )
+        };
+        let rows = rows.min(TILE_ROWS);
+        Ok(Tiles { x: tile(rows)?, y: tile(rows)?, h: tile(self.h.width())?, columns: 0..0 })
+    }
+
+    /// The pulls and the pushes of a dense tile, given its rows of W.
+    fn slopes<'t>(
+        &self,
+        tiles: &'t mut Tiles<T>,
+        (rows, columns): (&Range<usize>, &Range<usize>),
+        w: Panel<T>,
+        losses: Option<&mut [f64]>,
+    ) -> [PanelMut<'t, T>; 2] {
+        let mut h = tiles.h.scratch(w.width(), columns.len());
+        if tiles.columns != *columns {
+            transpose(h.reborrow(), self.h.slice(columns.clone()));
+            tiles.columns = columns.clone();
+        }
+        let (mut x, mut y) = (
+            tiles.x.scratch(rows.len(), columns.len()),
+            tiles.y.scratch(rows.len(), columns.len()),
+        );
+        self.x.load(rows, columns, x.reborrow());
+        multiply(y.reborrow(), w, h.view(), Write::Replace);
+        dense_terms(self.terms, x.reborrow(), y.reborrow(), losses);
+        [x, y]
+    }
+
+    /// Applies `step` to W, if given. Returns the loss before it, if the sums of H's components are
+    /// given, and W's column totals before and after it.
+    pub fn visit_rows(
+        &self,
+        w: &mut Factor<T>,
+        previous: Option<&mut Factor<T>>,
+        step: Option<&Step<T>>,
+        component_sums: Option<&[f64]>,
+    ) -> Result<(f64, [ColumnTotals; 2])> {
+        let ((n, m), k) = (self.x.shape(), w.width());
+        let stride = padded::<T>(k);
+        let chunks = match self.sparse() {
+            Some(x) => x.layout().row_chunks(2 * stride, 8 * TOUCH * stride),
+            None => split_evenly(
+                n,
+                task_count(n * m * (2 * stride + 2 * TOUCH)).min(1 << (n / 48).max(1).ilog2()),
+                8,
+            ),
+        };
+        let mut previous =
+            previous.map_or(Vec::new(), |previous| previous.split(&chunks)).into_iter();
+        let tasks = chunks.iter().zip(w.split(&chunks)).map(|task| (task, previous.next()));
+        let scratch =
+            || Ok((self.tiles()?, Factor::zeros(TILE_ROWS, k)?, Factor::zeros(TILE_ROWS, k)?));
+        let parts = self.x.workers.map_with(
+            tasks,
+            scratch,
+            |(tiles, pull, push), ((chunk, mut w), mut previous)| {
+                let (mut loss, mut before, mut after) =
+                    (0.0, ColumnTotals::new(k), ColumnTotals::new(k));
+                for local in steps(0..chunk.len(), TILE_ROWS) {
+                    let rows = chunk.start + local.start..chunk.start + local.end;
+                    let mut w = w.slice_mut(local.clone());
+                    if let Some(step) = step {
+                        step.accelerate(
+                            w.reborrow(),
+                            previous.as_mut().map(|all| all.slice_mut(local)),
+                        );
+                    }
+                    let (mut pull, mut push) =
+                        (pull.scratch(rows.len(), k), push.scratch(rows.len(), k));
+                    if component_sums.is_some() {
+                        before.include(w.view(), self.x.weigh_tile(&rows, w.view(), &mut push));
+                    }
+                    let has_push = !self.loss.has_constant_push();
+                    let sums =
+                        CellSums { pull: pull.reborrow(), push: has_push.then(|| push.reborrow()) };
+                    let mut losses = [0.0; TILE_ROWS];
+                    self.sum_rows(
+                        tiles,
+                        &rows,
+                        w.view(),
+                        sums,
+                        step.is_some(),
+                        component_sums.map(|_| &mut losses[..]),
+                    )?;
+                    let weight = |row: usize| self.x.weights.map_or(1.0, |weights| weights[row]);
+                    loss +=
+                        rows.clone().zip(losses).map(|(row, loss)| weight(row) * loss).sum::<f64>();
+
+                    if let Some(step) = step {
+                        rescale(
+                            w.reborrow(),
+                            pull.view(),
+                            has_push.then(|| push.view()),
+                            &step.rule,
+                        );
+                    }
+                    after.include(w.view(), self.x.weigh_tile(&rows, w.view(), &mut pull));
+                }
+                Ok((loss, [before, after]))
+            },
+        )?;
+        let (mut loss, mut totals) = (0.0, [ColumnTotals::new(k), ColumnTotals::new(k)]);
+        for (part_loss, part) in &parts {
+            loss += part_loss;
+            totals.iter_mut().zip(part).for_each(|(total, part)| total.add(part));
+        }
+        if let Some(sums) =
+            component_sums.filter(|_| self.loss.has_constant_push() && self.sparse().is_some())
+        {
+            // The sum of W H over all cells, where only the stored ones were visited.
+            loss += totals[0].sums.iter().zip(sums).map(|(w, h)| w * h).sum::<f64>();
+        }
+        Ok((loss, totals))
+    }
+
+    /// The slopes of some rows times Hᵀ, if `is_needed`, and their losses.
+    fn sum_rows(
+        &self,
+        tiles: &mut Tiles<T>,
+        rows: &Range<usize>,
+        w: Panel<T>,
+        mut sums: CellSums<T>,
+        is_needed: bool,
+        mut losses: Option<&mut [f64]>,
+    ) -> Result<()> {
+        sums.clear();
+        if let Some(x) = self.sparse() {
+            let factors = CellFactors { rows: w, columns: self.h, summed: self.h };
+            gather_terms(self.terms, x.slice_rows(rows.clone()), factors, sums, losses);
+            return self.x.workers.check();
+        }
+        for columns in steps(0..self.x.shape().1, Self::TILE_COLUMNS) {
+            self.x.workers.check()?;
+            let slopes = self.slopes(tiles, (rows, &columns), w, losses.as_deref_mut());
+            for (out, slopes) in sums.each().zip(slopes).filter(|_| is_needed) {
+                multiply(out, slopes.view(), self.h.slice(columns.clone()), Write::Add);
+            }
+        }
+        Ok(())
+    }
+
+    /// The slopes, transposed, times W with the rows' weights.
+    pub fn sum_columns(&self, w: &Factor<T>, [pull, push]: [&mut Factor<T>; 2]) -> Result<()> {
+        let (k, has_push, workers) = (w.width(), !self.loss.has_constant_push(), &self.x.workers);
+        let (weighted, stride) = (self.x.weigh(w)?, padded::<T>(k));
+        let (w, summed) = (w.view(), weighted.view());
+        pull.ensure_shape(self.h.rows(), k)?;
+        push.ensure_shape(if has_push { self.h.rows() } else { 0 }, k)?;
+        let Some(x) = self.sparse() else {
+            let add = |tiles: &mut Tiles<T>,
+                       rows: &Range<usize>,
+                       columns: &Range<usize>,
+                       outs: &mut [PanelMut<T>]| {
+                for (out, slopes) in outs.iter_mut().zip(self.slopes(
+                    tiles,
+                    (rows, columns),
+                    w.slice(rows.clone()),
+                    None,
+                )) {
+                    multiply(
+                        out.reborrow(),
+                        Strided::transposed(slopes.view()),
+                        summed.slice(rows.clone()),
+                        Write::Add,
+                    );
+                }
+            };
+            let outs = &mut [pull, push][..=usize::from(has_push)];
+            return self.x.sum_over_tiles(outs, Self::TILE_COLUMNS, || self.tiles(), add);
+        };
+        let transposed = self.x.transposed();
+        let bands = match transposed {
+            Some(transposed) => transposed.layout().row_chunks(2 * stride, 4 * TOUCH * stride),
+            None => self.x.scatter_bands(2 * stride),
+        };
+        let mut pushes = if has_push { push.split(&bands) } else { Vec::new() }.into_iter();
+        let outs =
+            pull.split(&bands).into_iter().map(|pull| CellSums { pull, push: pushes.next() });
+        let done = workers.map(bands.iter().zip(outs), |(band, mut sums)| {
+            let Some(transposed) = transposed else {
+                sums.clear();
+                return self.x.for_scattered_rows(|rows| {
+                    let factors = CellFactors {
+                        rows: w.slice(rows.clone()),
+                        columns: self.h,
+                        summed: summed.slice(rows.clone()),
+                    };
+                    scatter_terms(
+                        self.terms,
+                        x.slice_rows(rows),
+                        band,
+                        factors,
+                        sums.slice(0..band.len()),
+                    );
+                });
+            };
+            steps(band.clone(), TILE_ROWS).try_for_each(|columns| {
+                let mut sums = sums.slice(columns.start - band.start..columns.end - band.start);
+                sums.clear();
+                let factors =
+                    CellFactors { rows: self.h.slice(columns.clone()), columns: w, summed };
+                gather_terms(self.terms, transposed.slice_rows(columns), factors, sums, None);
+                workers.check()
+            })
+        });
+        done.map(drop)
+    }
+}
