@@ -13,7 +13,6 @@ use rankfold::kernels::{
 use rankfold::matrix::{self, Csr, Factor, Pattern};
 use rankfold::parallel::Workers;
 use rankfold::simd::{Isa, Level, Pack, Real};
-use rankfold::tall::as_array;
 use std::any::type_name;
 use std::hint::black_box;
 use std::time::Duration;
@@ -235,7 +234,7 @@ fn tiles<T: Real>(bench: &mut Bench) {
     bench.entries("add_widened", count, || kernels::add_widened(wide.view_mut(), x.view()));
     let mut turned = Factor::zeros(TILE_COLUMNS, SWEEP_ROWS).unwrap();
     bench.entries("transpose", count, || kernels::transpose(turned.view_mut(), x.view()));
-    let doubles: Array2<f64> = as_array(wide.view()).to_owned();
+    let doubles = Array2::<f64>::ones(x.shape());
     bench.entries("convert from f64", count, || {
         kernels::convert(x.view_mut(), doubles.view(), Affine::IDENTITY);
     });

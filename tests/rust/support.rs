@@ -7,7 +7,6 @@ use rankfold::error::Result;
 use rankfold::matrix::{Csr, Factor, Pattern, check};
 use rankfold::parallel::Workers;
 use rankfold::simd::Real;
-use rankfold::tall::as_array;
 use sprs::{CsMat, TriMat};
 
 /// One thread, an even number, and an odd one that divides nothing.
@@ -110,7 +109,7 @@ pub fn random<T: Real>(rows: usize, width: usize, seed: u64) -> Factor<T> {
 }
 
 pub fn to_array<T: Real>(factor: &Factor<T>) -> Array2<f64> {
-    as_array(factor.view()).mapv(T::wide)
+    Array2::from_shape_fn(factor.shape(), |cell| factor[cell].wide())
 }
 
 /// Allows `ulps` times the epsilon of `T`, as a share of the largest entry or of 1.
