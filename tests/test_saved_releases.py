@@ -1,0 +1,102 @@
+"""Models that earlier releases wrote still give their results.
+
+Never change or remove a file under saved. Running this file adds the folder of a new format.
+"""
+
+import copy
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+
+from rankfold import NMF, PCA, ConsensusNMF, OjaPCA, OnlineNMF, TruncatedSVD, load
+from rankfold._storage import FORMAT_VERSION
+from suite import SUBJECTS, assert_close, fitted_attributes
+
+SAVED = Path(__file__).parent / "saved"
+MODELS = sorted(SAVED.glob("*/*.model.npz"))
+
+
+def as_input(model, X):
+    names = getattr(model, "feature_names_in_", None)
+    return X if names is None else pd.DataFrame(X, columns=names)
+
+
+def results(model, X):
+    """What a release must reproduce: stored attributes exactly, and computed results closely."""
+    stored = {name: value for name, value in fitted_attributes(model).items() if value is not None}
+    found = {name: np.asarray(value) for name, value in stored.items()}
+    if "feature_names_in_" in found:
+        found["feature_names_in_"] = found["feature_names_in_"].astype(str)
+    found["scores"] = np.asarray(model.transform(as_input(model, X)))
+    found["restored"] = model.inverse_transform(found["scores"])
+    if hasattr(model, "partial_fit"):
+        # Enough rows to complete a block.
+        rows = as_input(model, np.resize(X, (model.batch_size_, X.shape[1])))
+        found["continued"] = copy.copy(model).partial_fit(rows).components_
+    return found
+
+
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}/{path.name}")
+@pytest.mark.parametrize("form", ["file", "pickle"])
+def test_a_kept_model_gives_its_results(path, form):
+    stem = str(path).removesuffix(".model.npz")
+    model = load(path) if form == "file" else pickle.loads(Path(f"{stem}.pickle").read_bytes())
+    with np.load(f"{stem}.results.npz") as file:
+        expected = dict(file)
+    found = results(model, expected.pop("X"))
+    for name, value in expected.items():
+        if name.endswith("_"):
+            np.testing.assert_array_equal(found[name], value, err_msg=name)
+        else:
+            # A later release may improve the step that a stream takes, but not lose its past.
+            assert_close(found[name], value, 2e-2 if name == "continued" else 1e-4)
+
+
+def test_every_estimator_is_kept_in_the_current_format():
+    paths = (SAVED / f"format-{FORMAT_VERSION}").glob("*.model.npz")
+    assert {type(load(path)).__name__ for path in paths} == {s.name for s in SUBJECTS}
+
+
+def models_to_keep():
+    """Between them they use every part and tag of the format. Each comes with rows for it."""
+    rng = np.random.default_rng(0)
+
+    def counts(rows, columns):
+        topics = np.random.default_rng(1).gamma(0.3, 1, (2, columns)) * [[8], [4]]
+        return rng.poisson(rng.gamma(1, 1, (rows, 2)) @ topics + 0.1).astype(float)
+
+    def streamed(model, columns, store):
+        model.partial_fit(store(counts(1, columns)))
+        return model.partial_fit(store(counts(2 * model.batch_size_ + 2, columns)))
+
+    X, seeded = counts(40, 8), {"random_state": 0}
+    frame, generator = pd.DataFrame(X).add_prefix("gene "), np.random.RandomState(0)
+    penalised = {"alpha_W": 0.01, "l1_ratio": np.float32(0.5), "scale": "std"}
+    models = {
+        "nmf": NMF(2, fixed_components=frame[:1], random_state=generator, **penalised).fit(frame),
+        "nmf-sparse": NMF(2, fixed_components=sp.csr_array(X[:1]), beta_loss=1, **seeded).fit(X),
+        "nmf-replayed": NMF(2, solver="cd", shuffle=True, max_iter=2000, **seeded).fit(X),
+        "consensus": ConsensusNMF(2, n_runs=3, consensus_matrix=True, **seeded).fit(X[:9]),
+        "online": streamed(OnlineNMF(2, half_life=5000, **seeded), 8, np.array),
+        "online-kl": streamed(
+            OnlineNMF(2, beta_loss="kullback-leibler", **seeded), 8, sp.csr_array
+        ),
+        "oja": streamed(OjaPCA(2, scale="std", half_life=5000), 8, np.array),
+        "oja-sketch": streamed(OjaPCA(1), 400, sp.csr_array),
+        "pca": PCA(2, whiten=True).set_output(transform="pandas").fit(frame.astype("f4")),
+        "svd": TruncatedSVD(2).fit(X),
+    }
+    return {name: (model, counts(4, model.n_features_in_)) for name, model in models.items()}
+
+
+if __name__ == "__main__":
+    folder = SAVED / f"format-{FORMAT_VERSION}"
+    folder.mkdir(parents=True)
+    for name, (model, X) in models_to_keep().items():
+        model.save(folder / f"{name}.model.npz")
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(model, protocol=4))
+        np.savez_compressed(folder / f"{name}.results.npz", X=X, **results(model, X))
