@@ -6,9 +6,10 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse as sp
-from rankfold import NMF, PCA
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
+
+from rankfold import NMF, PCA
 from suite import (
     COUNTS,
     assert_close,

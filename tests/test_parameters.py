@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+
 from rankfold import NMF
 from suite import B, assert_same_fit, each, every_estimator, every_solver, ignore_convergence
 
@@ -47,9 +48,19 @@ def test_every_parameter_refuses_what_it_does_not_accept(make):
 )
 def test_any_type_of_number_means_the_same(make, whole, real):
     chosen = {
-        "n_components": 3, "max_iter": 127, "n_threads": 2, "random_state": 5,
-        "n_oversamples": 126, "n_iter": 2, "iterated_power": 2, "n_runs": 100,
-        "batch_size": 100, "tol": 2**-10, "alpha_W": 2**-12, "l1_ratio": 0.5, "half_life": 99.5,
+        "n_components": 3,
+        "max_iter": 127,
+        "n_threads": 2,
+        "random_state": 5,
+        "n_oversamples": 126,
+        "n_iter": 2,
+        "iterated_power": 2,
+        "n_runs": 100,
+        "batch_size": 100,
+        "tol": 2**-10,
+        "alpha_W": 2**-12,
+        "l1_ratio": 0.5,
+        "half_life": 99.5,
     }
     plain = {name: value for name, value in chosen.items() if make.takes(name)}
     typed = {name: (whole if isinstance(v, int) else real)(v) for name, v in plain.items()}

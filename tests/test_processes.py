@@ -16,10 +16,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-import rankfold
 import scipy.sparse as sp
-from rankfold._threads import interruptibly
 from sklearn.exceptions import ConvergenceWarning
+
+import rankfold
+from rankfold._threads import interruptibly
 from suite import (
     COUNTS,
     SUBJECTS,

@@ -11,6 +11,7 @@ import pytest
 import threadpoolctl
 from joblib import Parallel, cpu_count, delayed
 from joblib.externals.loky import get_reusable_executor
+
 from rankfold import NMF, TruncatedSVD
 from rankfold._threads import interruptibly, resolve_threads
 from suite import (
