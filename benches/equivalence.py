@@ -65,11 +65,11 @@ class Outcome(NamedTuple):
 
 #: A component dies in the first sweep, and whether a rounding error revives it is down to luck.
 #: The tests show that scikit-learn does not agree with itself here.
-UNREPEATABLE = Case("cd", 2, "nndsvda", "l2", shuffle=True)
+UNREPEATABLE = [Case("cd", 2, "nndsvda", "l2", sparse, shuffle=True) for sparse in (False, True)]
 
 
 def cases() -> list[Case]:
-    return [case for case in _grid() if case != UNREPEATABLE]
+    return [case for case in _grid() if case not in UNREPEATABLE]
 
 
 def _grid() -> Iterator[Case]:

@@ -54,7 +54,8 @@ def test_the_same_holds_for_sparse_counts(size, beta, dtype, penalty):
     X = sp.csr_array(np.random.default_rng(0).poisson(4 * SIZES[size]).astype(dtype))
     fitted = model(beta_loss=beta, **penalty)
     W = fitted.fit_transform(X)
-    assert_close(W, fitted.transform(X), 1e-9)
+    # Results that agree to 1e-9 can still round to neighbouring float32 values.
+    assert_close(W, fitted.transform(X), max(1e-9, np.finfo(dtype).eps))
     assert fitted.reconstruction_err_ == pytest.approx(error(X, W, fitted.components_, beta), 1e-5)
 
 

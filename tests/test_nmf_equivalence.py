@@ -28,9 +28,10 @@ def test_same_results(case):
         assert difference <= case.bound, name
 
 
-def test_scikit_learn_cannot_repeat_the_case_that_is_left_out():
+@pytest.mark.parametrize("case", bench.UNREPEATABLE, ids=str)
+def test_scikit_learn_cannot_repeat_the_cases_that_are_left_out(case):
     scales = 1 + 1e-15 * np.arange(20)
-    errors = [bench.run(decomposition.NMF, bench.UNREPEATABLE, scale).error for scale in scales]
+    errors = [bench.run(decomposition.NMF, case, scale).error for scale in scales]
     assert np.ptp(errors) > 1e-3 * min(errors)
 
 

@@ -14,10 +14,6 @@ use std::ops::Range;
 const TILE_COLUMNS: usize = 1024;
 /// Columns of a dense block that one task multiplies back.
 const BAND_COLUMNS: usize = 256;
-/// The part of a scatter's output that stays in the second-level cache.
-const BAND_BYTES: usize = 1 << 18;
-/// Cells of a row in a band, below which finding them costs more than the cache saves.
-const BAND_CELLS: usize = 64;
 /// Rows between checks for cancellation in a scatter.
 const SCATTER_ROWS: usize = 1024;
 
@@ -278,19 +274,11 @@ impl<T: Real> Rows<'_, '_, T> {
         Ok(())
     }
 
-    /// Bands of columns for a scatter into rows of `stride` values: one for each thread, or more if
-    /// that lets each stay in the cache without cutting the rows too fine.
+    /// Bands of columns for a scatter into rows of `stride` values: one for each thread, since each
+    /// band must search every row for its cells.
     pub fn scatter_bands(&self, stride: usize) -> Vec<Range<usize>> {
         let layout = self.sparse().expect("only a sparse block scatters").layout();
-        let (rows, columns) = layout.shape();
-        let threads = self.workers.threads_for(layout.work_before(rows, stride));
-        let for_cache = (columns * stride * size_of::<T>() / BAND_BYTES)
-            .min(layout.stored() / rows.max(1) / BAND_CELLS);
-        layout.column_bands(if threads > 1 || self.workers.threads() == 1 {
-            for_cache.max(1).next_multiple_of(threads)
-        } else {
-            1
-        })
+        layout.column_bands(self.workers.threads_for(layout.work_before(self.shape().0, stride)))
     }
 
     /// Calls `job` on runs of rows, in order, with a check for cancellation between them.

@@ -15,7 +15,7 @@ from .._sparse import from_scipy
 from .._types import Array
 
 #: A block is a surprise if its loss for each row is this many times that of the earlier rows.
-SURPRISE = 100.0
+SURPRISE = 3.0
 #: Sums in single precision that agree to this share are equal.
 ROUNDING = 1e-4
 

@@ -21,6 +21,12 @@ use std::borrow::Cow::Borrowed;
 const SWEEP_SHARE: f64 = 0.25;
 const FEWEST_SWEEPS: f64 = 2.0;
 const MOST_SWEEPS: f64 = 8.0;
+/// The extrapolation starts at this size and grows with each success, up to a ceiling. A failure
+/// divides it by the setback and lowers the ceiling, which recovers more slowly.
+const FIRST_SIZE: f64 = 0.5;
+const GROWTH: f64 = 1.05;
+const SETBACK: f64 = 1.5;
+const RECOVERY: f64 = 1.01;
 /// Tries at bringing dead components back, for each component.
 const REVIVALS: usize = 3;
 
@@ -51,13 +57,13 @@ struct Pace {
 
 impl Pace {
     fn speed_up(&mut self) {
-        self.size = (self.size * 1.05).min(self.ceiling);
-        self.ceiling = (self.ceiling * 1.01).min(1.0);
+        self.size = (self.size * GROWTH).min(self.ceiling);
+        self.ceiling = (self.ceiling * RECOVERY).min(1.0);
         self.is_paused = false;
     }
 
     fn back_off(&mut self) {
-        *self = Self { size: self.size / 1.5, ceiling: self.size, is_paused: true };
+        *self = Self { size: self.size / SETBACK, ceiling: self.size, is_paused: true };
     }
 }
 
@@ -80,7 +86,7 @@ impl<'a, T: Real> Alternating<'a, T> {
             candidate: Factor::zeros(columns, k)?,
             best,
             sums: QuadraticSums::default(),
-            pace: Pace { size: 0.5, ceiling: 1.0, is_paused: true },
+            pace: Pace { size: FIRST_SIZE, ceiling: 1.0, is_paused: true },
             sweeps: [sweeps(problem.weight), sweeps(columns as f64)],
             revived: 0,
         })
