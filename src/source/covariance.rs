@@ -13,6 +13,9 @@ use std::ops::Range;
 /// Terms of the sum that are converted and multiplied together.
 const DEPTH: usize = 128;
 
+/// More partial sums would cost more in fresh memory than they gain in threads.
+const MAX_GROUPS: usize = 32;
+
 /// `XᵀX` in `units`, with the rows' weights.
 #[derive(Serialize, Deserialize)]
 pub struct Covariance<'a> {
@@ -64,7 +67,7 @@ fn symmetric_product<T: Real>(
     let work = depth.saturating_mul(size * size) / 2;
     // Each group of terms needs a partial sum. Bands of the result need none and change no bit,
     // but each loads its tiles again, so they only make up for too few groups.
-    let groups = task_count(work).min(depth / (4 * size).max(1)).max(1);
+    let groups = task_count(work).min(depth / (8 * size).max(1)).clamp(1, MAX_GROUPS);
     let groups = split_evenly(depth, 1 << groups.ilog2(), 16);
     let bands =
         split_by_cost(size, workers.threads_for(work).div_ceil(groups.len()), |row| row * row);

@@ -6,7 +6,7 @@ from .. import _rankfold
 from .._data import Data
 from .._params import integer, number, one_of, seed_of
 from .._rankfold import Moments, Source, Spectrum
-from .._types import Seed
+from .._types import Array, Seed
 from .attributes import shares, stored_as
 from .base import LinearModel
 from .draws import RANDOMIZED_RULES, sketch_draws
@@ -107,7 +107,7 @@ class TruncatedSVD(LinearModel):
             moments = checked_moments(data, source)
             spectrum = self._spectrum(data, source, moments, count)
             axes = Axes.of(spectrum).without_noise(rounding_scatter(moments, n_rows, data.dtype))
-            scatters = _rankfold.score_squares(source, axes.vectors.T, moments.mean)
+            scatters = self._scatters(data, source, moments.mean, axes)
         self._report(count, spectrum.passes)
         self._commit(
             n_columns,
@@ -117,6 +117,16 @@ class TruncatedSVD(LinearModel):
             explained_variance_=stored_as(scatters / n_rows, data.dtype),
             explained_variance_ratio_=shares(scatters, moments.scatter.sum()).astype(data.dtype),
         )
+
+    def _scatters(self, data: Data, source: Source, mean: Array, axes: Axes) -> Array:
+        """The sum of squared deviations of each column of the scores."""
+        squares = axes.values**2
+        scatters = squares - data.shape[0] * np.einsum("kj,j", axes.vectors, mean) ** 2
+        is_exact = self.algorithm != "randomized" and data.dtype == np.float64
+        # The difference saves a pass, unless it has cancelled away.
+        if is_exact and scatters.min() > 1e-4 * squares[0]:
+            return scatters
+        return _rankfold.score_squares(source, axes.vectors.T, mean)
 
     def _spectrum(self, data: Data, source: Source, moments: Moments, count: int) -> Spectrum:
         if self.algorithm == "randomized":
