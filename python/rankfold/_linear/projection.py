@@ -43,7 +43,7 @@ class Projection(NamedTuple):
         if offset is not None and gain is None:
             size = np.sqrt(np.einsum("j,j", offset, offset))
             if size < HARMLESS_MEAN[block.dtype.itemsize] * self.spread:
-                offset, shift = None, np.einsum("j,jk", offset, vectors)
+                shift, offset = np.einsum("j,jk", offset, vectors), None
         scores, is_finite = _rankfold.scores(
             block.source(), vectors, offset=offset, gain=gain, shift=shift
         )

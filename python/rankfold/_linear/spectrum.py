@@ -1,6 +1,5 @@
 """From the rows to their singular values and vectors."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,17 +99,26 @@ def exact_spectrum(
     **units: Array | None,
 ) -> Spectrum:
     """The leading singular pairs, given each column's sum of squares in `units`."""
-    solve = partial(
-        _rankfold.exact_svd, source, count, tolerance=tolerance, max_passes=max_passes, seed=seed
-    )
+
+    def solve(is_single: bool) -> Spectrum:
+        return _rankfold.exact_svd(
+            source,
+            count,
+            tolerance=tolerance,
+            max_passes=max_passes,
+            seed=seed,
+            is_single=is_single,
+            **units,
+        )
+
     # A Gram matrix in float32 needs the squares to be well within its range. With a component for
     # each row it saves little, and the last one of centred rows is null.
     is_single = data.dtype == np.float32 and tolerance >= 1e-5 and 1e-20 < squares.max() < 1e30
     is_single = bool(is_single) and count < data.shape[0]
-    spectrum = solve(is_single=is_single, **units)
+    spectrum = solve(is_single)
     least, most = np.multiply(SINGLE_LEAK, spectrum.values[0])
     if is_single and np.any((least < spectrum.values) & (spectrum.values < most)):
-        spectrum = solve(is_single=False, **units)
+        spectrum = solve(is_single=False)
     if not spectrum.is_converged:
         message = (
             f"The singular values are not within {tolerance:g} after {spectrum.passes} passes."

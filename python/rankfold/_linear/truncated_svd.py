@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+import numpy as np
+
 from .. import _rankfold
 from .._data import Data
 from .._params import integer, number, one_of, seed_of
