@@ -302,3 +302,17 @@ def test_scales_come_from_the_observed_cells(missing, mark):
     Z = holed((4 * SMALL).round())
     fitted = model(scale="std", missing=missing, **FEW_STEPS).fit(mark(Z))
     np.testing.assert_allclose(fitted.scale_, np.nanstd(Z, axis=0))
+
+
+@pytest.mark.parametrize("scale", [None, "std"])
+def test_a_warm_start_learns_rows_that_have_only_new_features(scale):
+    rng = np.random.default_rng(0)
+    X = np.zeros((200, 41))
+    for rows, columns in [(slice(100), slice(20)), (slice(100, 200), slice(20, 40))]:
+        X[rows, columns] = rng.gamma(0.7, 1, (100, 3)) @ rng.gamma(0.7, 1, (3, 20))
+    X *= rng.uniform(0.9, 1.1, X.shape)
+    warm = NMF(6, scale=scale, max_iter=2000, random_state=0, warm_start=True).fit(X[:100]).fit(X)
+    new = X[100:]
+    left = new - warm.inverse_transform(warm.transform(new))
+    assert np.linalg.norm(left) < 0.5 * np.linalg.norm(new)
+    assert not warm.components_[:, -1].any()

@@ -15,7 +15,7 @@ from .base import NonNegativeModel, moderated, survey
 from .batch import Batch
 from .diagnostics import warn_of_dead_components
 from .parameters import DATA_RULES, OBJECTIVE_RULES, START_RULES, STOP_RULES, frozen, settings_of
-from .start import fixed_factor, given_factors, plan_start
+from .start import fixed_factor, given_factors, plan_start, resumed
 
 
 class NMF(NonNegativeModel):
@@ -221,6 +221,12 @@ class NMF(NonNegativeModel):
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> from rankfold import NMF
+        >>> NMF(1, random_state=0).fit([[3, 4], [6, 8]]).components_.round(2)
+        array([[0.6, 0.8]])
         """
         self._fit(X, W, H, sample_weight, wants_weights=False)
         return self
@@ -239,6 +245,13 @@ class NMF(NonNegativeModel):
         -------
         W : ndarray of shape (n_samples, n_components)
             Under the default solver, the same as ``fit(X).transform(X)``.
+
+        Examples
+        --------
+        >>> from rankfold import NMF
+        >>> NMF(1, random_state=0).fit_transform([[3, 4], [6, 8]]).round(2)
+        array([[ 5.],
+               [10.]])
         """
         return self._fit(X, W, H, sample_weight, wants_weights=True)
 
@@ -265,8 +278,8 @@ class NMF(NonNegativeModel):
 
         with data.open(row_weights) as source:
             surveyed = survey(data, source, settings, self.scale)
-            if is_warm and surveyed.scale is not None:
-                start = start._replace(H=H / surveyed.scale)
+            if is_warm:
+                start = start._replace(H=resumed(H, source, surveyed.scale))
             batch = Batch(data, source, surveyed, settings, total_weight)
             fit = batch.fit(start, self.random_state, self.verbose)
 

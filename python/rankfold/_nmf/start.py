@@ -8,6 +8,7 @@ import numpy as np
 from .._data import Data
 from .._input import as_factor
 from .._names import LISTED, match_columns, names_of
+from .._rankfold import Source
 from .._types import Array, MatrixLike
 from .._values import NON_NEGATIVE
 from .._warn import warn
@@ -47,6 +48,17 @@ def given_factors(
         if not W.any():
             raise ValueError("W is full of zeros. Leave it out to start from H alone.")
     return W, H
+
+
+def resumed(H: Array, source: Source, scale: Array | None) -> Array:
+    """The start that an earlier fit's H, in the units of X, gives to a fit on `source`."""
+    H = H if scale is None else H / scale
+    is_new = ~H.any(axis=0)
+    if not is_new.any():
+        return H
+    # Rows that have only new features would get no weight, and so those features no gradient.
+    is_new &= source.moments().greatest > 0
+    return np.where(is_new, H.mean(axis=1, keepdims=True), H)
 
 
 def fixed_factor(data: Data, fixed_components: MatrixLike) -> Array | None:
