@@ -85,11 +85,28 @@ class CsrMatrix:
         return self._matrix.values.dtype
 
     def tocsr(self) -> sp.csr_array:
-        """Return a copy as a SciPy sparse array."""
+        """Return a copy as a SciPy sparse array.
+
+        Examples
+        --------
+        >>> from scipy.sparse import eye_array
+        >>> from rankfold import CsrMatrix
+        >>> CsrMatrix(eye_array(3)).tocsr().nnz
+        3
+        """
         return to_scipy(self._matrix)
 
     def toarray(self) -> Array:
-        """Return a dense copy."""
+        """Return a dense copy.
+
+        Examples
+        --------
+        >>> from scipy.sparse import eye_array
+        >>> from rankfold import CsrMatrix
+        >>> CsrMatrix(eye_array(2)).toarray()
+        array([[1., 0.],
+               [0., 1.]])
+        """
         return self.tocsr().toarray()
 
     def __getitem__(self, key: Any) -> Any:

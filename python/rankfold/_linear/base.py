@@ -25,6 +25,12 @@ class LinearModel(Estimator):
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> from rankfold import PCA
+        >>> PCA(1).fit([[0, 0], [6, 8]]).components_.round(6)
+        array([[0.6, 0.8]])
         """
         self._fit(self._read_to_fit(X))
         return self
@@ -40,6 +46,13 @@ class LinearModel(Estimator):
         Returns
         -------
         ndarray of shape (n_samples, n_components)
+
+        Examples
+        --------
+        >>> from rankfold import PCA
+        >>> PCA(1).fit_transform([[0, 0], [6, 8]]).round(6)
+        array([[-5.],
+               [ 5.]])
         """
         data = self._read_to_fit(X)
         with self._undone_on_failure():
@@ -58,6 +71,12 @@ class LinearModel(Estimator):
         -------
         ndarray of shape (n_samples, n_components)
             A lazy Dask array if X is one.
+
+        Examples
+        --------
+        >>> from rankfold import PCA
+        >>> PCA(1).fit([[0, 0], [6, 8]]).transform([[9, 12]]).round(6)
+        array([[10.]])
         """
         return self._scores_of(self._read_as_fitted(X))
 
@@ -71,6 +90,12 @@ class LinearModel(Estimator):
         Returns
         -------
         ndarray of shape (n_samples, n_features)
+
+        Examples
+        --------
+        >>> from rankfold import PCA
+        >>> PCA(1).fit([[0, 0], [6, 8]]).inverse_transform([[10]]).round(6)
+        array([[ 9., 12.]])
         """
         scores = self._read_scores(X)
         FINITE.check_array(scores, "X", self._threads())

@@ -17,12 +17,28 @@ class PrincipalModel(LinearModel):
     noise_variance_: float
 
     def get_covariance(self) -> Array:
-        """Return the model's covariance, of shape (n_features, n_features)."""
+        """Return the model's covariance, of shape (n_features, n_features).
+
+        Examples
+        --------
+        >>> from rankfold import PCA
+        >>> model = PCA().fit([[1], [3], [5]])
+        >>> model.get_covariance().round(6)
+        array([[4.]])
+        """
         self._check_fitted()
         return self._spectral_matrix(self._variances(), self.noise_variance_)
 
     def get_precision(self) -> Array:
-        """Return the inverse of the model's covariance, or its pseudo-inverse if it is singular."""
+        """Return the inverse of the model's covariance, or its pseudo-inverse if it is singular.
+
+        Examples
+        --------
+        >>> from rankfold import PCA
+        >>> model = PCA().fit([[1], [3], [5]])
+        >>> model.get_precision().round(6)
+        array([[0.25]])
+        """
         self._check_fitted()
         elsewhere = 1 / self.noise_variance_ if self.noise_variance_ > 0 else 0.0
         return self._spectral_matrix(inverse_or_zero(self._variances()), elsewhere)

@@ -157,6 +157,13 @@ class OjaPCA(StreamingMixin, PrincipalModel):
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> from rankfold import OjaPCA
+        >>> batches = iter([[[0, 0], [3, 4]], [[6, 8]]])
+        >>> OjaPCA(1).fit(batches).components_.round(6)
+        array([[0.6, 0.8]])
         """
         if isinstance(X, Iterator):
             self._fit_batches(X)
@@ -177,6 +184,12 @@ class OjaPCA(StreamingMixin, PrincipalModel):
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> from rankfold import OjaPCA
+        >>> OjaPCA(1).partial_fit([[0, 0]]).partial_fit([[6, 8]]).mean_
+        array([3., 4.])
         """
         return self._continue(X)
 

@@ -126,13 +126,28 @@ class PCA(PrincipalModel):
         -------
         ndarray of shape (n_samples,)
             All -inf if the model's covariance is singular.
+
+        Examples
+        --------
+        >>> from rankfold import PCA
+        >>> model = PCA().fit([[1], [3], [5]])
+        >>> model.score_samples([[3], [7]]).round(2)
+        array([-1.61, -3.61])
         """
         data = self._read_as_fitted(X)
         density = Density(self._components(), self._mean(), self._variances(), self.noise_variance_)
         return data.map_rows(density.logarithms, 1)[:, 0]
 
     def score(self, X: MatrixLike, y: object = None) -> float:
-        """Return the mean log-likelihood of the rows."""
+        """Return the mean log-likelihood of the rows.
+
+        Examples
+        --------
+        >>> from rankfold import PCA
+        >>> model = PCA().fit([[1], [3], [5]])
+        >>> round(model.score([[3], [7]]), 2)
+        -2.61
+        """
         return float(self.score_samples(X).mean(dtype=np.float64))
 
     def _fit(self, data: Data) -> None:

@@ -169,6 +169,12 @@ class ConsensusNMF(NonNegativeModel):
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> from rankfold import ConsensusNMF
+        >>> ConsensusNMF(1, random_state=0).fit([[3, 4], [6, 8]]).components_.round(2)
+        array([[0.6, 0.8]])
         """
         self._fit(X, sample_weight, wants_weights=False)
         return self
@@ -182,6 +188,13 @@ class ConsensusNMF(NonNegativeModel):
         -------
         W : ndarray of shape (n_samples, n_components)
             The same as ``fit(X).transform(X)``.
+
+        Examples
+        --------
+        >>> from rankfold import ConsensusNMF
+        >>> ConsensusNMF(1, random_state=0).fit_transform([[3, 4], [6, 8]]).round(2)
+        array([[ 5.],
+               [10.]])
         """
         return self._fit(X, sample_weight, wants_weights=True)
 

@@ -155,6 +155,12 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> from rankfold import OnlineNMF
+        >>> OnlineNMF(1, random_state=0).fit([[3, 4], [6, 8]]).components_.round(2)
+        array([[0.6, 0.8]])
         """
         if isinstance(X, Iterator):
             return self._fit_batches(_counted(X, self.verbose))
@@ -168,6 +174,13 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
         -------
         W : ndarray of shape (n_samples, n_components)
             The same as ``fit(X).transform(X)``.
+
+        Examples
+        --------
+        >>> from rankfold import OnlineNMF
+        >>> OnlineNMF(1, random_state=0).fit_transform([[3, 4], [6, 8]]).round(2)
+        array([[ 5.],
+               [10.]])
         """
         if isinstance(X, Iterator):
             raise TypeError(
@@ -188,6 +201,13 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> from rankfold import OnlineNMF
+        >>> model = OnlineNMF(1, random_state=0).partial_fit([[3, 4]])
+        >>> model.partial_fit([[6, 8]]).components_.round(2)
+        array([[0.6, 0.8]])
         """
         return self._continue(X)
 

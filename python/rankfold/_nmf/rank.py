@@ -76,6 +76,13 @@ class RankSelection:
         Returns
         -------
         matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from rankfold import select_rank
+        >>> X = np.random.default_rng(0).poisson(np.kron(np.eye(2), np.full((30, 20), 9)))
+        >>> ax = select_rank(X, [1, 2, 3], random_state=0).plot()
         """
         from ..plot import rank_curve
 
