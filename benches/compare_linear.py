@@ -39,7 +39,8 @@ def operator(X: Any, is_centred: bool) -> Any:
     mean, transposed = X.mean(axis=0), X.T
 
     def forward(V: Any) -> Any:
-        return X @ V - mean @ V
+        # Not by NumPy's BLAS, whose threads would fight those of SciPy's own copy.
+        return X @ V - np.einsum("j,j...", mean, V)
 
     def backward(U: Any) -> Any:
         return transposed @ U - np.multiply.outer(mean, U.sum(axis=0))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from sklearn import decomposition
+from threadpoolctl import threadpool_info
 
 from compare_nmf import fit
 from harness import Call, Workload, race
@@ -28,16 +29,17 @@ def curve(kind: type, job: Workload, X: Any) -> Curve:
     return [(call.seconds, call.result.error(X)) for call in calls]
 
 
-def planc_curves(python: Path, job: Workload, X: Any) -> dict[str, Curve]:
+def planc_curve(python: Path, job: Workload, X: Any) -> Curve:
+    threads = max(pool["num_threads"] for pool in threadpool_info())
     with tempfile.TemporaryDirectory() as folder:
         if sp.issparse(X):
             sp.save_npz(Path(folder, "X.npz"), X, compressed=False)
         else:
             np.savez(Path(folder, "X.npz"), X=X)
         script = Path(__file__).with_name("compare_planc.py")
-        command = [python, script, folder, *map(str, (job.k, BRIEF, *ITERATIONS))]
+        command = [python, script, folder, *map(str, (job.k, threads, BRIEF, *ITERATIONS))]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        return dict(json.loads(Path(folder, "curves.json").read_text()))
+        return list(json.loads(Path(folder, "curve.json").read_text()))
 
 
 def draw(curves: dict[str, Curve], title: str, path: Path) -> None:
@@ -46,7 +48,7 @@ def draw(curves: dict[str, Curve], title: str, path: Path) -> None:
     least = min(error for points in curves.values() for _, error in points)
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
-    for (label, points), marker in zip(curves.items(), "os^v", strict=False):
+    for (label, points), marker in zip(curves.items(), "os^", strict=False):
         seconds, errors = np.transpose(points)
         axes.plot(seconds, 100 * (errors / least - 1), marker=marker, markersize=4, label=label)
     axes.set_xscale("log")
@@ -56,13 +58,13 @@ def draw(curves: dict[str, Curve], title: str, path: Path) -> None:
     axes.set(title=title, xlabel="seconds for the whole call", ylabel="error above the lowest seen")
     axes.set_ylim(bottom=-0.01)
     axes.grid(alpha=0.3)
-    axes.legend()
+    axes.legend(loc="upper right")
     figure.savefig(path, dpi=120)
 
 
 def plot(job: Workload, X: Any, path: Path, planc: Path | None) -> dict[str, Curve]:
     curves = {"rankfold": curve(NMF, job, X), "scikit-learn": curve(decomposition.NMF, job, X)}
     if planc:
-        curves |= planc_curves(planc, job, X)
+        curves["pyplanc, hals"] = planc_curve(planc, job, X)
     draw(curves, f"NMF, Frobenius: {job}", path)
     return curves
