@@ -184,9 +184,8 @@ def main() -> None:
     for corner, method, mine, other in sorted(results, key=lambda r: r[3] / r[2])[
         : arguments.worst
     ]:
-        print(
-            f"| {corner} | {method} | {1e3 * mine:.2f} ms | {1e3 * other:.2f} ms | {other / mine:.1f}x |"
-        )
+        times = f"{1e3 * mine:.2f} ms | {1e3 * other:.2f} ms"
+        print(f"| {corner} | {method} | {times} | {other / mine:.1f}x |")
     ratios = np.array([other / mine for *_, mine, other in results])
     print(f"\n{len(ratios)} timings; median speed-up {np.median(ratios):.1f}x")
 

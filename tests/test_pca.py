@@ -9,7 +9,7 @@ from sklearn import decomposition
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import GridSearchCV
 
-from rankfold import PCA
+from rankfold import PCA, OjaPCA
 from spectra import (
     FORMS,
     assert_close,
@@ -228,3 +228,17 @@ def test_a_refused_fit_changes_nothing(options, message):
         model.set_params(**options).fit_transform(sp.csr_array(signal(6, 9)))
     assert model.components_ is components
     assert model.n_features_in_ == 4
+
+
+@pytest.mark.parametrize("estimator", [PCA, OjaPCA])
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_sparse_column_with_a_huge_mean_costs_no_digits(estimator, noise):
+    random = np.random.default_rng(0)
+    X = random.random((1500, 400)) * (random.random((1500, 400)) < 0.02)
+    X[:, 0] = noise * random.integers(-8, 9, 1500)
+    shifted = X.copy()
+    shifted[:, 0] += 1.7e12
+    expected = np.linalg.svd(X - X.mean(axis=0), compute_uv=False)[:5]
+    model = estimator(5).fit(sp.csr_array(shifted))
+    assert_allclose(model.singular_values_, expected, rtol=1e-6)
+    assert_allclose(model.transform(sp.csr_array(shifted)), model.transform(shifted), atol=1e-10)

@@ -196,6 +196,7 @@ impl Job<'_> {
             (on_w.0 + on_w.1 + on_h.0 + on_h.1) * units.factor.max(1.0) < self.extent.positives;
         self.extent.positives >= SINGLE_FROM
             && is_mild
+            && self.extent.greatest * units.factor < 1e15
             && self.problem(units, &gauge, self.fixed).fits_single()
     }
 

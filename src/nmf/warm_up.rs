@@ -29,11 +29,11 @@ pub fn warmed<T: Real>(
     init: &Init,
 ) -> Result<Start<T>> {
     let Problem { units, loss, extent, weight, .. } = *problem;
-    let (columns, k) = (source.shape().1, starter.k);
+    let ((rows, columns), k) = (source.shape(), starter.k);
     let helps = !loss.is_quadratic()
         && loss.beta >= 1.0
         && loss.missing != Missing::Unstored
-        && extent.positives >= DENSE * (weight * columns as f64 - extent.nans);
+        && extent.positives >= DENSE * weight * (columns as f64 - extent.nans / rows as f64);
     if !helps || starter.fixed.width() > 0 || matches!(init, Init::Given { .. }) {
         return starter.start(source, init);
     }

@@ -182,12 +182,6 @@ impl<T: Real> Rows<'_, '_, T> {
         done.map(drop)
     }
 
-    /// The offset that a sparse block's products must take off, in the solver's units.
-    fn sparse_offset(&self) -> Option<impl Fn(usize) -> f64 + Sync> {
-        let affine = self.units.affine(&(0..self.shape().1));
-        self.sparse().and(affine.offset).map(|_| move |column| -affine.apply(column, 0.0))
-    }
-
     /// The offset times V, as one row.
     fn offset_times(&self, v: Panel<T>) -> Result<Option<Factor<T>>> {
         self.sparse_offset().map(|offset| self.column_sums(v, offset)).transpose()

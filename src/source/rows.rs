@@ -16,30 +16,57 @@ use std::sync::{Arc, OnceLock};
 /// Rows that are converted, multiplied and updated together.
 pub const TILE_ROWS: usize = crate::kernels::SWEEP_ROWS;
 
-/// A sparse block's values, scaled. The offset is left to the products, which keeps zeros zero.
+/// A column whose values are all within this share of its offset would lose digits to it.
+const NEARLY_CONSTANT: f64 = 1e-4;
+
+/// A sparse block's values, scaled. The offset is left to the products, which keeps zeros zero,
+/// but for the columns that it would swamp.
 pub(super) struct Prepared<T> {
     units: Units,
     /// None if the block is dense, or its own values serve.
     values: Option<Vec<T>>,
+    /// The columns whose offset has been taken from `values`, in order. They have no zeros.
+    centred: Vec<usize>,
     transposed: OnceLock<(Pattern, Vec<T>)>,
 }
 
 impl<T: Real> Prepared<T> {
     pub(super) fn new(matrix: Matrix, units: &Units, workers: &Workers) -> Result<Self> {
-        let units = Units { offset: None, ..units.clone() };
-        let values = with_storage!(matrix, x => match x {
-            Storage::Sparse(x) if units != Units::default() || own_values::<T>(matrix).is_none() => {
-                Some(scaled_values(x, &units, workers)?)
+        let (values, centred) = with_storage!(matrix, x => match x {
+            Storage::Dense(_) => (None, Vec::new()),
+            Storage::Sparse(x) => {
+                let centred = units.offset.as_ref().map_or(Vec::new(), |offset| swamped_columns(x, offset));
+                let early = |offset: &Vec<f64>| {
+                    let mut early = vec![0.0; offset.len()];
+                    centred.iter().for_each(|&column| early[column] = offset[column]);
+                    early
+                };
+                let offset = units.offset.as_ref().filter(|_| !centred.is_empty()).map(early);
+                let units = Units { offset, gain: units.gain.clone(), fill: units.fill.clone(), ..*units };
+                let is_own = units == Units::default() && own_values::<T>(matrix).is_some();
+                ((!is_own).then(|| scaled_values(x, &units, workers)).transpose()?, centred)
             }
-            _ => None,
         });
-        Ok(Self { units, values, transposed: OnceLock::new() })
+        Ok(Self { units: units.clone(), values, centred, transposed: OnceLock::new() })
     }
 
     pub(super) fn is_in(&self, units: &Units) -> bool {
-        let own = &self.units;
-        (own.factor, &own.gain, &own.fill) == (units.factor, &units.gain, &units.fill)
+        self.units == *units
     }
+}
+
+/// The columns that are stored in every row, at nearly their offset. No other can have a mean that
+/// is huge beside its deviation.
+fn swamped_columns<U: Real>(x: Csr<U>, offset: &[f64]) -> Vec<usize> {
+    let rows = x.layout().shape().0;
+    let is_near = |row: usize, column: usize| {
+        let (_, values) = x.row_within(row, &(column..column + 1));
+        values
+            .iter()
+            .any(|x| (x.wide() - offset[column]).abs() < NEARLY_CONSTANT * offset[column].abs())
+    };
+    let candidates = (0..rows.min(1)).flat_map(|row| x.row(row).0).map(|&column| column as usize);
+    candidates.filter(|&column| (0..rows).all(|row| is_near(row, column))).collect()
 }
 
 /// A sparse matrix's values, if they are of type `T`.
@@ -62,7 +89,7 @@ fn scaled_values<U: Real, T: Real>(x: Csr<U>, units: &Units, workers: &Workers) 
     let tasks = chunks.iter().zip(carve(&mut values, chunks.iter().map(Range::len)));
     workers.map(tasks, |(cells, out)| {
         let (columns, values) = x.at(cells.clone());
-        if units.gain.is_none() && units.fill.is_none() {
+        if units.offset.is_none() && units.gain.is_none() && units.fill.is_none() {
             convert_values(out, values, affine);
             return Ok(());
         }
@@ -100,6 +127,15 @@ impl<'a, 'u, T: Real> Rows<'a, 'u, T> {
     pub fn sparse(&self) -> Option<Csr<'_, T>> {
         let values = self.prepared.values.as_deref().or(own_values(self.matrix))?;
         Csr::new(self.matrix.layout()?, values).ok()
+    }
+
+    /// The offset that a sparse block's products must still take off, in the solver's units.
+    pub(super) fn sparse_offset(&self) -> Option<impl Fn(usize) -> f64 + Sync> {
+        let (affine, centred) = (self.units.affine(&(0..self.shape().1)), &self.prepared.centred);
+        let offset = move |column| {
+            if centred.binary_search(&column).is_ok() { 0.0 } else { -affine.apply(column, 0.0) }
+        };
+        self.sparse().and(affine.offset).map(|_| offset)
     }
 
     /// The transpose of [`Self::sparse`], if the block has one.
