@@ -265,3 +265,12 @@ def test_components_that_a_penalty_kills_are_named(beta):
     dead = np.flatnonzero(~W.any(axis=0)).tolist()
     assert 0 < len(dead) < 8
     assert str(dead) in str(caught[0].message)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_equal_disjoint_blocks_leave_no_component_dead(seed):
+    # Tied singular values start several components on one block, and all but one die.
+    X = np.kron(np.eye(40), np.ones((6, 5)))
+    fitted = NMF(40, beta_loss=1, random_state=seed)
+    assert fitted.fit_transform(X).any(axis=0).all()
+    assert len(fitted.loss_curve_) == fitted.n_iter_

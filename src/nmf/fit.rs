@@ -62,6 +62,7 @@ impl Fit {
 }
 
 /// One fit by the default solver.
+#[derive(Clone, Copy)]
 pub struct Job<'a> {
     pub k: usize,
     pub loss: Loss,
@@ -86,8 +87,41 @@ pub fn ensure_room_for_factors(source: &mut Source, k: usize) -> Result<()> {
     ensure_room(8.0 * vectors * padded::<f64>(k) as f64)
 }
 
-/// Fits H, and then solves each row of W to its own optimum, as a transform would.
+/// Fits, and goes on while a component that was left unused may yet lower the error.
 pub fn fit(
+    source: &mut Source,
+    job: &Job,
+    init: &Init,
+    seed: u64,
+    observer: &dyn Observer,
+) -> Result<Fit> {
+    const REVIVALS: u64 = 4;
+    let mut best = fit_once(source, job, init, seed, observer)?;
+    // Coordinate descent revives its own; a penalty may want them dead.
+    for round in (1..=REVIVALS).filter(|_| !job.loss.is_quadratic() && job.strengths.are_zero()) {
+        let is_dead = |a: usize| a >= job.fixed.width() && best.weight_lengths[a] == 0.0;
+        let max_iterations = job.limits.max_iterations - best.iterations;
+        if !(0..job.k).any(is_dead) || max_iterations == 0 || best.error == 0.0 {
+            break;
+        }
+        // A start gives random values to a component of zeros.
+        let kept = Vec::from_iter((0..job.k).map(|a| f64::from(!is_dead(a))));
+        let components = &scaled(&best.components, Some(&kept), &source.workers)?;
+        let rest = Job { limits: Limits { max_iterations, ..job.limits }, ..*job };
+        let init = Init::Given { components, weights: None };
+        let next = fit_once(source, &rest, &init, seed.wrapping_add(round), observer)?;
+        if next.error >= (1.0 - job.limits.tolerance) * best.error {
+            continue;
+        }
+        let (curve, iterations) =
+            ([best.curve, next.curve].concat(), best.iterations + next.iterations);
+        best = Fit { curve, iterations, ..next };
+    }
+    Ok(best)
+}
+
+/// Fits H, and then solves each row of W to its own optimum, as a transform would.
+fn fit_once(
     source: &mut Source,
     job: &Job,
     init: &Init,
