@@ -120,7 +120,8 @@ impl Starter<'_> {
     ) -> Result<Start<T>> {
         let workers = &source.workers.clone();
         let length = |squares: &f64| if *squares > 0.0 { squares.sqrt() } else { 1.0 };
-        let lengths = Vec::from_iter(column_totals(h, h, workers)?.products.iter().map(length));
+        let squares = column_totals(h, h, workers)?.products;
+        let lengths = Vec::from_iter(squares.iter().map(length));
         let mut h = scaled::<f64, f64>(
             h,
             Some(&Vec::from_iter(lengths.iter().map(|l| l.recip()))),
@@ -140,6 +141,9 @@ impl Starter<'_> {
                 self.fill_zeros(&mut w, GIVEN_FILL, workers)?;
             }
             source.run(&SetWeights { units: Borrowed(self.units), weights: Borrowed(&w) })?
+        } else if !self.loss.is_quadratic() && squares.contains(&0.0) {
+            // The optimal W would give the random components nothing to grow from.
+            start_weights_evenly::<T>(source, self.units, &column_totals(&h, &h, workers)?)?
         } else {
             let model = Model::new(self.units, self.loss, &h, Penalty::none(self.k));
             source.run(&Projection { model, guess: None })?.weights

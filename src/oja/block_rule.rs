@@ -14,7 +14,7 @@ use crate::tall::{Orthonormal, combine, for_tiles, inner, orthonormalize, produc
 use std::borrow::Cow;
 
 /// The variances count as true once a step raises none of the wanted ones by more than this share.
-const SETTLED: f64 = 0.02;
+const SETTLED: f64 = 0.03;
 /// How much of the new rows goes into the first iterate.
 const STIR: f64 = 0.3;
 const MAX_STEPS: usize = 12;
@@ -60,7 +60,10 @@ impl Stack<'_> {
                 return Ok(sketch);
             }
             variances.copy_from_slice(&gathered[..wanted]);
-            left = self.forward(&sketch)?;
+            // The unwanted variances lie between 0 and the least one kept. Centring that range on zero
+            // nearly doubles the rate at which they fade.
+            let (image, shift) = (self.forward(&sketch)?, gathered[width - 1].max(0.0) / 2.0);
+            left.update(|i, j, value| image[(i, j)] - shift * value);
         }
         orthonormalize(&mut left, &[], Orthonormal::Fully, workers)?;
         self.back(&left)
