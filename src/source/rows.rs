@@ -33,20 +33,22 @@ pub(super) struct Prepared<T> {
 impl<T: Real> Prepared<T> {
     pub(super) fn new(matrix: Matrix, units: &Units, workers: &Workers) -> Result<Self> {
         let (values, centred) = with_storage!(matrix, x => match x {
-            Storage::Dense(_) => (None, Vec::new()),
-            Storage::Sparse(x) => {
-                let centred = units.offset.as_ref().map_or(Vec::new(), |offset| swamped_columns(x, offset));
-                let early = |offset: &Vec<f64>| {
-                    let mut early = vec![0.0; offset.len()];
-                    centred.iter().for_each(|&column| early[column] = offset[column]);
-                    early
-                };
-                let offset = units.offset.as_ref().filter(|_| !centred.is_empty()).map(early);
-                let units = Units { offset, gain: units.gain.clone(), fill: units.fill.clone(), ..*units };
-                let is_own = units == Units::default() && own_values::<T>(matrix).is_some();
-                ((!is_own).then(|| scaled_values(x, &units, workers)).transpose()?, centred)
-            }
-        });
+                    Storage::Dense(_) => (None, Vec::new()),
+                    Storage::Sparse(x) => {
+                        let centred = units.offset.as_ref().map_or(Vec::new(), |offset| swamped_columns(x, offset));
+                        let early = |offset: &Vec<f64>| {
+                            let mut early = vec![0.0; offset.len()];
+                            for &column in &centred {
+        early[column] = offset[column];
+        }
+                            early
+                        };
+                        let offset = units.offset.as_ref().filter(|_| !centred.is_empty()).map(early);
+                        let units = Units { offset, gain: units.gain.clone(), fill: units.fill.clone(), ..*units };
+                        let is_own = units == Units::default() && own_values::<T>(matrix).is_some();
+                        ((!is_own).then(|| scaled_values(x, &units, workers)).transpose()?, centred)
+                    }
+                });
         Ok(Self { units: units.clone(), values, centred, transposed: OnceLock::new() })
     }
 
