@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import block_diag
 from sklearn.decomposition import IncrementalPCA
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
@@ -179,7 +180,7 @@ def test_one_pass_of_the_sketch_is_nearly_exact(make, order):
 def test_variance_in_new_columns_is_noticed(width, form, strength):
     # The second block is orthogonal to all that went before, and does not move the mean.
     half = centred(signal(BLOCK, width // 2))
-    X = FORMS[form](dense(sp.block_diag([half, strength * half])))
+    X = FORMS[form](block_diag(half, strength * half))
     exact = PCA(3).fit(X).explained_variance_
     assert_allclose(streamed(X).explained_variance_, exact, rtol=share_for(width))
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.linalg import block_diag
 from scipy.special import kl_div
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -139,7 +140,7 @@ def test_a_shuffled_pass_has_every_row_once(n_rows, block_rows):
 
 @losses
 def test_one_pass_of_fit_copes_with_rows_sorted_by_class(loss):
-    classes = sp.block_diag([topics(250, seed, k=1, n_columns=15) for seed in range(4)]).toarray()
+    classes = block_diag(*[topics(250, seed, k=1, n_columns=15) for seed in range(4)])
     assert gap_closed(online(loss, max_iter=1, tol=0).fit(classes), classes) > 0.99
 
 

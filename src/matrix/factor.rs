@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::memory::zeros;
 use crate::parallel::carve;
 use crate::simd::Real;
-use ndarray::{ArrayView2, ShapeBuilder};
+use ndarray::{ArrayView2, s};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::ops::{Index, IndexMut, Range};
 
@@ -233,8 +233,8 @@ impl<'a, T: Real> Panel<'a, T> {
 
     /// As an array, without the padding.
     pub fn array(&self) -> ArrayView2<'a, T> {
-        ArrayView2::from_shape(self.shape().strides((self.stride(), 1)), self.values)
-            .expect("a panel holds all its rows")
+        let padded = ArrayView2::from_shape((self.rows, self.stride()), self.values);
+        padded.expect("a panel holds all its rows").slice_move(s![.., ..self.width])
     }
 
     /// Every value, the padding included.

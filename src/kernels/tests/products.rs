@@ -56,8 +56,8 @@ fn multiply_reads_a_transpose<T: Real>(case: &mut Case) {
 }
 
 fn multiply_treats_each_row_alone<T: Real>(case: &mut Case) {
-    let a = case.matrix::<T>(case.rows, 140, -1.0..1.0);
-    let b = case.matrix::<T>(140, case.k, -1.0..1.0);
+    let a = case.matrix::<T>(case.rows, 520, -1.0..1.0);
+    let b = case.matrix::<T>(520, case.k, -1.0..1.0);
     let rows = case.band(case.rows);
     let (mut whole, mut part) = (stale(case.rows, case.k), stale(rows.len(), case.k));
     multiply(whole.view_mut(), a.view(), b.view(), Write::Replace);
