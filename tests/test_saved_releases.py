@@ -43,6 +43,8 @@ def results(model, X):
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}/{path.name}")
 @pytest.mark.parametrize("form", ["file", "pickle"])
 def test_a_kept_model_gives_its_results(path, form):
+    if form == "pickle" and np.__version__.startswith("1."):
+        pytest.skip("NumPy 1 cannot unpickle what NumPy 2 wrote")
     stem = str(path).removesuffix(".model.npz")
     model = load(path) if form == "file" else pickle.loads(Path(f"{stem}.pickle").read_bytes())
     with np.load(f"{stem}.results.npz") as file:

@@ -89,9 +89,9 @@ class CsrMatrix:
 
         Examples
         --------
-        >>> from scipy.sparse import eye_array
+        >>> from scipy.sparse import csr_array
         >>> from rankfold import CsrMatrix
-        >>> CsrMatrix(eye_array(3)).tocsr().nnz
+        >>> CsrMatrix(csr_array([[1, 0], [2, 3]])).tocsr().nnz
         3
         """
         return to_scipy(self._matrix)
@@ -101,9 +101,9 @@ class CsrMatrix:
 
         Examples
         --------
-        >>> from scipy.sparse import eye_array
+        >>> from scipy.sparse import csr_array
         >>> from rankfold import CsrMatrix
-        >>> CsrMatrix(eye_array(2)).toarray()
+        >>> CsrMatrix(csr_array([[1, 0], [0, 1]])).toarray()
         array([[1., 0.],
                [0., 1.]])
         """
