@@ -96,7 +96,7 @@ fn blocked<T: Real, S: Isa>(
     let lines = (b.stride() / padded::<T>(1)).min(4);
     for depth in steps(0..b.rows(), CACHED_LINES / lines) {
         let write = if depth.start > 0 && write == Write::Replace { Write::Add } else { write };
-        for group in steps(0..used, if is_roomy { 4 } else { 3 }) {
+        for group in steps(0..used, if is_roomy { 4 } else { 2 }) {
             let column = group.start * lanes;
             let first_row = diagonal.map_or(0, |first| column.saturating_sub(first));
             let tile = Tile { a, b, depth: depth.clone(), column, write };
@@ -105,8 +105,7 @@ fn blocked<T: Real, S: Isa>(
                 (2, true) => tile.rows::<S, 8, 2>(isa, &mut out, first_row),
                 (3, true) => tile.rows::<S, 8, 3>(isa, &mut out, first_row),
                 (_, true) => tile.rows::<S, 6, 4>(isa, &mut out, first_row),
-                (2, false) => tile.rows::<S, 6, 2>(isa, &mut out, first_row),
-                (_, false) => tile.rows::<S, 4, 3>(isa, &mut out, first_row),
+                (_, false) => tile.rows::<S, 6, 2>(isa, &mut out, first_row),
             }
         }
     }
