@@ -7,7 +7,6 @@ golub.labels.txt (a line for each row). Run it on an idle machine.
 """
 
 import argparse
-import time
 import warnings
 from pathlib import Path
 
@@ -18,16 +17,11 @@ from sklearn import decomposition
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.cluster import contingency_matrix
 
+from harness import timed
 from rankfold import ConsensusNMF, select_rank
 
 KL = "kullback-leibler"
 RUNS = 20
-
-
-def timed(function, *arguments, **options):
-    start = time.perf_counter()
-    result = function(*arguments, **options)
-    return time.perf_counter() - start, result
 
 
 def misplaced(classes, clusters):

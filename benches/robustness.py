@@ -25,6 +25,7 @@ import numpy as np
 import scipy.sparse as sp
 
 import rankfold
+from harness import timed
 
 KL = {"beta_loss": "kullback-leibler"}
 #: Each label's estimator and parameters.
@@ -73,12 +74,6 @@ def status(field):
 
 def cap(n_bytes):
     resource.setrlimit(resource.RLIMIT_AS, (int(n_bytes), resource.RLIM_INFINITY))
-
-
-def timed(call):
-    start = time.perf_counter()
-    result = call()
-    return time.perf_counter() - start, result
 
 
 def random_rows(rows, columns, per_row, seed=0):

@@ -28,6 +28,7 @@ import numpy as np
 import psutil
 import scipy.sparse as sp
 
+from harness import timed
 from rankfold import NMF, PCA
 
 COLUMNS, TOPICS = 20_000, 30
@@ -126,12 +127,6 @@ def dask_tiles(part, count):
     return da.concatenate([da.from_delayed(each, part.shape, meta=part[:0]) for each in copies])
 
 
-def timed(function, *arguments):
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
-
-
 def per_iteration(X, k, loss, iterations, meter=time.perf_counter):
     """The median rise of `meter` in an iteration of NMF, and the fitted model."""
     readings = []
@@ -145,7 +140,7 @@ def per_iteration(X, k, loss, iterations, meter=time.perf_counter):
 def fit_pca(X, k):
     """The seconds that a fit takes, and the passes that its solver reports."""
     with redirect_stdout(io.StringIO()) as report:
-        seconds = timed(PCA(k, n_threads=THREADS, random_state=0, verbose=1).fit, X)
+        seconds = timed(PCA(k, n_threads=THREADS, random_state=0, verbose=1).fit, X)[0]
     return seconds, int(re.search(r"(\d+) pass", report.getvalue())[1])
 
 
@@ -164,7 +159,7 @@ def memory(options):
         print(f"peak before the fit: {peak_megabytes():.0f} MB")
         if options.estimator == "nmf":
             model = NMF(k, max_iter=options.iterations, tol=0, random_state=0, n_threads=THREADS)
-            print(f"NMF({k}), {options.iterations} iterations: {timed(model.fit, adata):.1f} s")
+            print(f"NMF({k}), {options.iterations} iterations: {timed(model.fit, adata)[0]:.1f} s")
         else:
             seconds, count = fit_pca(adata, k)
             print(f"PCA({k}), {count} passes: {seconds:.1f} s")
@@ -182,7 +177,7 @@ def passes(options):
     k = options.components or 20
     with backed_file(options.gigabytes or 0.5) as adata:
         loaded = adata.X.to_memory()
-        reading = min(timed(read_through, adata.file["X"]) for _ in range(3))
+        reading = min(timed(read_through, adata.file["X"])[0] for _ in range(3))
         print(f"reading the file: {reading:.3f} s")
 
         def report(name, in_memory, on_disk):
