@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
+from . import _storage
 from ._data import Data
 from ._input import as_data, as_factor
 from ._names import listed_names
@@ -91,20 +92,20 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         ...     load(path).partial_fit([[3.0, 4]]).components_.round(6)
         array([[0.6, 0.8]])
         """
-        _storage().save(self, path)
+        _storage.save(self, path)
 
     def __getstate__(self) -> dict[str, Any]:
-        return _storage().pickled_state(self)
+        return _storage.pickled_state(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        _storage().unpickle(self, state)
+        _storage.unpickle(self, state)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         # By its public name, so that a pickle outlives a move of the class to another module.
-        name = _storage().public_name(type(self))
+        name = _storage.public_name(type(self))
         if name is None:
             return super().__reduce_ex__(protocol)
-        return _storage().blank, (name,), self.__getstate__()
+        return _storage.blank, (name,), self.__getstate__()
 
     def __sklearn_is_fitted__(self) -> bool:
         return "n_features_in_" in self.__dict__
@@ -201,10 +202,3 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         }
         named = {} if names is None else {"feature_names_in_": names}
         self.__dict__ = {**kept, **fitted, **named, "n_features_in_": n_features}
-
-
-def _storage() -> Any:
-    """Imported late, because it knows every estimator."""
-    from . import _storage
-
-    return _storage

@@ -3,33 +3,40 @@
 import functools
 import inspect
 import os
-import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
-from ._base import Estimator
+from sklearn.base import BaseEstimator
+
 from ._rankfold import __version__
 from ._storage_file import read_array, read_header, write_archive
 from ._storage_state import PARTS, Record, join_fitted, split_fitted
 from ._storage_values import decode, encode
 from ._types import Array
 
+Kind = TypeVar("Kind", bound=type)
+
 FORMAT_VERSION = 1
-#: The estimators by their public names, each with the parts that a fitted one cannot be without.
-ESTIMATORS = {
-    "NMF": ("solver",),
-    "ConsensusNMF": ("solver",),
-    "OnlineNMF": ("solver", "nmf_stream", "frozen_parameters"),
-    "OjaPCA": ("oja_stream", "frozen_parameters"),
-    "PCA": ("exact_mean",),
-    "TruncatedSVD": (),
-}
 #: Where a pickle holds the state. Beside it are any attributes that the format does not know.
 PICKLE_KEY = "__rankfold__"
 #: Where `set_output` keeps its choice.
 OUTPUT = "_sklearn_output_config"
+
+#: What `storable` has been told, by each estimator's public name.
+_CLASSES: dict[str, type[BaseEstimator]] = {}
+_NEEDED_PARTS: dict[str, tuple[str, ...]] = {}
+
+
+def storable(*parts: str) -> Callable[[Kind], Kind]:
+    """Enter an estimator in the format, with the `PARTS` that a fitted one cannot be without."""
+
+    def enter(kind: Kind) -> Kind:
+        _CLASSES[kind.__name__], _NEEDED_PARTS[kind.__name__] = kind, parts
+        return kind
+
+    return enter
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -71,7 +78,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     return model
 
 
-def save(model: Estimator, path: str | os.PathLike[str]) -> None:
+def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     path, name = os.fsdecode(path), public_name(type(model))
     if name is None:
         raise TypeError(
@@ -88,12 +95,12 @@ def save(model: Estimator, path: str | os.PathLike[str]) -> None:
     write_archive(path, encode(state, "", arrays), arrays)
 
 
-def pickled_state(model: Estimator) -> Record:
+def pickled_state(model: BaseEstimator) -> Record:
     state, rest = _split(model)
     return {**rest, PICKLE_KEY: state}
 
 
-def unpickle(model: Estimator, pickled: Record) -> None:
+def unpickle(model: BaseEstimator, pickled: Record) -> None:
     rest = dict(pickled)
     if (state := rest.pop(PICKLE_KEY, None)) is not None:
         _check_release(state, "This pickle", type(model))
@@ -101,21 +108,17 @@ def unpickle(model: Estimator, pickled: Record) -> None:
     model.__dict__.update(rest)
 
 
-def blank(name: str) -> Estimator:
+def blank(name: str) -> BaseEstimator:
     """An instance with no attributes. Pickles call this, so it must keep its name and module."""
-    kind = _public_class(name)
+    kind = _CLASSES.get(name)
     if kind is None:
         raise ValueError(_newer("This pickle", f"holds the estimator {name!r}"))
-    return kind.__new__(kind)
+    return object.__new__(kind)
 
 
 def public_name(kind: type) -> str | None:
     """The name of one of our own estimators, or None for any other class."""
-    return kind.__name__ if _public_class(kind.__name__) is kind else None
-
-
-def _public_class(name: str) -> type[Estimator] | None:
-    return getattr(sys.modules["rankfold"], name, None) if name in ESTIMATORS else None
+    return kind.__name__ if _CLASSES.get(kind.__name__) is kind else None
 
 
 def _own_base(kind: type) -> type | None:
@@ -128,7 +131,7 @@ def _defaults(base: type | None) -> Record:
     return {name: parameter.default for name, parameter in parameters.items()}
 
 
-def _split(model: Estimator) -> tuple[Record, Record]:
+def _split(model: BaseEstimator) -> tuple[Record, Record]:
     """The state of the format, and the attributes that it leaves out."""
     fitted, rest = split_fitted(model.__dict__)
     base = _own_base(type(model))
@@ -143,7 +146,7 @@ def _split(model: Estimator) -> tuple[Record, Record]:
     return state, rest
 
 
-def _restore(model: Estimator, state: Record) -> None:
+def _restore(model: BaseEstimator, state: Record) -> None:
     # A parameter that is younger than the state takes its default.
     parameters = {**_defaults(_own_base(type(model))), **state["parameters"]}
     output = {} if state["output"] is None else {OUTPUT: {"transform": state["output"]}}
@@ -160,7 +163,7 @@ def _read_state(file: IO[bytes], subject: str) -> Record:
         header = read_header(archive)
     if not isinstance(header, dict) or not {"format_version", "estimator"} <= header.keys():
         raise ValueError(f"{subject} is not a saved rankfold model: it has no rankfold header.")
-    _check_release(header, subject, _public_class(str(header["estimator"])))
+    _check_release(header, subject, _CLASSES.get(str(header["estimator"])))
     with _as_damage(subject):
         return decode(header, functools.partial(read_array, archive))
 
@@ -189,8 +192,8 @@ def _newer(subject: str, reason: str) -> str:
     return f"{subject} needs a newer rankfold than {__version__}: it {reason}. Upgrade rankfold."
 
 
-def _check_complete(model: Estimator, state: Record) -> None:
-    absent = [part for part in ESTIMATORS[state["estimator"]] if part not in state]
+def _check_complete(model: BaseEstimator, state: Record) -> None:
+    absent = [part for part in _NEEDED_PARTS[state["estimator"]] if part not in state]
     needed = ["n_features_in_"] if "_stream_" in vars(model) else ["n_features_in_", "components_"]
     absent += [name for name in needed if name not in state["attributes"]]
     if absent:

@@ -15,7 +15,7 @@ from ._nmf.settings import Settings
 from ._pending import Pending
 from ._rankfold import OjaSummary, OnlineMemory
 from ._sparse import converted
-from ._stream import StreamAttribute
+from ._stream_attribute import StreamAttribute
 from ._types import Array
 
 Record = dict[str, Any]

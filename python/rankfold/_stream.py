@@ -22,25 +22,6 @@ def decay_of(half_life: float | None) -> float:
     return 1.0 if half_life is None else 0.5 ** (1 / float(half_life))
 
 
-class StreamAttribute:
-    """A fitted attribute that the stream works out when it is first read."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, model: Any, owner: type | None = None) -> Any:
-        if model is None:
-            return self
-        model._check_fitted()
-        return model._stream_.read(model._threads())[self.name]
-
-    def __set__(self, model: Any, value: Any) -> None:
-        """The value holds until the next batch."""
-        model._check_fitted()
-        attributes = {**model._stream_.read(model._threads()), self.name: value}
-        model._stream_ = model._stream_.with_attributes(attributes)
-
-
 class StreamingMixin(Estimator):
     """An estimator whose `_stream_` has `settings`, `fed`, `rows`, `read` and `with_attributes`."""
 

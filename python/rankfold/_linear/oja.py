@@ -9,7 +9,9 @@ import numpy as np
 from .. import _rankfold
 from .._data import Data
 from .._params import BOOLEAN, NONE, ParameterError, integer, number, one_of, seed_of
-from .._stream import StreamAttribute, StreamingMixin, block_rows_for, decay_of
+from .._storage import storable
+from .._stream import StreamingMixin, block_rows_for, decay_of
+from .._stream_attribute import StreamAttribute
 from .._types import MatrixLike, Seed
 from .gaussian import PrincipalModel
 from .oja_stream import OjaStream, StreamSettings
@@ -20,6 +22,7 @@ from .sequential import fit_sequential
 BLOCK_ROWS = 2048
 
 
+@storable("oja_stream", "frozen_parameters")
 class OjaPCA(StreamingMixin, PrincipalModel):
     """Principal components of a stream, by Oja's rule, with no learning rate to tune.
 

@@ -9,6 +9,7 @@ from .. import _rankfold
 from .._data import Data
 from .._params import BOOLEAN, integer, number, one_of, seed_of
 from .._rankfold import Moments, Source, Spectrum
+from .._storage import storable
 from .._types import Array, MatrixLike, Seed
 from .attributes import principal_attributes
 from .draws import RANDOMIZED_RULES, default_power_steps, sketch_draws
@@ -21,6 +22,7 @@ from .spectrum import Axes, checked_moments, exact_spectrum, rounding_scatter, t
 FAINT_NOISE = 1e-3
 
 
+@storable("exact_mean")
 class PCA(PrincipalModel):
     """Principal component analysis. Sparse input is centred without being made dense.
 

@@ -8,6 +8,7 @@ from .. import _rankfold
 from .._data import Data
 from .._params import integer, number, one_of, seed_of
 from .._rankfold import Moments, Source, Spectrum
+from .._storage import storable
 from .._types import Array, Seed
 from .attributes import shares, stored_as
 from .base import LinearModel
@@ -15,6 +16,7 @@ from .draws import RANDOMIZED_RULES, sketch_draws
 from .spectrum import Axes, checked_moments, exact_spectrum, rounding_scatter, tolerance_of
 
 
+@storable()
 class TruncatedSVD(LinearModel):
     """The leading singular vectors of X itself, as in latent semantic analysis.
 

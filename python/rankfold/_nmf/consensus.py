@@ -11,6 +11,7 @@ from .._input import as_weights
 from .._params import BOOLEAN, integer, number, seed_of
 from .._progress import progress_bar
 from .._rankfold import NmfFit, ensure_room
+from .._storage import storable
 from .._types import Array, MatrixLike, Seed
 from . import consensus_samples as samples
 from .base import NonNegativeModel, moderated, survey
@@ -23,6 +24,7 @@ from .settings import Settings, gain_of
 from .start import Start
 
 
+@storable("solver")
 class ConsensusNMF(NonNegativeModel):
     """NMF whose components are the medians of many fits from random starts.
 

@@ -9,6 +9,7 @@ import numpy as np
 from .._input import as_factor, as_weights
 from .._names import names_of
 from .._params import BOOLEAN, ParameterError, Rule, one_of
+from .._storage import storable
 from .._types import Array, MatrixLike, Seed
 from .._values import NON_NEGATIVE
 from .base import NonNegativeModel, moderated, survey
@@ -18,6 +19,7 @@ from .parameters import DATA_RULES, OBJECTIVE_RULES, START_RULES, STOP_RULES, fr
 from .start import fixed_factor, given_factors, plan_start, resumed
 
 
+@storable("solver")
 class NMF(NonNegativeModel):
     """Non-negative matrix factorization: X ≈ W H with W, H ≥ 0.
 

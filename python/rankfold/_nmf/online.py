@@ -8,7 +8,9 @@ from .._data import Data
 from .._params import NONE, Rule, integer, number, one_of, seed_of
 from .._progress import progress_bar
 from .._rankfold import ensure_room
-from .._stream import StreamAttribute, StreamingMixin, block_rows_for, decay_of
+from .._storage import storable
+from .._stream import StreamingMixin, block_rows_for, decay_of
+from .._stream_attribute import StreamAttribute
 from .._types import Array, MatrixLike, Seed
 from .base import NonNegativeModel, survey
 from .diagnostics import warn_of_dead_components, warn_of_iteration_limit
@@ -27,6 +29,7 @@ STREAMED_LOSS = Rule(
 )
 
 
+@storable("solver", "nmf_stream", "frozen_parameters")
 class OnlineNMF(StreamingMixin, NonNegativeModel):
     """Non-negative matrix factorization of a stream, with no learning rate to tune.
 

@@ -13,6 +13,7 @@ from .._rankfold import Matrix
 from .._sparse import from_scipy
 from .._threads import interruptibly
 from .._types import Array, MatrixLike, Seed
+from ..plot import rank_curve
 from .base import survey
 from .estimator import NMF
 from .parameters import settings_of
@@ -84,8 +85,6 @@ class RankSelection:
         >>> X = np.random.default_rng(0).poisson(np.kron(np.eye(2), np.full((30, 20), 9)))
         >>> ax = select_rank(X, [1, 2, 3], random_state=0).plot()
         """
-        from ..plot import rank_curve
-
         return rank_curve(self, ax=ax)
 
     def __repr__(self) -> str:
