@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
+import scipy.sparse as sp
 
 from ._rankfold import Matrix, Source
 from ._sparse import from_scipy, to_scipy
@@ -38,12 +39,17 @@ class Data(ABC):
     def take_columns(self, columns: Array) -> "Data":
         """The same rows, with only these columns, in this order."""
 
+    def numbered_blocks(self, first_row: int = 0) -> Iterator[tuple[int, "InMemory"]]:
+        """Each block after the number of its first row, counting from `first_row`."""
+        for block in self.blocks():
+            yield first_row, block
+            first_row += block.shape[0]
+
     def map_rows(self, function: Callable[["InMemory", int], Array], width: int) -> Any:
         """Stack `function(block, first_row)`, which has `width` columns, for all the blocks."""
-        result, first_row = np.empty((self.shape[0], width), self.dtype), 0
-        for block in self.blocks():
+        result = np.empty((self.shape[0], width), self.dtype)
+        for first_row, block in self.numbered_blocks():
             result[first_row : first_row + block.shape[0]] = function(block, first_row)
-            first_row += block.shape[0]
         return result
 
     def summarize(
@@ -65,6 +71,12 @@ class InMemory(Data):
         self.is_sparse = matrix.is_sparse
         self.threads = threads
 
+    @classmethod
+    def of(cls, array: Any, threads: int) -> "InMemory":
+        """The inverse of `to_array`."""
+        matrix = from_scipy(array, threads) if sp.issparse(array) else Matrix.dense(array)
+        return cls(matrix, threads)
+
     def source(self, weights: Array | None = None) -> Source:
         return Source.local(self.matrix, weights, self.threads)
 
@@ -84,8 +96,7 @@ class InMemory(Data):
 
     def take_columns(self, columns: Array) -> "InMemory":
         part = interruptibly(lambda: self.to_array()[:, columns], self.matrix.stored)
-        matrix = from_scipy(part, self.threads) if self.is_sparse else Matrix.dense(part)
-        return InMemory(matrix, self.threads)
+        return InMemory.of(part, self.threads)
 
     def map_rows(self, function: Callable[["InMemory", int], Array], width: int) -> Array:
         return function(self, 0)

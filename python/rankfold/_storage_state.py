@@ -4,6 +4,7 @@ The names here are a promise to every file and pickle that exists. When a privat
 change how it is built from them, and leave the names alone.
 """
 
+import copyreg
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -166,6 +167,10 @@ def _read_summary(record: Record) -> OjaSummary:
         _doubles(record["scatter"]),
         record["is_whole"],
     )
+
+
+# So that a stream can travel between the workers of a cluster.
+copyreg.pickle(OjaSummary, lambda summary: (_read_summary, (_write_summary(summary),)))
 
 
 def _write_oja(stream: OjaStream) -> Record:

@@ -50,13 +50,11 @@ class Domain(NamedTuple):
             raise ValueError(message)
 
     def _first_bad(self, name: str, offset: int, data: Data, first_row: int) -> str | None:
-        first_row += offset
-        for block in data.blocks():
+        for start, block in data.numbered_blocks(offset + first_row):
             found = block.matrix.find(self._least(), LARGEST, not self.allows_nan)
             if found is not None:
                 row, column, value = found
-                return self._message(name, value, f"at row {first_row + row}, column {column}")
-            first_row += block.shape[0]
+                return self._message(name, value, f"at row {start + row}, column {column}")
         return None
 
     def _least(self) -> float:

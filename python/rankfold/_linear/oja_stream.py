@@ -12,8 +12,6 @@ from .._values import FINITE
 from .attributes import scaled_attributes
 from .spectrum import Axes
 
-MOMENTS = ("weight", "mean", "scatter", "least", "greatest")
-
 
 class StreamSettings(NamedTuple):
     """What the first batch freezes. Plain values only, so that a saved model can hold them."""
@@ -47,15 +45,14 @@ class OjaStream:
     def fed(self, data: Data, first_row: int = 0) -> "OjaStream":
         """The stream after the rows of `data`."""
         pending, summary, rule = self.pending, self.summary, self.settings.rule()
-        for block in data.blocks():
-            FINITE.survey(block, first_row=first_row)
+        for start, block in data.numbered_blocks(first_row):
+            FINITE.survey(block, first_row=start)
             pending, summary = pending.feed(
                 block,
                 self.settings.block_rows,
                 summary,
                 lambda summary, rows: rule.absorb(summary, rows, data.threads),
             )
-            first_row += block.shape[0]
         return OjaStream(self.settings, summary, pending)
 
     def whole_summary(self, threads: int) -> OjaSummary:
@@ -87,30 +84,3 @@ class OjaStream:
 
     def with_attributes(self, attributes: dict[str, Any]) -> "OjaStream":
         return replace(self, attributes=attributes)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        arrays = None if self.summary is None else summary_arrays(self.summary)
-        return _rebuilt, (self.settings, arrays, self.pending, self.attributes)
-
-
-def summary_arrays(summary: OjaSummary) -> dict[str, Any]:
-    moments = summary.moments()
-    return {
-        "rows": summary.rows,
-        "squared_weight": summary.squared_weight,
-        "moments": np.array([getattr(moments, name) for name in MOMENTS]),
-        "scatter": summary.scatter(),
-        "is_whole": summary.is_whole,
-    }
-
-
-def _rebuilt(
-    settings: StreamSettings,
-    arrays: dict[str, Any] | None,
-    pending: Pending,
-    attributes: dict[str, Any],
-) -> OjaStream:
-    summary = (
-        None if arrays is None else OjaSummary(**{**arrays, "moments": list(arrays["moments"])})
-    )
-    return OjaStream(settings, summary, pending, attributes)

@@ -1,6 +1,5 @@
 """One run of a batch solver, from a planned start."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from .._rankfold import NmfFit, Source, ensure_room
 from .._types import Array, Seed
 from .base import Surveyed
 from .diagnostics import check_representable
+from .refit import weights_of
 from .replayed_start import replayed_start
 from .settings import Settings, gain_of
 from .start import Start
@@ -83,8 +83,8 @@ class Batch(NamedTuple):
             )
         if start.W is not None:
             return start.W, start.H
-        solve = partial(self.settings._replace(solver="auto").transform, start.H, scale)
-        W = np.asarray(self.data.map_rows(solve, start.k))
+        exact = self.settings._replace(solver="auto")
+        W = np.asarray(weights_of(self.data, exact, start.H, scale))
         if self.settings.solver == "mu":
             # A multiplicative update could never leave an exact zero.
             W = np.maximum(W, 1e-4 * W.mean(axis=0))

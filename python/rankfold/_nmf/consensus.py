@@ -1,7 +1,6 @@
 """The estimator that keeps what many random restarts agree on."""
 
 import math
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,7 +18,7 @@ from .batch import Batch
 from .consensus_match import bytes_to_combine, combine
 from .diagnostics import check_representable, warn_of_dead_components
 from .parameters import DATA_RULES, OBJECTIVE_RULES, STOP_RULES, frozen, settings_of
-from .refit import solve_weights
+from .refit import solve_weights, weights_of
 from .settings import Settings, gain_of
 from .start import Start
 
@@ -237,8 +236,7 @@ class ConsensusNMF(NonNegativeModel):
         if wants_weights and refit.weights is not None:
             weights = np.ascontiguousarray(refit.weights[:, order])
         elif wants_weights:
-            solve = partial(settings.transform, components.copy(), surveyed.scale)
-            weights = data.map_rows(solve, k)
+            weights = weights_of(data, settings, components, surveyed.scale)
         if settings.is_penalised and surveyed.extent.greatest > 0:
             warn_of_dead_components((sizes[order] > 0).tolist())
         compared = _compare(data, settings, runs, surveyed.scale) if self.consensus_matrix else {}

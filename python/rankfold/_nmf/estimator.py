@@ -1,7 +1,6 @@
 """The batch estimator."""
 
 import math
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,6 +15,7 @@ from .base import NonNegativeModel, moderated, survey
 from .batch import Batch
 from .diagnostics import warn_of_dead_components
 from .parameters import DATA_RULES, OBJECTIVE_RULES, START_RULES, STOP_RULES, frozen, settings_of
+from .refit import weights_of
 from .start import fixed_factor, given_factors, plan_start, resumed
 
 
@@ -288,8 +288,7 @@ class NMF(NonNegativeModel):
         settings = frozen(settings, self.random_state)
         components, weights = fit.components.T, fit.weights
         if wants_weights and weights is None:
-            solve = partial(settings.transform, components.copy(), surveyed.scale)
-            weights = data.map_rows(solve, start.k)
+            weights = weights_of(data, settings, components, surveyed.scale)
         settings.warn_unless_converged(fit.is_converged)
         if settings.is_penalised and surveyed.extent.greatest > 0:
             warn_of_dead_components(fit.is_used)

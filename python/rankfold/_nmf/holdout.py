@@ -54,13 +54,12 @@ def held_out_losses(
 
 def _groups(data: Data, settings: Settings, count: int) -> Iterator[tuple[int, InMemory]]:
     """Each group's number and its checked rows, in as many pieces as the blocks cut it into."""
-    cuts, first_row = np.arange(count + 1) * data.shape[0] // count, 0
-    for block in data.blocks():
+    cuts = np.arange(count + 1) * data.shape[0] // count
+    for first_row, block in data.numbered_blocks():
         settings.domain().survey(block, first_row=first_row)
         local = np.clip(cuts - first_row, 0, block.shape[0])
         for group in np.flatnonzero(np.diff(local)):
             yield int(group), block.rows(local[group], local[group + 1])
-        first_row += block.shape[0]
 
 
 def _solve_on(

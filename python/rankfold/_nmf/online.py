@@ -1,7 +1,6 @@
 """Non-negative matrix factorization of a stream."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, ClassVar, Self
 
 from .._data import Data
@@ -17,7 +16,7 @@ from .diagnostics import warn_of_dead_components, warn_of_iteration_limit
 from .online_passes import make_passes
 from .online_stream import OnlineSettings, OnlineStream
 from .parameters import OBJECTIVE_RULES, START_RULES, STOP_RULES, frozen, settings_of
-from .refit import solve_weights
+from .refit import solve_weights, weights_of
 from .settings import BETA_LOSS, Settings, beta_of
 
 #: Rows in a block. Smaller blocks learn more from a pass, but each pays for an update of all of H.
@@ -251,8 +250,7 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
         refit = solve_weights(data, None, objective, components, None)
         weights = refit.weights
         if wants_weights and weights is None:
-            solve = partial(objective.transform, components.copy(), None)
-            weights = data.map_rows(solve, len(components))
+            weights = weights_of(data, objective, components, None)
         if not is_converged and self.tol > 0:
             warn_of_iteration_limit(self.max_iter)
         if objective.is_penalised and extent.greatest > 0:

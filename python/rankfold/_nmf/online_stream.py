@@ -65,11 +65,10 @@ class OnlineStream:
 
     def fed(self, data: Data) -> "OnlineStream":
         """The stream after the rows of `data`, which are checked."""
-        stream, first_row, greatest = self, 0, 0.0
-        for block in data.blocks():
+        stream, greatest = self, 0.0
+        for first_row, block in data.numbered_blocks():
             greatest = max(greatest, NON_NEGATIVE.survey(block, first_row=first_row).greatest)
             stream = stream.followed_by([block], data.threads)
-            first_row += block.shape[0]
         if self.rows() == 0:
             check_magnitude(greatest)
         return stream

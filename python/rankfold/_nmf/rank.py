@@ -9,8 +9,6 @@ import numpy as np
 from .._data import InMemory
 from .._params import NONE, ParameterError, check_parameters, integer, seed_of
 from .._progress import progress_bar
-from .._rankfold import Matrix
-from .._sparse import from_scipy
 from .._threads import interruptibly
 from .._types import Array, MatrixLike, Seed
 from ..plot import rank_curve
@@ -225,8 +223,7 @@ def _folds(data: InMemory, count: int, seed: int) -> Iterator[tuple[InMemory, In
 
     def take(rows: Array) -> InMemory:
         part = interruptibly(lambda: array[rows], data.matrix.stored)
-        matrix = from_scipy(part, data.threads) if data.is_sparse else Matrix.dense(part)
-        taken = InMemory(matrix, data.threads)
+        taken = InMemory.of(part, data.threads)
         taken.names = data.names
         return taken
 

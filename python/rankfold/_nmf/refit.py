@@ -1,6 +1,7 @@
 """The weights and the error of components that no single solver run produced."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,11 @@ class Refit(NamedTuple):
     weights: Array | None
 
 
+def weights_of(data: Data, settings: Settings, components: Array, scale: Array | None) -> Array:
+    """W with H held at `components`. It is a lazy Dask array if X is one."""
+    return data.map_rows(partial(settings.transform, components, scale), len(components))
+
+
 def solve_weights(
     data: Data,
     row_weights: Array | None,
@@ -26,16 +32,14 @@ def solve_weights(
     scale: Array | None,
 ) -> Refit:
     """Solve W with H held at `components`, a block of rows at a time."""
-    loss, squares, first_row, gain = 0.0, np.zeros(len(components)), 0, gain_of(scale)
-    for block in data.blocks():
-        rows = slice(first_row, first_row + block.shape[0])
-        counts = None if row_weights is None else row_weights[rows]
+    loss, squares, gain = 0.0, np.zeros(len(components)), gain_of(scale)
+    for first_row, block in data.numbered_blocks():
+        counts = None if row_weights is None else row_weights[first_row:][: block.shape[0]]
         weights, source = settings.transform(components, scale, block), block.source(counts)
         loss += settings.native().divergence(
             source, source.extent(gain), weights, components.T, gain=gain
         )
         row_squares = np.square(weights, dtype=np.float64)
         squares += (row_squares if counts is None else counts[:, None] * row_squares).sum(axis=0)
-        first_row = rows.stop
     error = math.sqrt(2 * max(loss, 0.0))
     return Refit(error, squares, weights if isinstance(data, InMemory) else None)
