@@ -132,10 +132,14 @@ def test_fit_stops_by_its_tolerance_or_warns(loss):
 
 
 @pytest.mark.parametrize(("n_rows", "block_rows"), [(5, 8), (9, 1), (1000, 64), (1001, 100)])
-def test_a_shuffled_pass_has_every_row_once(n_rows, block_rows):
-    data = as_data(np.arange(n_rows, dtype=float)[:, None], 1)
-    parts = shuffled(data, block_rows, np.random.default_rng(0))
-    assert sorted(np.vstack([part.to_array() for part in parts]).ravel()) == list(range(n_rows))
+def test_a_shuffled_pass_has_every_row_once_however_it_is_stored(n_rows, block_rows):
+    def order(store):
+        data = as_data(store(np.arange(n_rows, dtype=float)[:, None]), 1)
+        parts = shuffled(data, block_rows, np.random.default_rng(0))
+        return [row for part in parts for row in part.to_array().sum(axis=1)]
+
+    assert sorted(order(np.array)) == list(range(n_rows))
+    assert order(sp.csr_array) == order(np.array)
 
 
 @losses

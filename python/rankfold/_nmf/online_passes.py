@@ -12,7 +12,7 @@ from .._progress import progress_bar
 from .._rankfold import Extent
 from .online_stream import OnlineStream
 
-#: A shuffled block is made of this many runs of rows. Each run costs a call and a copy.
+#: A shuffled block is made of this many runs of rows. A sparse run costs a call and a copy.
 PIECES_IN_BLOCK = 32
 #: A loss is summed in single precision, so this share of the size of X is rounding.
 ROUNDING = 1e-6
@@ -63,6 +63,12 @@ def shuffled(data: InMemory, block_rows: int, random: np.random.Generator) -> It
     length = math.ceil(block_rows / PIECES_IN_BLOCK)
     n_blocks = math.ceil(n_rows / block_rows)
     starts = np.arange(0, math.ceil(block_rows / length) * n_blocks) * length
-    for start in random.permuted(starts.reshape(-1, n_blocks), axis=1).T.ravel().tolist():
-        if start < n_rows:
+    starts = random.permuted(starts.reshape(-1, n_blocks), axis=1).T.ravel()
+    if data.is_sparse:
+        for start in starts[starts < n_rows].tolist():
             yield data.rows(start, min(start + length, n_rows))
+        return
+    # Dense rows are gathered a whole block at a time, which is then their only copy.
+    order = np.add.outer(starts, np.arange(length)).ravel()
+    for rows in np.split(order[order < n_rows], range(block_rows, n_rows, block_rows)):
+        yield InMemory.of(np.ascontiguousarray(data.to_array()[rows]), data.threads)
