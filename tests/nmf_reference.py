@@ -4,23 +4,17 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import kl_div
 
+import suite
 from rankfold import NMF
+from spectra import dense
+from suite import assert_close as assert_close
+from suite import planted
 
-
-def planted(rows, columns, k=4, seed=0):
-    """A positive matrix of rank k plus a little noise."""
-    random = np.random.default_rng(seed)
-    exact = random.gamma(0.5, 1, (rows, k)) @ random.gamma(0.5, 1, (k, columns))
-    X = exact + 0.05 * random.random((rows, columns))
-    X.flags.writeable = False
-    return X
-
-
-SMALL = planted(60, 25)
+SMALL = suite.B
 #: Enough positive cells for the default solver to iterate in single precision.
 LARGE = planted(300, 90)
 SIZES = {"small": SMALL, "large": LARGE}
-COUNTS = sp.csr_array(np.random.default_rng(1).poisson(SMALL).astype(float))
+COUNTS = sp.csr_array(suite.COUNTS)
 
 
 def model(k=4, **parameters):
@@ -28,13 +22,9 @@ def model(k=4, **parameters):
     return NMF(k, **{"random_state": 0, "max_iter": 3000, **parameters})
 
 
-def dense(X):
-    return X.toarray() if sp.issparse(X) else np.asarray(X)
-
-
 def losses(X, Y, beta):
     """The β-divergence of each cell, and 0 where X is NaN."""
-    X, Y = dense(X).astype(float), Y.astype(float)
+    X, Y = dense(X), Y.astype(float)
     if beta == 2:
         cells = (X - Y) ** 2 / 2
     elif beta == 1:
@@ -65,8 +55,3 @@ def violation(X, W, H, beta, l1=0.0, l2=0.0):
     # A weight that adds nothing to any cell is a zero.
     is_positive = W * H.max(axis=1) > 1e-30 * Y.max(axis=1, keepdims=True)
     return np.where(is_positive, np.abs(gradient), -gradient).max()
-
-
-def assert_close(actual, desired, share):
-    """Within a share of the largest entry."""
-    np.testing.assert_allclose(actual, desired, rtol=0, atol=share * np.abs(desired).max())

@@ -6,6 +6,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
+from suite import assert_close
+
 #: The error in the singular values that the default solvers promise.
 PROMISED = {np.float64: 1e-6, np.float32: 1e-4}
 FORMS = {"dense": np.asarray, "sparse": sp.csr_array}
@@ -68,12 +70,6 @@ def centred(X):
 
 def singular_values(X):
     return np.linalg.svd(dense(X), compute_uv=False)
-
-
-def assert_close(actual, desired, share):
-    """Equal to within `share` of the largest entry."""
-    assert np.shape(actual) == np.shape(desired)
-    assert_allclose(actual, desired, rtol=0, atol=share * np.abs(desired).max())
 
 
 def assert_well_formed(model):

@@ -65,6 +65,7 @@ every_solver = each()
 own_solvers = each(lambda subject: not subject.is_replayed)
 every_estimator = each(lambda s: s is next(t for t in SUBJECTS if t.name == s.name))
 every_stream = each(lambda subject: subject.streams)
+storages = pytest.mark.parametrize("store", [np.array, sp.csr_array], ids=["dense", "sparse"])
 ignore_convergence = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
@@ -74,14 +75,16 @@ def brief(make, n_components=8, **parameters):
     return make(n_components, **limits, **parameters)
 
 
-def _nearly_rank_four():
-    rng = np.random.default_rng(0)
-    X = rng.gamma(0.5, 1, (60, 4)) @ rng.gamma(0.5, 1, (4, 25)) + 0.05 * rng.random((60, 25))
+def planted(rows, columns, k=4, seed=0):
+    """A positive matrix of rank k plus a little noise."""
+    random = np.random.default_rng(seed)
+    exact = random.gamma(0.5, 1, (rows, k)) @ random.gamma(0.5, 1, (k, columns))
+    X = exact + 0.05 * random.random((rows, columns))
     X.flags.writeable = False
     return X
 
 
-B = _nearly_rank_four()
+B = planted(60, 25)
 COUNTS = np.random.default_rng(1).poisson(B).astype(float)
 COUNTS.flags.writeable = False
 
@@ -120,6 +123,7 @@ def assert_same_fit(found, expected):
 
 def assert_close(found, expected, share):
     """Equal to within this share of the largest entry."""
+    assert np.shape(found) == np.shape(expected)
     assert np.isfinite(found).all()
     np.testing.assert_allclose(found, expected, rtol=0, atol=share * np.abs(expected).max())
 

@@ -20,6 +20,7 @@ from suite import (
     ignore_convergence,
     own_solvers,
     relative_error,
+    storages,
 )
 
 pytestmark = ignore_convergence
@@ -27,7 +28,6 @@ pytestmark = ignore_convergence
 own_nmf = each(lambda subject: subject.is_non_negative and not subject.is_replayed)
 penalised = each(lambda subject: subject.takes("alpha_W") and not subject.is_replayed)
 centred = each(lambda subject: subject.takes("whiten"))
-storages = pytest.mark.parametrize("store", [np.array, sp.csr_array], ids=["dense", "sparse"])
 
 
 def takes_any_loss(subject):

@@ -10,8 +10,9 @@ import pytest
 import scipy.sparse as sp
 from sklearn import decomposition
 
-from nmf_reference import COUNTS, SMALL, assert_close
+from nmf_reference import COUNTS, SMALL
 from rankfold import NMF
+from suite import assert_close
 
 bench = SimpleNamespace(**runpy.run_path(Path(__file__).parents[1] / "benches" / "equivalence.py"))
 BOTH = (NMF, decomposition.NMF)

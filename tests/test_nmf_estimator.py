@@ -16,8 +16,9 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from nmf_reference import SMALL, model
 from rankfold import NMF
+from suite import ignore_convergence
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = ignore_convergence
 
 #: They want `fit_transform` to equal `transform`, which scikit-learn's solvers do not give.
 FAILED_BY_BOTH = ["check_transformer_general", "check_transformer_data_not_an_array"]

@@ -6,8 +6,9 @@ import pytest
 import scipy.sparse as sp
 from sklearn.base import clone
 
-from nmf_reference import SIZES, SMALL, assert_close, error, losses, model, planted, violation
+from nmf_reference import SIZES, SMALL, error, losses, model, planted, violation
 from rankfold import NMF
+from suite import assert_close
 
 each_size = pytest.mark.parametrize("size", SIZES)
 main_losses = pytest.mark.parametrize("beta", [2, 1])

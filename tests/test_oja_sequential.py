@@ -10,7 +10,8 @@ from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 
 from rankfold import OjaPCA
-from spectra import assert_close, signal
+from spectra import signal
+from suite import assert_close, ignore_convergence
 
 IRIS = [
     [0.434062798, -0.124696640, 0.611483494, 0.649713916],
@@ -18,7 +19,6 @@ IRIS = [
     [0.711946033, -0.333653894, 0.064953330, -0.614482701],
     [-0.358587825, 0.215287466, 0.788563176, -0.450815036],
 ]
-may_not_converge = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
 def neuron(count=None, **options):
@@ -59,14 +59,14 @@ def two_clear_directions():
     return signs[:, [0, 0, 0, 0, 1, 1]]
 
 
-@may_not_converge
+@ignore_convergence
 def test_iris():
     model = neuron(scale="range", tol=0, max_iter=10_000).fit(load_iris().data)
     assert_allclose(model.components_, IRIS, rtol=0, atol=1e-6)
     assert model.n_iter_ == 10_000
 
 
-@may_not_converge
+@ignore_convergence
 @pytest.mark.parametrize("columns", [3, 8, 19])
 @pytest.mark.parametrize(("max_iter", "tol"), [(1, 0), (120, 0), (120, 1e-3)])
 def test_equals_a_numpy_loop(columns, max_iter, tol):
@@ -77,7 +77,7 @@ def test_equals_a_numpy_loop(columns, max_iter, tol):
     assert model.n_iter_ == epochs
 
 
-@may_not_converge
+@ignore_convergence
 @pytest.mark.parametrize("scale", [None, "range"])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_scores_are_projections_of_the_ranged_rows(scale, dtype):

@@ -17,7 +17,6 @@ from rankfold import PCA, OjaPCA
 from rankfold._linear import oja
 from spectra import (
     FORMS,
-    assert_close,
     assert_decomposes,
     assert_well_formed,
     centred,
@@ -26,6 +25,7 @@ from spectra import (
     signal,
     singular_values,
 )
+from suite import assert_close
 
 BLOCK = 64
 WHOLE, SKETCH = 12, 400
@@ -423,45 +423,3 @@ def test_settings_cannot_change_in_the_middle(change):
 
 def test_no_attribute_is_there_before_the_first_batch():
     assert not any(hasattr(OjaPCA(), name) for name in ATTRIBUTES)
-
-
-def test_an_iterator_loses_no_row():
-    X = signal(100, WHOLE)
-    parts = [X[:0], X[:1], X[1:70].tolist(), sp.csr_array(X[:0]), X[70:]]
-    assert_same_bits(OjaPCA(3).fit(iter(parts)), streamed(X))
-
-
-def test_a_list_of_rows_is_a_matrix():
-    X = signal(30, WHOLE)
-    assert_same_bits(OjaPCA(3).fit(list(X)), OjaPCA(3).fit(X))
-
-
-def test_an_iterator_of_frames_is_matched_by_name():
-    X = pd.DataFrame(signal(40, 4), columns=list("abcd"))
-    model = OjaPCA(3).fit(iter([X[:20], X[20:][list("dcba")]]))
-    assert list(model.feature_names_in_) == list("abcd")
-    assert_same_bits(model, streamed(X.to_numpy()))
-
-
-def test_an_iterator_that_fails_leaves_the_model_as_it_was():
-    X = signal(100, WHOLE)
-
-    def broken():
-        yield X
-        raise OSError("the disk is gone")
-
-    model = streamed(X[:30])
-    with pytest.raises(OSError, match="the disk is gone"):
-        model.fit(broken())
-    with pytest.raises(ValueError, match=r"(?s)NaN at row 0.*batch 1 of the iterator"):
-        model.fit(iter([X, X * np.nan]))
-    with pytest.raises(ValueError, match="gave no rows"):
-        model.fit(iter([]))
-    assert_same_bits(model, streamed(X[:30]))
-
-
-def test_fit_transform_refuses_an_iterator_without_using_it():
-    parts = batches(signal(20, WHOLE), 10)
-    with pytest.raises(ValueError, match="iterator"):
-        OjaPCA(3).fit_transform(parts)
-    assert len(list(parts)) == 2

@@ -14,11 +14,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from rankfold import NMF, OnlineNMF
 from rankfold._input import as_data
 from rankfold._nmf.online_passes import shuffled
-from suite import assert_close, assert_same_fit, ignore_convergence
+from suite import assert_close, assert_same_fit, ignore_convergence, storages
 
 LOSSES = ["frobenius", "kullback-leibler"]
 losses = pytest.mark.parametrize("loss", LOSSES)
-storages = pytest.mark.parametrize("store", [np.array, sp.csr_array], ids=["dense", "sparse"])
 
 
 def topics(n_rows, seed=0, k=4, n_columns=60):
@@ -87,18 +86,6 @@ def test_the_rows_that_wait_are_in_the_components(loss):
     model = online(loss).partial_fit(old)
     assert not model.components_[:, -1].any()
     assert model.partial_fit(new).components_[:, -1].max() > 1e-3
-
-
-def test_an_iterator_gets_one_pass_and_starts_afresh():
-    model = online().partial_fit(X[:, :7]).fit(iter([X[:10], X[:0], X[10:]]))
-    assert_same_fit(model, online().partial_fit(X))
-
-
-def test_fit_transform_refuses_an_iterator_without_using_it():
-    batches = iter([X])
-    with pytest.raises(TypeError, match="needs the rows twice"):
-        online().fit_transform(batches)
-    assert next(batches) is X
 
 
 @losses

@@ -12,7 +12,6 @@ from sklearn.model_selection import GridSearchCV
 from rankfold import PCA, OjaPCA
 from spectra import (
     FORMS,
-    assert_close,
     assert_decomposes,
     centred,
     counts,
@@ -21,6 +20,7 @@ from spectra import (
     singular_values,
     sparse_with_spectrum,
 )
+from suite import assert_close
 
 ATTRIBUTES = [
     "components_",

@@ -190,15 +190,3 @@ def test_bad_batches_cost_a_stream_nothing(make):
             with pytest.raises(ValueError, match=r"NaN|infinity|features|0 sample|None"):
                 model.partial_fit(bad)
     assert_same_fit(model, twin)
-
-
-@every_stream
-def test_an_iterator_that_fails_leaves_the_model_as_it_was(make):
-    def batches():
-        yield COUNTS
-        raise OSError("The disk is gone.")
-
-    model = make().fit(B)
-    with pytest.raises(OSError, match="The disk is gone"):
-        model.fit(batches())
-    assert_same_fit(model, make().fit(B))

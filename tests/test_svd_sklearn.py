@@ -17,7 +17,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from rankfold import PCA, OjaPCA, TruncatedSVD
-from spectra import FORMS, assert_close, assert_well_formed, counts, dense, signal
+from spectra import FORMS, assert_well_formed, counts, dense, signal
+from suite import assert_close, ignore_convergence
 
 ESTIMATORS = [TruncatedSVD, PCA, OjaPCA]
 ATTRIBUTES = ["components_", "singular_values_", "explained_variance_", "explained_variance_ratio_"]
@@ -125,7 +126,7 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@ignore_convergence
 @parametrize_with_checks(
     [OjaPCA(solver="sequential", max_iter=20)],
     expected_failed_checks=lambda _: dict.fromkeys(
