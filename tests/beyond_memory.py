@@ -1,5 +1,7 @@
 """What the tests of files and of Dask arrays share: the data, and the fits to compare."""
 
+import time
+
 import numpy as np
 from numpy.testing import assert_allclose
 from sklearn.base import clone
@@ -51,3 +53,11 @@ def assert_same_fit(estimator, X, twin, **arguments):
     size = np.abs(expected.components_).max()
     assert_allclose(model.components_, expected.components_, atol=5e-3 * size)
     return model
+
+
+def eventually(condition):
+    """Wait for what the cluster does in the background."""
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

@@ -6,6 +6,8 @@ import traceback
 import pytest
 from hypothesis import HealthCheck, settings
 
+from beyond_memory import eventually
+
 pytest.register_assert_rewrite("suite")
 
 # The same examples on every run, and no verdict that depends on the speed of the machine.
@@ -60,3 +62,24 @@ def in_child():
         return answer
 
     return call
+
+
+@pytest.fixture(scope="module")
+def two_workers():
+    from distributed import LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, scheduler_kwargs={"dashboard": False}, **options
+    ) as workers:
+        yield workers
+
+
+@pytest.fixture
+def client(two_workers):
+    """The cluster as Dask's scheduler. Every test must leave it empty."""
+    from distributed import Client
+
+    with Client(two_workers) as connected:
+        yield connected
+        eventually(lambda: not two_workers.scheduler.tasks)
