@@ -11,16 +11,14 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.optimize import linear_sum_assignment
 from sklearn import decomposition
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.cluster import contingency_matrix
 
-from harness import timed
+from harness import KL, load, nmf_error, timed
 from rankfold import ConsensusNMF, select_rank
 
-KL = "kullback-leibler"
 RUNS = 20
 
 
@@ -30,16 +28,8 @@ def misplaced(classes, clusters):
     return len(classes) - counts[linear_sum_assignment(counts, maximize=True)].sum()
 
 
-def frobenius_error(X, W, H):
-    return np.sqrt(np.sum(X.data**2) - 2 * np.sum((X @ H.T) * W) + np.sum((W.T @ W) * (H @ H.T)))
-
-
-def pbmc_facs(folder):
-    return sp.csr_array(sp.load_npz(folder / "pbmc_facs.npz"), dtype=np.float64)
-
-
 def golub(options):
-    X = np.load(options.data / "golub.npz")["X"].astype(np.float64)
+    X = load(options.data, "golub")
     subtypes = (options.data / "golub.labels.txt").read_text().split()
     for k, classes in ((2, [name[:3] for name in subtypes]), (3, subtypes)):
         for seed in range(3):
@@ -52,13 +42,13 @@ def golub(options):
 
 
 def restarts(options):
-    X = pbmc_facs(options.data).log1p()
+    X = load(options.data, "pbmc_facs").log1p()
     model = ConsensusNMF(10, n_runs=RUNS, random_state=0)
     ours, W = min((timed(model.fit_transform, X) for _ in range(3)), key=lambda run: run[0])
     print(
         f"pbmc_facs log, k=10, {RUNS} restarts: {ours:.2f} s, median error of a run "
         f"{np.median(model.run_errors_):.2f}, "
-        f"of the consensus {frobenius_error(X, W, model.components_):.2f}"
+        f"of the consensus {nmf_error(X, W, model.components_):.2f}"
     )
     seconds, errors = [], []
     for seed in range(options.peer_fits):
@@ -66,7 +56,7 @@ def restarts(options):
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             elapsed, W = timed(peer.fit_transform, X)
         seconds.append(elapsed)
-        errors.append(frobenius_error(X, W, peer.components_))
+        errors.append(nmf_error(X, W, peer.components_))
     theirs = RUNS * np.mean(seconds)
     print(
         f"scikit-learn: {theirs:.1f} s for {RUNS} fits, from the mean of {len(seconds)}, median "
@@ -75,7 +65,7 @@ def restarts(options):
 
 
 def ranks(options):
-    X = pbmc_facs(options.data)
+    X = load(options.data, "pbmc_facs")
     for loss in ("frobenius", KL):
         seconds, found = timed(select_rank, X, range(2, 21), beta_loss=loss, random_state=0)
         print(f"pbmc_facs, ranks 2 to 20, {loss}: {seconds:.1f} s, best rank {found.best_rank}")

@@ -25,7 +25,7 @@ from sklearn.utils import gen_batches
 from threadpoolctl import threadpool_limits
 
 import rankfold
-from harness import EQUAL, QUITS_WITHIN, SPIN, Call, nmf_error, timed
+from harness import EQUAL, QUITS_WITHIN, SPIN, Call, drawn_cells, nmf_error, timed
 
 #: Seconds of the peer's time that one NMF call may take, roughly; and one with its defaults.
 BUDGET, DEFAULT_BUDGET = 0.25, 1.5
@@ -91,15 +91,7 @@ def generate(corner: Corner) -> Any:
         X = (W @ H * random.gamma(20, 0.05, (n, m)) + 0.01).astype(corner.dtype)
     else:
         draws = np.ceil(corner.density * n * m * W.sum(axis=0) / W.sum()).astype(int)
-        rows, columns = (
-            np.concatenate(
-                [
-                    random.choice(len(p), size, p=p / p.sum())
-                    for p, size in zip(side, draws, strict=True)
-                ]
-            )
-            for side in (W.T, H)
-        )
+        rows, columns = drawn_cells(W, H, draws, random)
         if corner.has_heavy_rows:
             rows = np.append(rows, np.repeat(np.arange(3), m))
             columns = np.append(columns, np.tile(np.arange(m), 3))

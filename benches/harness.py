@@ -75,16 +75,20 @@ def stand_in(name: str, size: float) -> Any:
     H = random.gamma(0.3, 1, (STAND_IN_RANK, columns)) * random.lognormal(0, 1, columns)
     if stored is None:
         return W @ H * random.gamma(20, 1 / 20, (rows, columns))
-    # Counts are drawn a part at a time, so that nothing of size rows × columns is formed.
     mass = W.sum(axis=0) * H.sum(axis=1)
     draws = random.multinomial(round(stored * rows * columns / math.prod(shape)), mass / mass.sum())
-    cells = tuple(
+    cells = drawn_cells(W, H, draws, random)
+    return sp.csr_array((np.ones(draws.sum()), cells), shape=(rows, columns))
+
+
+def drawn_cells(W: Any, H: Any, draws: Any, random: np.random.Generator) -> tuple[Any, ...]:
+    """The rows and columns of `draws[a]` counts from each part a of W H, which is not formed."""
+    return tuple(
         np.concatenate(
             [random.choice(len(p), n, p=p / p.sum()) for p, n in zip(parts, draws, strict=True)]
         ).astype(np.int32)
         for parts in (W.T, H)
     )
-    return sp.csr_array((np.ones(draws.sum()), cells), shape=(rows, columns))
 
 
 def nmf_error(X: Any, W: Any, H: Any, loss: str = FROBENIUS) -> float:

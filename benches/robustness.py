@@ -25,7 +25,7 @@ import numpy as np
 import scipy.sparse as sp
 
 import rankfold
-from harness import timed
+from harness import load, timed
 
 KL = {"beta_loss": "kullback-leibler"}
 #: Each label's estimator and parameters.
@@ -182,8 +182,8 @@ def workloads(folder):
         yield "sparse", random_rows(18_000, 25_000, 100), 20
         yield "dense", np.random.default_rng(0).random((21_000, 200)), 16
     else:
-        yield "newsgroups", sp.csr_array(sp.load_npz(folder / "newsgroups.npz"), dtype="f8"), 20
-        yield "indian_pines", np.load(folder / "indian_pines.npz")["X"].astype("f8"), 16
+        yield "newsgroups", load(folder, "newsgroups"), 20
+        yield "indian_pines", load(folder, "indian_pines"), 16
 
 
 def size_of(X):

@@ -28,14 +28,14 @@ import numpy as np
 import psutil
 import scipy.sparse as sp
 
-from harness import timed
+from harness import FROBENIUS, KL, timed
 from rankfold import NMF, PCA
 
 COLUMNS, TOPICS = 20_000, 30
 #: The matrix is one tile of this many rows, repeated. Each row stores about 1,000 cells.
 TILE_ROWS, DRAWS = 4000, 1350
 THREADS = 2
-LOSSES = ("frobenius", "kullback-leibler")
+LOSSES = (FROBENIUS, KL)
 
 
 @cache
