@@ -7,8 +7,8 @@
 use criterion::{Criterion, Throughput};
 use ndarray::{Array2, ShapeBuilder};
 use rankfold::kernels::{
-    self, Affine, CellFactors, CellSums, ColumnSums, ColumnTotals, Floor, Quadratic, Rescale,
-    RowSlopes, SWEEP_ROWS, Strided, SweepScratch, Terms, Write,
+    self, Affine, CellFactors, CellSums, ColumnSums, ColumnTotals, Floor, PIVOT_ROWS, Pivoting,
+    Quadratic, Rescale, SWEEP_ROWS, Strided, SweepScratch, Terms, Write,
 };
 use rankfold::matrix::{self, Csr, Factor, Pattern};
 use rankfold::parallel::Workers;
@@ -250,18 +250,21 @@ fn row_model(bench: &mut Bench, k: usize) {
     let (basis, x) = (random::<f64>(k, TILE_COLUMNS), random::<f64>(1, TILE_COLUMNS));
     let (basis, x, work) = (basis.view(), x.row(0), k * TILE_COLUMNS);
     let (w, all, mut out) = (vec![1.0; k], Vec::from_iter(0..k), vec![0.0; k]);
-    let [mut pull, mut push, mut model] = [(); 3].map(|()| x.to_vec());
-    bench.arithmetic("row_slopes", work, || {
-        let slopes = RowSlopes { pull: &mut pull, push: &mut push, model: &mut model };
-        kernels::row_slopes(Terms::exact::<f64>(1.0), x, basis, (&w, &all), slopes, false)
-    });
+    let mut model = x.to_vec();
+    bench.arithmetic("combine", work, || kernels::combine(&mut model, basis, &w, &all));
     bench.arithmetic("dots", work, || kernels::dots(&mut out, basis, x));
     let mut gram = definite(k);
     let start = Factor::from_fn(k, k + 1, |i, j| gram[(i, j % k)]).unwrap();
     bench.arithmetic("weighted_gram", work * (k + 1) / 2, || {
         kernels::weighted_gram(gram.view_mut(), basis, x, &all);
     });
-    bench.arithmetic("residual", k * k, || kernels::residual(&mut pull, &w, gram.view(), &all, &w));
+    bench
+        .arithmetic("residual", k * k, || kernels::residual(&mut model, &w, gram.view(), &all, &w));
+    let (mut rows, mut scratch) = (random(PIVOT_ROWS, k), Pivoting::new(k).unwrap());
+    let (targets, l1, shared) = (rows.clone(), vec![0.0; k], definite(k));
+    bench.arithmetic("pivot", PIVOT_ROWS * k * k * (k + 15) / 6, || {
+        kernels::pivot(rows.view_mut(), targets.view(), (shared.view(), &l1), &mut scratch)
+    });
     let mut system = start.clone();
     bench.arithmetic("solve_definite", k * (k + 1) * (k + 2) / 6, || {
         system.view_mut().copy_from(start.view());
@@ -280,14 +283,15 @@ fn doubles(bench: &mut Bench) {
     bench.arithmetic("oja_epoch", 4 * count, || {
         kernels::oja_epoch(w.view_mut(), x.view(), 1e-4, black_box(&mut [0.0; SWEEP_ROWS]));
     });
-    bench.entries("model_change", TILE_COLUMNS, || {
-        kernels::model_change(x.row(0), x.row(1), x.row(2), TILE_COLUMNS)
+    let (cells, terms) = ((x.row(0), x.row(1), TILE_COLUMNS), Terms::exact::<f64>(1.0));
+    let [mut pull, mut push] = [0, 1].map(|row| x.row(row).to_vec());
+    bench.entries("model_change", TILE_COLUMNS, || kernels::model_change(cells, x.row(2)));
+    bench.entries("row_loss", TILE_COLUMNS, || kernels::row_loss(terms, cells, x.row(2), 0.5));
+    bench.entries("row_slopes", TILE_COLUMNS, || {
+        kernels::row_slopes(terms, cells, &mut pull, &mut push)
     });
-    let [mut pull, mut push, mut model, mut out] = [0, 1, 2, 3].map(|row| x.row(row).to_vec());
-    bench.entries("mark_observed", TILE_COLUMNS, || kernels::mark_observed(&mut out, x.row(0)));
-    let slopes = RowSlopes { pull: &mut pull, push: &mut push, model: &mut model };
     bench.entries("curvatures", TILE_COLUMNS, || {
-        kernels::curvatures(black_box(&mut out), &slopes, (1.0, 0.0), 1e-9);
+        kernels::curvatures(&mut pull, terms, cells, (1.0, 0.0))
     });
 }
 

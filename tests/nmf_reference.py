@@ -7,7 +7,6 @@ from scipy.special import kl_div
 import suite
 from rankfold import NMF
 from spectra import dense
-from suite import assert_close as assert_close
 from suite import planted
 
 SMALL = suite.B

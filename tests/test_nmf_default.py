@@ -8,8 +8,9 @@ import scipy.sparse as sp
 from sklearn import decomposition
 from sklearn.exceptions import ConvergenceWarning
 
-from nmf_reference import COUNTS, SIZES, SMALL, assert_close, error, model, violation
+from nmf_reference import COUNTS, SIZES, SMALL, error, model, violation
 from rankfold import NMF
+from suite import assert_close
 
 BETAS = [2, 1, 0, 0.5, 1.5, 3]
 each_size = pytest.mark.parametrize("size", SIZES)
@@ -274,3 +275,15 @@ def test_equal_disjoint_blocks_leave_no_component_dead(seed):
     fitted = NMF(40, beta_loss=1, random_state=seed)
     assert fitted.fit_transform(X).any(axis=0).all()
     assert len(fitted.loss_curve_) == fitted.n_iter_
+
+
+@pytest.mark.parametrize(("seed", "beta"), [(22, 0), (22, 0.5), (2, 0.5)])
+def test_blocks_of_loud_and_quiet_cells_do_not_trap_a_low_beta(seed, beta):
+    random = np.random.default_rng(seed)
+    k, rows, columns = random.integers(2, 8), random.integers(20, 300), random.integers(15, 120)
+    density, size = random.choice([0.3, 0.6, 1]), random.choice([1, 20, 1000])
+    shapes = (rows, k), (k, columns)
+    W, H = (random.gamma(0.7, 1, shape) * (random.random(shape) < density) for shape in shapes)
+    X = random.poisson(size * W @ H) + 0.1
+    peer = decomposition.NMF(k, solver="mu", beta_loss=beta, random_state=0, max_iter=2000).fit(X)
+    assert model(k, beta_loss=beta).fit(X).reconstruction_err_ < 1.02 * peer.reconstruction_err_

@@ -6,8 +6,9 @@ import scipy.sparse as sp
 from scipy.optimize import nnls
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from nmf_reference import COUNTS, SMALL, assert_close, model, planted, violation
+from nmf_reference import COUNTS, SMALL, model, planted, violation
 from rankfold import NMF
+from suite import assert_close
 
 NEW = planted(12, 25, seed=5)
 FORMS = [np.asarray, sp.csr_array]
@@ -133,6 +134,11 @@ def hard_problems():
     yield "range in columns", (X * columns, H * columns)
     rows, lengths = 10 ** random.uniform(-25, 25, (30, 1)), 10 ** random.uniform(-12, 12, (8, 1))
     yield "range in rows", (X * rows, H * lengths)
+    wide = random.gamma(0.5, 1, (8, 1000))
+    long = random.gamma(0.5, 1, (60, 8)) @ wide * random.gamma(10, 0.1, (60, 1000))
+    yield "long rows", (long, wide)
+    wide = np.vstack([wide[:7], wide[0] * (1 + 1e-4 * random.random(1000))])
+    yield "long rows, dependent to 1e-4", (long * 10 ** random.uniform(-25, 25, (60, 1)), wide)
     many = random.gamma(0.3, 1, (70, 150))
     yield "many components", (random.poisson(random.gamma(0.2, 1, (6, 70)) @ many) + 0.0, many)
 
@@ -192,3 +198,11 @@ def test_inverse_transform_is_the_product(fitted):
     assert_close(fitted.inverse_transform(W), W @ fitted.components_, 1e-14)
     with pytest.raises(ValueError, match="3 columns, but the model has 4"):
         fitted.inverse_transform(W[:, :3])
+
+
+def test_a_weight_does_not_bounce_off_zero_where_the_curvature_is_infinite():
+    random = np.random.default_rng(0)
+    H = random.gamma(0.5, 1, (8, 200)) * (random.random((8, 200)) < 0.25)
+    X = random.poisson(0.01, (2000, 200)).astype(float)
+    W = NMF.from_components(H, beta_loss=1.5).transform(X)
+    assert violation(X, W, H, 1.5) < 1e-6

@@ -84,6 +84,24 @@ impl Terms {
     }
 }
 
+/// Evaluates `$body` with a literal β in `$terms` for the common losses, which removes the other
+/// losses' branches from its loops.
+macro_rules! with_literal_beta {
+    ($terms:ident => $body:expr) => {
+        with_literal_beta!($terms => $body, 0.0 1.0 2.0)
+    };
+    ($terms:ident => $body:expr, $($beta:literal)*) => {
+        match $terms.beta {
+            $($beta => {
+                let $terms = Terms { beta: $beta, ..$terms };
+                $body
+            })*
+            _ => $body,
+        }
+    };
+}
+pub(super) use with_literal_beta;
+
 /// The x that marks a lane as holding no cell.
 #[inline(always)]
 pub(super) fn unobserved<T: Real, S: Isa>(isa: S) -> Pack<T, S> {
@@ -91,7 +109,7 @@ pub(super) fn unobserved<T: Real, S: Isa>(isa: S) -> Pack<T, S> {
 }
 
 #[inline(always)]
-fn if_observed<T: Real, S: Isa>(x: Pack<T, S>, value: Pack<T, S>) -> Pack<T, S> {
+pub(super) fn if_observed<T: Real, S: Isa>(x: Pack<T, S>, value: Pack<T, S>) -> Pack<T, S> {
     x.if_above(x.constant(-1.0), value, x.constant(0.0))
 }
 
@@ -110,13 +128,7 @@ pub fn dense_terms<T: Real>(
     losses: Option<&mut [f64]>,
 ) {
     assert_eq!(x.shape(), y.shape());
-    // A literal β removes the other losses' branches from the loop.
-    dispatch!(isa => match terms.beta {
-        0.0 => tile_terms(isa, Terms { beta: 0.0, ..terms }, x, y, losses),
-        1.0 => tile_terms(isa, Terms { beta: 1.0, ..terms }, x, y, losses),
-        2.0 => tile_terms(isa, Terms { beta: 2.0, ..terms }, x, y, losses),
-        _ => tile_terms(isa, terms, x, y, losses),
-    });
+    dispatch!(isa => with_literal_beta!(terms => tile_terms(isa, terms, x, y, losses)));
 }
 
 #[inline(always)]

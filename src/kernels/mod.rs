@@ -7,8 +7,10 @@ mod dense;
 mod elementwise;
 mod indexed;
 mod neuron;
+mod pivot;
 mod row_model;
 mod scan;
+mod small;
 mod sparse;
 mod sparse_cells;
 mod sweep;
@@ -24,11 +26,10 @@ pub use elementwise::{
     scale_rows,
 };
 pub use neuron::oja_epoch;
-pub use row_model::{
-    RowSlopes, curvatures, dots, mark_observed, model_change, residual, row_slopes, solve_definite,
-    weighted_gram,
-};
+pub use pivot::{PIVOT_ROWS, Pivoting, RIDGE, SLACK, pivot};
+pub use row_model::{combine, curvatures, dots, model_change, row_loss, row_slopes, weighted_gram};
 pub use scan::{ColumnSums, Extent, scan, sum_dense_columns, sum_sparse_columns};
+pub use small::{residual, secant_update, solve_definite};
 pub use sparse::{gather, scatter};
 pub use sparse_cells::{CellFactors, CellSums, gather_terms, scatter_terms};
 pub use sweep::{Quadratic, SWEEP_ROWS, SweepScratch, sweep};

@@ -1,39 +1,27 @@
 //! The pieces of Newton's method on one row of X. The lanes run across the row's cells, so a
 //! component at zero costs nothing, and `basis` holds one component of H in each row.
 
-use super::cells::{Terms, unobserved};
+use super::cells::{Terms, if_observed, unobserved, with_literal_beta};
 use crate::matrix::{Panel, PanelMut};
 use crate::parallel::steps;
 use crate::simd::{Isa, MAX_LANES, Pack, Real, dispatch};
 
-/// A value for each cell of a row, padded as a row of the basis is.
-pub struct RowSlopes<'a, T> {
-    pub pull: &'a mut [T],
-    pub push: &'a mut [T],
-    pub model: &'a mut [T],
-}
+/// A row's x and its model y, in whole registers, and how many cells they have.
+pub type RowCells<'a> = (&'a [f64], &'a [f64], usize);
 
-/// Fills `out` at y = Σ w[a] basis[a] over `support`. Returns the divergence if `with_loss`.
-pub fn row_slopes<T: Real>(
-    terms: Terms,
-    x: &[T],
-    basis: Panel<T>,
-    (w, support): (&[f64], &[usize]),
-    out: RowSlopes<T>,
-    with_loss: bool,
-) -> f64 {
-    dispatch!(isa => {
-        combine(isa, out.model, basis, w, support);
-        match terms.beta {
-            0.0 => cell_slopes(isa, Terms { beta: 0.0, ..terms }, x, basis.width(), out, with_loss),
-            1.0 => cell_slopes(isa, Terms { beta: 1.0, ..terms }, x, basis.width(), out, with_loss),
-            _ => cell_slopes(isa, terms, x, basis.width(), out, with_loss),
-        }
-    })
+/// `y = Σ w[a] basis[a]` over `support`.
+pub fn combine(y: &mut [f64], basis: Panel<f64>, w: &[f64], support: &[usize]) {
+    dispatch!(isa => combine_with(isa, y, basis, w, support));
 }
 
 #[inline(always)]
-fn combine<T: Real, S: Isa>(isa: S, y: &mut [T], basis: Panel<T>, w: &[f64], support: &[usize]) {
+fn combine_with<T: Real, S: Isa>(
+    isa: S,
+    y: &mut [T],
+    basis: Panel<T>,
+    w: &[f64],
+    support: &[usize],
+) {
     let (lanes, stride) = (Pack::<T, S>::LANES, basis.stride());
     let mut at = 0;
     macro_rules! by_packs {
@@ -60,30 +48,62 @@ fn combine<T: Real, S: Isa>(isa: S, y: &mut [T], basis: Panel<T>, w: &[f64], sup
     by_packs!(1);
 }
 
-#[inline(always)]
-fn cell_slopes<T: Real, S: Isa>(
-    isa: S,
-    terms: Terms,
-    x: &[T],
-    cells: usize,
-    out: RowSlopes<T>,
-    with_loss: bool,
-) -> f64 {
-    let lanes = Pack::<T, S>::LANES;
-    let mut loss = Pack::zero(isa);
-    for at in (0..cells).step_by(lanes) {
-        let (mut x, mut y) = (Pack::load(isa, &x[at..]), Pack::load(isa, &out.model[at..]));
-        if cells - at < lanes {
-            (x, y) = (x.first(cells - at, unobserved(isa)), y.first(cells - at, y.constant(1.0)));
+/// Runs `$body` on each register of `$cells`, from cell `$at`. Lanes past the end are unobserved.
+macro_rules! for_cells {
+    ($isa:ident, $cells:expr, |$at:ident, $x:ident, $y:ident| $body:block) => {{
+        let ((xs, ys, count), lanes) = ($cells, Pack::<f64, _>::zero($isa).lanes().len());
+        let length = count.next_multiple_of(lanes);
+        let packs = xs[..length].chunks_exact(lanes).zip(ys[..length].chunks_exact(lanes));
+        for (index, (xs, ys)) in packs.enumerate() {
+            let ($at, mut $x, mut $y) = (index * lanes, Pack::load($isa, xs), Pack::load($isa, ys));
+            if count - $at < lanes {
+                $x = $x.first(count - $at, unobserved($isa));
+                $y = $y.first(count - $at, $y.constant(1.0));
+            }
+            $body
         }
+    }};
+}
+
+/// The slopes in each cell. The pushes are left alone if β is 1.
+pub fn row_slopes(terms: Terms, cells: RowCells, pull: &mut [f64], push: &mut [f64]) {
+    dispatch!(isa => with_literal_beta!(terms => for_cells!(isa, cells, |at, x, y| {
         let slopes = terms.slopes(x, y);
-        if with_loss {
-            loss += terms.loss(x, y, slopes);
+        slopes.0.store(&mut pull[at..]);
+        if terms.beta != 1.0 {
+            slopes.1.store(&mut push[at..]);
         }
-        slopes.0.store(&mut out.pull[at..]);
-        slopes.1.store(&mut out.push[at..]);
-    }
-    loss.sum()
+    })));
+}
+
+/// The divergence when the model has moved `share` of the way to `other`.
+pub fn row_loss(terms: Terms, cells: RowCells, other: &[f64], share: f64) -> f64 {
+    dispatch!(isa => {
+        let mut loss = Pack::<f64, _>::zero(isa);
+        let (moved, kept) = (loss.constant(share), loss.constant(1.0 - share));
+        with_literal_beta!(terms => for_cells!(isa, cells, |at, x, y| {
+            let y = Pack::load(isa, &other[at..]).mul_add(moved, y * kept);
+            loss += terms.loss(x, y, terms.slopes(x, y));
+        }));
+        loss.sum()
+    })
+}
+
+/// `out = (of_pull * pull + of_push * push) / y` in each cell: a second derivative of the loss.
+/// Under β = 2 that is 1 in each observed cell, whatever the model.
+pub fn curvatures(out: &mut [f64], terms: Terms, cells: RowCells, (of_pull, of_push): (f64, f64)) {
+    /// What a smaller y is raised to, so that the quotient stays finite.
+    const FLOOR: f64 = 1e-120;
+    dispatch!(isa => with_literal_beta!(terms => for_cells!(isa, cells, |at, x, y| {
+        let (pull, push) = terms.slopes(x, y);
+        let mixed = pull.mul_add(x.constant(of_pull), push * x.constant(of_push));
+        let curvature = if terms.beta == 2.0 {
+            if_observed(x, x.constant(1.0))
+        } else {
+            mixed / y.max(x.constant(FLOOR))
+        };
+        curvature.store(&mut out[at..]);
+    })));
 }
 
 /// `out[a] = basis[a] · values`, for every a.
@@ -179,123 +199,16 @@ fn weighted_gram_with<T: Real, S: Isa>(
     }
 }
 
-/// Solves A z = b by elimination, for `system = [A b]` with A symmetric, and leaves it spoilt.
-/// False if A proves not to be positive definite.
-pub fn solve_definite(system: PanelMut<f64>, solution: &mut [f64]) -> bool {
-    assert!(system.width() == system.rows() + 1 && solution.len() == system.rows());
-    dispatch!(isa => solve_with(isa, system, solution))
-}
-
-#[inline(always)]
-fn solve_with<S: Isa>(isa: S, mut system: PanelMut<f64>, solution: &mut [f64]) -> bool {
-    let (lanes, size, stride) = (Pack::<f64, S>::LANES, system.rows(), system.stride());
-    let values = system.values_mut();
-    // Only the upper triangle is kept true. `solution` holds the pivots' inverses meanwhile.
-    for pivot in 0..size {
-        let (top, below) = values[pivot * stride..].split_at_mut(stride);
-        if top[pivot] > 0.0 {
-            solution[pivot] = 1.0 / top[pivot];
-        } else {
-            return false;
-        }
-        let (top, below) = (top.as_ptr(), below.as_mut_ptr());
-        let minus_inverse = Pack::splat(isa, -solution[pivot]);
-        for at in ((pivot + 1) / lanes * lanes..=size).step_by(lanes) {
-            // SAFETY: `at` is a multiple of the lanes below the width, `size + 1`, of a padded row,
-            // and `below` holds the rows from `pivot + 1` to `size`.
-            unsafe {
-                let scaled = Pack::read(isa, top.add(at)) * minus_inverse;
-                for row in pivot + 1..size.min(at + lanes) {
-                    let target = below.add((row - pivot - 1) * stride + at);
-                    let multiple = Pack::splat(isa, *top.add(row));
-                    multiple.mul_add(scaled, Pack::read(isa, target)).write(target);
-                }
-            }
-        }
-    }
-    for row in (0..size).rev() {
-        let entries = &values[row * stride..][..=size];
-        let mut rest = entries[size];
-        for column in (row + 1..size).rev() {
-            rest -= entries[column] * solution[column];
-        }
-        solution[row] *= rest;
-    }
-    true
-}
-
-/// `out = b - Σ values[i] gram[support[i]]`. `out` is as long as a padded row.
-pub fn residual(out: &mut [f64], b: &[f64], gram: Panel<f64>, support: &[usize], values: &[f64]) {
-    out[..b.len()].copy_from_slice(b);
-    dispatch!(isa => residual_with(isa, out, gram, support, values));
-}
-
-#[inline(always)]
-fn residual_with<S: Isa>(
-    isa: S,
-    out: &mut [f64],
-    gram: Panel<f64>,
-    support: &[usize],
-    values: &[f64],
-) {
-    for at in (0..gram.width()).step_by(Pack::<f64, S>::LANES) {
-        let mut sum = Pack::zero(isa);
-        for (&a, &value) in support.iter().zip(values) {
-            sum = Pack::splat(isa, value).mul_add(Pack::load(isa, &gram.padded_row(a)[at..]), sum);
-        }
-        (Pack::load(isa, &out[at..]) - sum).store(&mut out[at..]);
-    }
-}
-
-/// How the model changes from `old` to `new` in the cells where x is positive, as the least and
-/// the greatest of `new / old`.
-pub fn model_change<T: Real>(x: &[T], old: &[T], new: &[T], cells: usize) -> (f64, f64) {
-    dispatch!(isa => model_change_with(isa, x, old, new, cells))
-}
-
-#[inline(always)]
-fn model_change_with<T: Real, S: Isa>(
-    isa: S,
-    x: &[T],
-    old: &[T],
-    new: &[T],
-    cells: usize,
-) -> (f64, f64) {
-    let (zero, one) = (Pack::zero(isa), Pack::splat(isa, T::one()));
-    let (mut least, mut greatest) = (one, one);
-    for at in (0..cells).step_by(Pack::<T, S>::LANES) {
-        let old = Pack::load(isa, &old[at..]);
-        let ratio = old.if_above(zero, Pack::load(isa, &new[at..]) / old, one);
-        let ratio = Pack::load(isa, &x[at..]).if_above(zero, ratio, one).first(cells - at, one);
-        (least, greatest) = (least.min(ratio), greatest.max(ratio));
-    }
-    (least.least(), greatest.greatest())
-}
-
-/// `out = (of_pull * pull + of_push * push) / y` in each cell: a second derivative of the loss.
-pub fn curvatures<T: Real>(
-    out: &mut [T],
-    slopes: &RowSlopes<T>,
-    (of_pull, of_push): (f64, f64),
-    floor: f64,
-) {
-    let (of_pull, of_push, floor) = (T::of(of_pull), T::of(of_push), T::of(floor));
-    let cells = slopes.pull.iter().zip(slopes.push.iter()).zip(slopes.model.iter());
-    dispatch!(_isa => for (out, ((&pull, &push), &y)) in out.iter_mut().zip(cells) {
-        *out = (of_pull * pull + of_push * push) / if y > floor { y } else { floor };
-    });
-}
-
-/// Sets `out` to 1 where x is observed and to 0 elsewhere, and returns the sum of the observed x.
-pub fn mark_observed(out: &mut [f64], x: &[f64]) -> f64 {
+/// How the model changes on its way to `new` in the cells where x is positive, as the least and
+/// the greatest of their ratios.
+pub fn model_change(cells: RowCells, new: &[f64]) -> (f64, f64) {
     dispatch!(isa => {
-        let (zero, mut total) = (Pack::<f64, _>::zero(isa), Pack::zero(isa));
-        for at in (0..out.len()).step_by(zero.lanes().len()) {
-            let rest = x.get(at..).unwrap_or_default();
-            let x = Pack::load_converted(isa, rest).first(rest.len(), unobserved(isa));
-            x.if_above(unobserved(isa), x.constant(1.0), zero).store(&mut out[at..]);
-            total += x.if_above(zero, x, zero);
-        }
-        total.sum()
+        let (zero, one) = (Pack::zero(isa), Pack::splat(isa, 1.0));
+        let (mut least, mut greatest) = (one, one);
+        for_cells!(isa, cells, |at, x, old| {
+            let ratio = x.if_above(zero, old.if_above(zero, Pack::load(isa, &new[at..]) / old, one), one);
+            (least, greatest) = (least.min(ratio), greatest.max(ratio));
+        });
+        (least.least(), greatest.greatest())
     })
 }

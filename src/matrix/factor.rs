@@ -264,6 +264,12 @@ impl<'a, T: Real> Panel<'a, T> {
 impl<'a, T: Real> PanelMut<'a, T> {
     panel_shape!();
 
+    /// Every value, the padding included.
+    #[inline(always)]
+    pub fn into_values(self) -> &'a mut [T] {
+        self.values
+    }
+
     #[inline(always)]
     pub fn into_view(self) -> Panel<'a, T> {
         Panel { values: self.values, rows: self.rows, width: self.width }

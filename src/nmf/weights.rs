@@ -63,7 +63,7 @@ impl<T: Real> Weights<T> {
         }
         let components = scaled(&model.components, None, &block.workers)?;
         let model = Model::new(&model.units, model.loss, &components, model.penalty.clone());
-        let (solved, _) = project(block, &model, None)?;
+        let (solved, _) = project(block, &model, None, false)?;
         Ok(Self { current: scaled(&solved, None, &block.workers)?, previous: None })
     }
 

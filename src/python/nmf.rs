@@ -253,7 +253,7 @@ impl NmfSolver {
             }
             let h = h.factor("components_.T", source.shape().1, &source.workers)?;
             let model = Model::new(units, self.loss, &h, Penalty::uniform(k, self.strengths.on_w));
-            let (w, _) = project(source.block_for("transform")?, &model, None)?;
+            let (w, _) = project(source.block_for("transform")?, &model, None, false)?;
             Ok((Output::of(&w, is_single, &source.workers)?, true))
         })
     }

@@ -8,6 +8,7 @@ mod math;
 mod products;
 mod row_model;
 mod scan;
+mod small;
 mod updates;
 
 use crate::matrix::{Csr, Factor, Panel, Pattern, check};

@@ -1,9 +1,13 @@
 //! W with H held fixed: each row is solved to its own optimum, whatever rows come with it.
 
+mod dense_rows;
+mod hessian;
 mod least_squares;
 mod newton;
 mod nnls;
 mod rows;
+mod sparse_rows;
+mod task;
 
 use super::objective::Model;
 use super::weights::Weights;
@@ -14,17 +18,19 @@ use crate::source::{Block, Pass, Sums};
 use crate::tall::scaled;
 use serde::{Deserialize, Serialize};
 
-/// The block's W and its loss, with the rows' weights. A quadratic loss leaves out `½ ‖X‖²`.
+/// The block's W and, if `with_loss`, its loss with the rows' weights. A quadratic loss leaves out
+/// `½ ‖X‖²`.
 pub fn project(
     block: &mut Block,
     model: &Model<f64>,
     guess: Option<Factor<f64>>,
+    with_loss: bool,
 ) -> Result<(Factor<f64>, f64)> {
     let x = block.read::<f64>(&model.units)?;
     if model.loss.is_quadratic() {
-        least_squares::solve(&x, model)
+        least_squares::solve(&x, model, with_loss)
     } else {
-        rows::solve(&x, model, guess)
+        rows::solve(&x, model, guess, with_loss)
     }
 }
 
@@ -59,7 +65,7 @@ impl Pass for Projection<'_> {
             .map(|held| scaled(&held.current, self.guess.as_deref(), &block.workers))
             .transpose()?;
         block.state.rows = None;
-        let (solved, loss) = project(block, &self.model, guess)?;
+        let (solved, loss) = project(block, &self.model, guess, true)?;
         *sums =
             Projected { loss, weights: Weights::put_and_total(block, solved, &self.model.units)? };
         Ok(())

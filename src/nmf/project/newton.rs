@@ -1,306 +1,336 @@
 //! One row's optimum: a few multiplicative steps bring it near, and projected Newton ends it.
+//!
+//! A search never evaluates a point itself. It names a trial point and waits for the slopes there,
+//! so that the searches of many dense rows can share each pass over H.
 
-use super::nnls::Nnls;
+use super::hessian::{Curved, Hessian, Workspace};
 use crate::error::Result;
-use crate::kernels::{
-    RowSlopes, Terms, curvatures, dots, mark_observed, model_change, row_slopes, weighted_gram,
-};
-use crate::matrix::{Factor, Panel, padded};
-use crate::nmf::objective::Model;
-use crate::parallel::Workers;
+use crate::kernels::{Extent, Terms, curvatures, dots, model_change, row_loss, scan};
+use crate::matrix::{Factor, Panel};
+use crate::memory::zeros;
+use crate::nmf::objective::{Loss, Penalty};
 
-const WARM_STEPS: usize = 6;
+/// Multiplicative steps before the first of Newton's, and the momentum of those in the middle.
+const WARM_STEPS: usize = 7;
+const MOMENTUM: f64 = 0.6;
 /// An entry of a guess below this share of an even one is taken to be on its way to zero.
 const FAINT: f64 = 0.01;
 /// A guess is dropped if it leaves a component that should be this many times larger.
 const FAR: f64 = 8.0;
 const MAX_STEPS: usize = 200;
+/// Steps after which a row is hard enough to need its Hessian in full precision.
+const ROUGH_STEPS: usize = 12;
 /// A row is solved when no gradient exceeds this share of its positive part.
-const TOLERANCE: f64 = 1e-10;
+const TOLERANCE: f64 = 2e-11;
+/// A last step that changes no entry by more than this share needs no check.
+const SLIGHT: f64 = 1e-4;
 /// A step shrinks the model in no positive cell below this share: from there Newton's is slow.
 const SHRINKAGE: f64 = 0.2;
-/// Within this relative change of the model, the quadratic is true enough to need no check.
-const TRUSTED_CHANGE: f64 = 0.1;
-/// Added to the Hessian's diagonal, as a share of it, for rows with fewer cells than components.
-const DAMPING: f64 = 1e-10;
+/// A Newton step that keeps this share of the model in each cell lowers a Kullback-Leibler loss.
+const SAFE_SHRINKAGE: f64 = 0.55;
+/// Within these relative changes of the model, the slope at a step's start tells whether it gains,
+/// and the mean of the slopes at both ends does.
+const LINEAR_CHANGE: f64 = 1e-3;
+const QUADRATIC_CHANGE: f64 = 0.3;
+/// A Hessian is kept while each step leaves at most this share of the violation.
+const KEPT_WHILE: f64 = 0.1;
+/// A step that multiplies the model by more than this started far from the right scale.
+const LEAP: f64 = 1.5;
+/// A rise of the objective by this share is rounding error.
+const ROUNDING: f64 = 1e-14;
+const MAX_HALVINGS: i32 = 30;
 
-/// A row's cells: their values, and each component's values there.
-pub struct Cells<'a> {
-    pub x: &'a [f64],
+/// What the searches of some rows have in common.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub loss: Loss,
+    pub terms: Terms,
+    pub penalty: &'a Penalty,
+    /// Each component's values in the row's cells.
     pub basis: Panel<'a, f64>,
+    /// The sum of each component over all columns, if that is at hand.
+    pub sums: Option<&'a [f64]>,
+    /// Whether the row's cells leave out zeros that count.
+    pub skips_zeros: bool,
+    pub rough: Option<&'a super::hessian::RoughBasis>,
+    /// Whether the loss at the optimum will be asked for.
+    pub with_loss: bool,
 }
 
 /// A value of w, and the loss's slopes there.
-struct Point {
-    w: Vec<f64>,
-    /// For each cell: the pull, the push and the model.
-    cells: [Vec<f64>; 3],
-    /// For each component: the gradient is `push - pull`, the penalties included.
-    pull: Vec<f64>,
-    push: Vec<f64>,
+pub struct Point {
+    pub w: Vec<f64>,
+    /// y, in each cell.
+    pub model: Vec<f64>,
+    /// For each component: the gradient is `push - pull`.
+    pub pull: Vec<f64>,
+    pub push: Vec<f64>,
 }
 
 impl Point {
-    fn new(k: usize, longest: usize) -> Result<Self> {
-        let cells = || crate::memory::zeros(padded::<f64>(longest));
-        Ok(Self {
-            w: vec![0.0; k],
-            cells: [cells()?, cells()?, cells()?],
-            pull: vec![0.0; k],
-            push: vec![0.0; k],
-        })
+    fn new(k: usize, cells: usize) -> Result<Self> {
+        Ok(Self { w: vec![0.0; k], model: zeros(cells)?, pull: vec![0.0; k], push: vec![0.0; k] })
     }
 
-    fn slopes(&mut self, length: usize) -> (&[f64], RowSlopes<'_, f64>) {
-        let [pull, push, model] = self.cells.each_mut().map(|values| &mut values[..length]);
-        (&self.w, RowSlopes { pull, push, model })
+    pub fn gradient(&self, a: usize) -> f64 {
+        self.push[a] - self.pull[a]
+    }
+
+    /// The largest share of its positive part that a gradient has, among those that point inward.
+    fn violation(&self) -> f64 {
+        let mut worst = 0.0;
+        for ((&w, &pull), &push) in self.w.iter().zip(&self.pull).zip(&self.push) {
+            let size = if w > 0.0 { (pull - push).abs() } else { pull - push };
+            worst = if size > worst * push { size / push } else { worst };
+        }
+        worst
     }
 }
 
-pub struct Solver<'a> {
-    model: &'a Model<'a, f64>,
-    terms: Terms,
+/// What the trial point is.
+#[derive(Clone, Copy)]
+enum Stage {
+    Guess,
+    /// No worse than the point before, with this many multiplicative steps to follow.
+    Safe(usize),
+    /// The minimum of the quadratic model.
+    Newton,
+    Optimum,
+}
+
+pub struct Search {
+    /// The row's cells, with NaN for one that is left out.
+    pub x: Factor<f64>,
+    /// Its `w` is to be evaluated: the caller fills in the rest, the push only if β is not 1.
+    pub trial: Point,
     point: Point,
-    trial: Point,
-    /// The slope of the loss over the cells that are not visited.
-    linear: Vec<f64>,
+    stage: Stage,
+    steps: usize,
+    /// At `point`.
+    violation: f64,
+    extent: Extent,
     /// Each component's sum over the observed cells.
     observed: Vec<f64>,
-    curvatures: Vec<f64>,
-    hessian: Factor<f64>,
-    nnls: Nnls,
-    support: Vec<usize>,
-    free: Vec<usize>,
-    /// Over `free`: the right-hand side of the quadratic, and its minimum.
-    target: Vec<f64>,
-    minimum: Vec<f64>,
+    /// The slope of the loss over the cells that are not visited.
+    linear: Vec<f64>,
+    /// The factor of each entry's last multiplicative step.
+    velocity: Vec<f64>,
+    hessian: Hessian,
 }
 
-impl<'a> Solver<'a> {
-    pub fn new(model: &'a Model<f64>, longest: usize) -> Result<Self> {
-        let k = model.components.width();
+impl Search {
+    pub fn new(k: usize, longest: usize) -> Result<Self> {
+        let x = Factor::zeros(1, longest)?;
+        let cells = x.view().stride();
         Ok(Self {
-            model,
-            terms: Terms::exact::<f64>(model.loss.beta),
-            point: Point::new(k, longest)?,
-            trial: Point::new(k, longest)?,
-            linear: vec![0.0; k],
+            x,
+            trial: Point::new(k, cells)?,
+            point: Point::new(k, cells)?,
+            stage: Stage::Guess,
+            steps: 0,
+            violation: 0.0,
+            extent: Extent::default(),
             observed: vec![0.0; k],
-            curvatures: crate::memory::zeros(padded::<f64>(longest))?,
-            hessian: Factor::zeros(k, k)?,
-            nnls: Nnls::new(k)?,
-            support: Vec::new(),
-            free: Vec::new(),
-            target: Vec::new(),
-            minimum: Vec::new(),
+            linear: vec![0.0; k],
+            velocity: vec![0.0; k],
+            hessian: Hessian::new(k)?,
         })
     }
 
-    /// Moves `out`, a guess or zeros, to the row's optimum. Returns its loss, without the penalties.
-    pub fn solve(
-        &mut self,
-        cells: &Cells,
-        sums: Option<&[f64]>,
-        out: &mut [f64],
-        workers: &Workers,
-    ) -> Result<f64> {
-        let total = self.prepare(cells, sums);
-        if !self.start_from_guess(cells, out, total) && !self.start_evenly(cells, total) {
-            out.fill(0.0);
-            return Ok(self.evaluate(cells, true));
-        }
-        for _ in 0..MAX_STEPS {
-            workers.check()?;
-            if self.is_solved() || !self.newton_step(cells) {
-                break;
-            }
-        }
-        out.copy_from_slice(&self.point.w);
-        self.trial.w.copy_from_slice(out);
-        Ok(self.evaluate(cells, true) + dot(&self.linear, out))
-    }
-
-    /// Sums each component over the observed cells, and returns the sum of x.
-    fn prepare(&mut self, cells: &Cells, sums: Option<&[f64]>) -> f64 {
-        let is_observed = &mut self.curvatures[..cells.basis.stride()];
-        let total = mark_observed(is_observed, &cells.x[..cells.basis.width()]);
-        dots(&mut self.observed, cells.basis, is_observed);
-        for a in 0..self.observed.len() {
-            self.linear[a] = sums.map_or(0.0, |sums| (sums[a] - self.observed[a]).max(0.0));
-        }
-        total
-    }
-
-    /// Starts at the guess without its faintest entries. False if that is far from the optimum.
-    fn start_from_guess(&mut self, cells: &Cells, guess: &[f64], total: f64) -> bool {
-        let least = FAINT * total / guess.len() as f64;
-        for (a, &w) in guess.iter().enumerate() {
+    /// Starts on the row that `x` holds, from `guess` if there is one.
+    pub fn begin(&mut self, setting: &Setting, guess: Option<&[f64]>) {
+        self.steps = 0;
+        self.sum_components(setting);
+        let least = FAINT * self.extent.sum / self.observed.len() as f64;
+        for (a, &w) in guess.into_iter().flatten().enumerate() {
             let is_kept = self.observed[a] > 0.0 && w * (self.observed[a] + self.linear[a]) > least;
             self.trial.w[a] = if is_kept { w } else { 0.0 };
         }
-        if self.trial.w.iter().all(|&w| w == 0.0) {
-            return false;
+        if guess.is_some() && self.trial.w.iter().any(|&w| w > 0.0) {
+            self.stage = Stage::Guess;
+        } else {
+            self.start_evenly();
         }
-        self.evaluate(cells, false);
-        self.accept(cells);
-        self.point.pull.iter().zip(&self.point.push).all(|(&pull, &push)| pull <= FAR * push)
     }
 
-    /// Starts with an equal share of the row's total in each component. False if w must be zero.
-    fn start_evenly(&mut self, cells: &Cells, total: f64) -> bool {
-        let k = self.observed.len();
-        for a in 0..k {
-            let reach = self.observed[a] + self.linear[a];
-            self.trial.w[a] = if self.observed[a] > 0.0 { total / (k as f64 * reach) } else { 0.0 };
+    fn sum_components(&mut self, setting: &Setting) {
+        let (x, cells) = (self.x.view().values(), setting.basis.width());
+        self.extent = scan(&x[..cells]);
+        match setting.sums {
+            Some(sums) if !setting.skips_zeros && self.extent.nans == 0.0 => {
+                self.observed.copy_from_slice(sums);
+            }
+            _ => {
+                // The curvature of a squared error is 1 in each observed cell.
+                let (is_observed, squared) = (&mut self.trial.model, Terms::exact::<f64>(2.0));
+                curvatures(is_observed, squared, (x, x, cells), (0.0, 1.0));
+                dots(&mut self.observed, setting.basis, is_observed);
+            }
         }
-        if self.trial.w.iter().all(|&w| w == 0.0) {
-            return false;
+        if let Some(sums) = setting.sums.filter(|_| setting.skips_zeros) {
+            for a in 0..sums.len() {
+                self.linear[a] = (sums[a] - self.observed[a]).max(0.0);
+            }
         }
-        self.evaluate(cells, false);
-        self.accept(cells);
-        for _ in 0..WARM_STEPS {
-            self.multiplicative_step(cells, 1.0);
+    }
+
+    /// Gives each component an equal share of the row's total.
+    fn start_evenly(&mut self) {
+        let share = self.extent.sum / self.observed.len() as f64;
+        for (a, &observed) in self.observed.iter().enumerate() {
+            self.trial.w[a] =
+                if observed > 0.0 { share / (observed + self.linear[a]) } else { 0.0 };
+        }
+        self.velocity.fill(1.0);
+        let is_zero = self.trial.w.iter().all(|&w| w == 0.0);
+
+        self.stage = if is_zero { Stage::Optimum } else { Stage::Safe(WARM_STEPS) };
+    }
+
+    /// Takes in the evaluated trial point, and sets the next. False once `trial` is the optimum.
+    pub fn advance(&mut self, setting: &Setting, workspace: &mut Workspace) -> bool {
+        let (Point { w, pull, push, .. }, penalty) = (&mut self.trial, setting.penalty);
+        for a in 0..w.len() {
+            let of_cells = if setting.terms.beta == 1.0 { self.observed[a] } else { push[a] };
+            push[a] = of_cells + self.linear[a] + penalty.l1[a] + penalty.l2[a] * w[a];
+        }
+        match self.stage {
+            Stage::Optimum => return false,
+            Stage::Guess if pull.iter().zip(&*push).any(|(&pull, &push)| pull > FAR * push) => {
+                self.start_evenly();
+            }
+            Stage::Guess | Stage::Safe(0) => return self.newton_step(setting, workspace, false),
+            Stage::Safe(left) => self.multiplicative_step(setting, left - 1),
+            Stage::Newton => return self.judge_step(setting, workspace),
         }
         true
     }
 
-    /// Finds the cells' slopes at the trial point, and their loss if asked.
-    fn evaluate(&mut self, cells: &Cells, with_loss: bool) -> f64 {
-        let (w, slopes) = self.trial.slopes(cells.basis.stride());
-        self.support.clear();
-        self.support.extend((0..w.len()).filter(|&a| w[a] > 0.0));
-        row_slopes(self.terms, cells.x, cells.basis, (w, &self.support), slopes, with_loss)
+    /// The loss at the optimum, without the penalties.
+    pub fn loss(&self, setting: &Setting) -> f64 {
+        let Point { w, model, .. } = &self.trial;
+        let cells = (self.x.view().values(), &model[..], setting.basis.width());
+        row_loss(setting.terms, cells, model, 0.0)
+            + w.iter().zip(&self.linear).map(|(w, slope)| w * slope).sum::<f64>()
     }
 
-    /// Moves to the trial point, which has been evaluated, and finds the gradient there.
-    fn accept(&mut self, cells: &Cells) {
-        std::mem::swap(&mut self.point, &mut self.trial);
-        let (Point { w, cells: [cell_pull, cell_push, _], pull, push }, penalty) =
-            (&mut self.point, &self.model.penalty);
-        dots(pull, cells.basis, cell_pull);
-        if self.terms.beta == 1.0 {
-            push.copy_from_slice(&self.observed);
-        } else {
-            dots(push, cells.basis, cell_push);
-        }
-        for a in 0..w.len() {
-            push[a] += self.linear[a] + penalty.l1[a] + penalty.l2[a] * w[a];
-        }
-    }
-
-    fn multiplicative_step(&mut self, cells: &Cells, exponent: f64) {
-        let Point { w, pull, push, .. } = &self.point;
-        let exponent = if (0.0..=2.0).contains(&self.terms.beta) {
-            exponent
-        } else {
-            self.model.loss.safe_exponent()
-        };
-        for a in 0..w.len() {
+    /// Goes on from the trial point by ratios, with momentum if more such steps are `left`.
+    fn multiplicative_step(&mut self, setting: &Setting, left: usize) {
+        let is_warming = self.steps == 0 && (0.0..=2.0).contains(&setting.terms.beta);
+        let exponent = if is_warming { 1.0 } else { setting.loss.safe_exponent() };
+        let momentum = if is_warming && left > 0 && left + 2 < WARM_STEPS { MOMENTUM } else { 0.0 };
+        let Point { w, pull, push, .. } = &mut self.trial;
+        for (a, velocity) in self.velocity.iter_mut().enumerate() {
             let ratio = if push[a] > 0.0 { pull[a] / push[a] } else { 0.0 };
-            self.trial.w[a] = w[a] * if exponent == 1.0 { ratio } else { ratio.powf(exponent) };
+            // velocity^momentum, by its Padé approximant.
+            let (sum, step) = (*velocity + 1.0, momentum * (*velocity - 1.0));
+            let carried = if momentum > 0.0 { (sum + step) / (sum - step) } else { 1.0 };
+            *velocity = carried * if exponent == 1.0 { ratio } else { ratio.powf(exponent) };
+            w[a] *= *velocity;
         }
-        self.evaluate(cells, false);
-        self.accept(cells);
+        self.stage = Stage::Safe(left);
     }
 
-    fn is_solved(&self) -> bool {
-        let Point { w, pull, push, .. } = &self.point;
-        (0..w.len()).all(|a| {
-            let gradient = push[a] - pull[a];
-            (if w[a] > 0.0 { gradient.abs() } else { -gradient }) <= TOLERANCE * push[a]
-        })
-    }
-
-    /// Minimises the quadratic model, with the true Hessian if it is positive definite and with
-    /// its expectation if not. False if neither will do.
-    fn minimise_quadratic(&mut self, cells: &Cells) -> bool {
-        let (beta, length) = (self.terms.beta, cells.basis.stride());
-        let Point { w, pull, push, .. } = &self.point;
-        self.free.clear();
-        self.free.extend((0..w.len()).filter(|&a| w[a] > 0.0 || pull[a] > push[a]));
-        let size = self.free.len();
-        [(2.0 - beta, beta - 1.0), (0.0, 1.0)].into_iter().any(|mixture| {
-            let curvature = &mut self.curvatures[..length];
-            if beta == 2.0 {
-                mark_observed(curvature, &cells.x[..cells.basis.width()]);
-            } else {
-                curvatures(curvature, &self.point.slopes(length).1, mixture, 1e-120);
-            }
-            curvature[cells.basis.width()..].fill(0.0);
-            let Point { w, pull, push, .. } = &self.point;
-            let mut hessian = self.hessian.scratch(size, size);
-            weighted_gram(hessian.reborrow(), cells.basis, curvature, &self.free);
-            self.minimum.clear();
-            self.minimum.extend(self.free.iter().map(|&a| w[a]));
-            self.target.clear();
-            for (i, &a) in self.free.iter().enumerate() {
-                let row = hessian.row_mut(i);
-                row[i] = (row[i] + self.model.penalty.l2[a]) * (1.0 + DAMPING);
-                self.target.push(dot(row, &self.minimum) + pull[a] - push[a]);
-            }
-            self.nnls.solve(hessian.view(), &self.target, &mut self.minimum)
-        })
-    }
-
-    /// The objective at the trial point, which this evaluates.
-    fn objective(&mut self, cells: &Cells) -> f64 {
-        let (loss, w, penalty) = (self.evaluate(cells, true), &self.trial.w, &self.model.penalty);
-        loss + (0..w.len())
-            .map(|a| w[a] * (self.linear[a] + penalty.l1[a] + 0.5 * penalty.l2[a] * w[a]))
-            .sum::<f64>()
+    /// Accepts the trial point, and aims at the minimum of the quadratic model there.
+    fn newton_step(&mut self, setting: &Setting, workspace: &mut Workspace, follows: bool) -> bool {
+        let violation = self.trial.violation();
+        if violation <= TOLERANCE || self.steps >= MAX_STEPS {
+            return false;
+        }
+        let contraction = if follows { violation / self.violation } else { 1.0 };
+        (self.violation, self.steps) = (violation, self.steps + 1);
+        std::mem::swap(&mut self.point, &mut self.trial);
+        let curved = Curved {
+            x: self.x.view().values(),
+            extent: &self.extent,
+            point: &self.point,
+            may_be_rough: self.steps <= ROUGH_STEPS,
+        };
+        let earlier = (contraction <= KEPT_WHILE).then_some(&self.trial);
+        let is_found = self.hessian.minimise(setting, &curved, earlier, workspace);
+        if !is_found {
+            std::mem::swap(&mut self.point, &mut self.trial);
+            self.multiplicative_step(setting, 0);
+            return true;
+        }
+        self.aim(1.0);
+        self.stage = Stage::Newton;
+        // With the true Hessian, the error that a step leaves is about its square.
+        let ends_it = (self.hessian.is_exact() && self.is_step_within(TOLERANCE.sqrt()))
+            || (violation * contraction <= TOLERANCE && self.is_step_within(SLIGHT));
+        if ends_it {
+            self.stage = Stage::Optimum;
+            return setting.with_loss;
+        }
+        true
     }
 
     /// Puts the trial point `share` of the way to the quadratic's minimum.
     fn aim(&mut self, share: f64) {
         self.trial.w.copy_from_slice(&self.point.w);
-        for (&a, minimum) in self.free.iter().zip(&self.minimum) {
+        for (a, minimum) in self.hessian.minimum() {
             self.trial.w[a] = (1.0 - share) * self.point.w[a] + share * minimum;
         }
     }
 
-    /// False once no step can gain anything.
-    fn newton_step(&mut self, cells: &Cells) -> bool {
-        if !self.minimise_quadratic(cells) {
-            self.multiplicative_step(cells, self.model.loss.safe_exponent());
-            return true;
-        }
-        self.aim(1.0);
-        self.evaluate(cells, false);
-        let (least, greatest) =
-            model_change(cells.x, &self.point.cells[2], &self.trial.cells[2], cells.basis.width());
-        let change = (1.0 - least).max(greatest - 1.0);
-        if self.terms.beta == 2.0
-            || (change <= TRUSTED_CHANGE && (self.terms.beta == 1.0 || change <= 1e-3))
-        {
-            let has_moved = self
-                .trial
-                .w
-                .iter()
-                .zip(&self.point.w)
-                .any(|(new, old)| (new - old).abs() > 1e-14 * old);
-            self.accept(cells);
-            return has_moved;
-        }
-        let longest = if least < SHRINKAGE { (1.0 - SHRINKAGE) / (1.0 - least) } else { 1.0 };
-        self.aim(0.0);
+    fn is_step_within(&self, share: f64) -> bool {
+        self.trial.w.iter().zip(&self.point.w).all(|(new, old)| (new - old).abs() <= share * old)
+    }
 
-        let before = self.objective(cells);
-        for halvings in 0..30 {
-            let share = longest * 0.5_f64.powi(halvings);
-            self.aim(share);
-            if self.objective(cells) <= before {
-                self.accept(cells);
-                if share < 1.0 || greatest > 1.5 {
-                    // Far from its scale, a component gets there sooner by ratios.
-                    self.multiplicative_step(cells, self.model.loss.safe_exponent());
+    /// Takes as much of a Newton step as lowers the objective. False once no step gains anything.
+    fn judge_step(&mut self, setting: &Setting, workspace: &mut Workspace) -> bool {
+        let (old, new, beta) = (&self.point, &self.trial, setting.terms.beta);
+        let (least, greatest) =
+            model_change((self.x.view().values(), &old.model, setting.basis.width()), &new.model);
+        let change = (1.0 - least).max(greatest - 1.0);
+        let slope = |a: usize| (new.w[a] - old.w[a]) * (old.gradient(a) + new.gradient(a));
+        // Only under Kullback-Leibler is the loss linear where x is zero.
+        let cells = setting.basis.width() as f64;
+        let is_smooth = beta == 1.0 || self.extent.positives + self.extent.nans == cells;
+        let is_downhill = || (0..old.w.len()).map(slope).sum::<f64>() < 0.0;
+        let is_gain = beta == 2.0
+            || (beta == 1.0 && least >= SAFE_SHRINKAGE)
+            || (is_smooth && change <= LINEAR_CHANGE)
+            || (is_smooth && change <= QUADRATIC_CHANGE && is_downhill())
+            || self.is_step_within(LINEAR_CHANGE);
+        let longest = if least < SHRINKAGE { (1.0 - SHRINKAGE) / (1.0 - least) } else { 1.0 };
+        // Where slopes cannot judge a small step, rounding must not refuse it.
+        let slack = if is_smooth { 0.0 } else { ROUNDING };
+        let share = if is_gain { Some(1.0) } else { self.gaining_share(setting, longest, slack) };
+        match share.filter(|_| !self.is_step_within(1e-14)) {
+            // Far from its scale, a component gets there sooner by ratios.
+            Some(1.0) if greatest > LEAP && beta != 2.0 => self.multiplicative_step(setting, 0),
+            Some(1.0) => return self.newton_step(setting, workspace, true),
+            Some(share) => {
+                self.aim(share);
+                self.stage = Stage::Safe(1);
+            }
+            None => {
+                self.aim(0.0);
+                if self.hessian.is_exact() {
+                    self.stage = Stage::Optimum;
+                } else {
+                    (self.stage, self.steps) = (Stage::Safe(0), self.steps.max(ROUGH_STEPS));
                 }
-                return true;
             }
         }
-        false
+        true
     }
-}
 
-fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
+    /// The first of `longest`, its half, and so on, at which the objective is no higher.
+    fn gaining_share(&self, setting: &Setting, longest: f64, slack: f64) -> Option<f64> {
+        let (old, new, penalty) = (&self.point, &self.trial, setting.penalty);
+        let cells = (self.x.view().values(), &old.model[..], setting.basis.width());
+        let objective = |share: f64| {
+            let charge = |a: usize| {
+                let w = (1.0 - share) * old.w[a] + share * new.w[a];
+                w * (self.linear[a] + penalty.l1[a] + 0.5 * penalty.l2[a] * w)
+            };
+            row_loss(setting.terms, cells, &new.model, share)
+                + (0..old.w.len()).map(charge).sum::<f64>()
+        };
+        let before = objective(0.0) * (1.0 + slack);
+        let mut shares = (0..MAX_HALVINGS).map(|halvings| longest * 0.5_f64.powi(halvings));
+        shares.find(|&share| objective(share) <= before)
+    }
 }

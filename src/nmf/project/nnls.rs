@@ -1,13 +1,9 @@
 //! The exact minimum of `½ wᵀGw - bᵀw` over `w ≥ 0`, from a guess at its support.
 
 use crate::error::Result;
-use crate::kernels::{residual, solve_definite};
+use crate::kernels::{RIDGE, SLACK, residual, solve_definite};
 use crate::matrix::{Factor, Panel, padded};
 
-/// Added to G's diagonal, as a share of it, so that dependent components still have a solution.
-const RIDGE: f64 = 1e-13;
-/// A gradient within this share of the terms that made it is rounding error.
-const SLACK: f64 = 1e-13;
 /// Rounds of wholesale exchange that may fail to cut the violations before the safe method starts.
 const PATIENCE: usize = 2;
 
@@ -41,7 +37,11 @@ impl Nnls {
 
     fn start_from(&mut self, gram: Panel<f64>, w: &[f64]) {
         self.support.clear();
-        self.support.extend((0..w.len()).filter(|&a| w[a] > 0.0 && gram.row(a)[a] != 0.0));
+        for (a, &value) in w.iter().enumerate() {
+            if value > 0.0 && gram.row(a)[a] != 0.0 {
+                self.support.push(a);
+            }
+        }
     }
 
     /// Block principal pivoting (Júdice and Pires 1994): every violator changes sides at once.
