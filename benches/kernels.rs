@@ -176,6 +176,11 @@ fn sparse_products<T: Real>(bench: &mut Bench, x: Csr<T>, k: usize) {
     bench.arithmetic("gather", work, || kernels::gather(by_row.view_mut(), x, h.view()));
     bench.arithmetic("scatter", work, || kernels::scatter(by_column.view_mut(), x, all, w.view()));
 
+    let mut scores = vec![T::zero(); h.view().stride()];
+    bench.arithmetic("gather_and_scatter", 2 * work, || {
+        kernels::gather_and_scatter(by_column.view_mut(), (x, None), h.view(), None, &mut scores);
+    });
+
     let terms = Terms::exact::<T>(1.0);
     let factors = CellFactors { rows: w.view(), columns: h.view(), summed: h.view() };
     for (name, with_loss) in [("gather_terms", false), ("gather_terms with loss", true)] {
@@ -201,7 +206,7 @@ fn sparse_structure<T: Real>(bench: &mut Bench, x: Csr<T>) {
     bench.entries("sparse transpose", cells, || matrix::transpose(x, workers));
     let mut sums = vec![(ColumnSums::EMPTY, 0.0); columns];
     bench.entries("sum_sparse_columns", cells, || {
-        kernels::sum_sparse_columns(&mut sums, x, &(0..columns), None, None);
+        kernels::sum_sparse_columns(&mut sums, x, None, None);
     });
 }
 
@@ -288,10 +293,10 @@ fn doubles(bench: &mut Bench) {
     bench.entries("model_change", TILE_COLUMNS, || kernels::model_change(cells, x.row(2)));
     bench.entries("row_loss", TILE_COLUMNS, || kernels::row_loss(terms, cells, x.row(2), 0.5));
     bench.entries("row_slopes", TILE_COLUMNS, || {
-        kernels::row_slopes(terms, cells, &mut pull, &mut push)
+        kernels::row_slopes(terms, cells, &mut pull, &mut push);
     });
     bench.entries("curvatures", TILE_COLUMNS, || {
-        kernels::curvatures(&mut pull, terms, cells, (1.0, 0.0))
+        kernels::curvatures(&mut pull, terms, cells, (1.0, 0.0));
     });
 }
 

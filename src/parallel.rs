@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::memory::ensure_room;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,8 @@ const TASK_WORK: usize = 1 << 20;
 /// Enough tasks to balance 64 cores.
 const MAX_TASKS: usize = 256;
 /// How often the calling thread asks whether to stop.
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const POLL_MILLISECONDS: u64 = 20;
+const POLL_INTERVAL: Duration = Duration::from_millis(POLL_MILLISECONDS);
 /// How long the calling thread spins for the last task; waking from sleep costs about as much.
 const SPIN: Duration = Duration::from_micros(300);
 
@@ -36,13 +37,19 @@ pub struct Workers<'a> {
 
 struct Watch {
     stopped: AtomicBool,
-    last_poll: Mutex<Instant>,
+    began: Instant,
+    /// In milliseconds since then.
+    next_poll: AtomicU64,
 }
 
 impl<'a> Workers<'a> {
     /// The calling thread and `threads - 1` others. `poll` runs on the calling thread only.
     pub fn new(threads: usize, poll: Option<Poll<'a>>) -> Self {
-        let watch = Watch { stopped: false.into(), last_poll: Instant::now().into() };
+        let watch = Watch {
+            stopped: false.into(),
+            began: Instant::now(),
+            next_poll: POLL_MILLISECONDS.into(),
+        };
         Self { threads: threads.max(1), poll, watch: Arc::new(watch) }
     }
 
@@ -65,10 +72,10 @@ impl<'a> Workers<'a> {
         if let Some(poll) = self.poll
             && rayon::current_thread_index().is_none()
         {
-            let mut last_poll = lock(&self.watch.last_poll);
-            if last_poll.elapsed() >= POLL_INTERVAL {
+            let now = || self.watch.began.elapsed().as_millis() as u64;
+            if now() >= self.watch.next_poll.load(Ordering::Relaxed) {
                 self.watch.stopped.fetch_or(poll(), Ordering::Relaxed);
-                *last_poll = Instant::now();
+                self.watch.next_poll.store(now() + POLL_MILLISECONDS, Ordering::Relaxed);
             }
         }
         if self.watch.stopped.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }

@@ -6,7 +6,7 @@
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use libfuzzer_sys::fuzz_target;
 use rankfold::kernels::{
-    CellFactors, CellSums, Terms, gather, gather_terms, scatter, scatter_terms,
+    CellFactors, CellSums, Terms, gather, gather_and_scatter, gather_terms, scatter, scatter_terms,
 };
 use rankfold::matrix::{Csr, Factor, MAX_DIMENSION, check, transpose};
 use rankfold::parallel::Workers;
@@ -150,6 +150,10 @@ fn run_kernels<T: Real>(x: Csr<T>, cells: &Cells, k: usize, band: &Range<usize>,
     assert_product(&gathered, by_row(0), &h);
     scatter(scattered.view_mut(), x, band, w.view());
     assert_product(&scattered, by_column(0), &w);
+
+    let (mut both, mut scores) = (zeros(columns), vec![T::zero(); h.view().stride()]);
+    gather_and_scatter(both.view_mut(), (x, None), h.view(), None, &mut scores);
+    assert_product(&both, by_row(0).map(|(i, j, x)| (j, i, x)), &gathered);
 
     // Kullback-Leibler has a kernel of its own, without pushes.
     let (loss, has_push) = (Terms::exact::<T>(beta), beta != 1.0);

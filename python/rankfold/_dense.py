@@ -1,4 +1,4 @@
-"""Dense arrays: the way to one from lists, data frames and other input, and their product."""
+"""The way to a dense array from lists, data frames and other input."""
 
 import os
 import sys
@@ -12,8 +12,6 @@ from sklearn.utils import check_array
 from ._sparse import converted, working_dtype
 from ._types import Array, MatrixLike
 
-#: Multiply-adds in one step of a product, writing a new cell being worth 64: about 20 ms.
-PRODUCT_WORK = 1 << 29
 #: What pandas infers for objects that are not numbers, although some could be read as such.
 TEXT = ("string", "bytes", "date", "datetime", "time", "timedelta", "period", "interval")
 
@@ -28,29 +26,6 @@ def as_array(X: MatrixLike, name: str = "X", *, masked_as_nan: bool = False) -> 
         # It refuses, in the words that scikit-learn's users know.
         check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=0)
     return converted(X, dtype)
-
-
-def product(scores: Array, components: Array) -> Array:
-    """Their product in the dtype of `scores`, some rows at a time so that Ctrl-C gets through."""
-    dtype, (k, n_columns) = scores.dtype, components.shape
-    result = np.empty((len(scores), n_columns), dtype)
-    step = max(PRODUCT_WORK // ((k + 64) * n_columns), 16)
-    largest_term = _magnitude(components)
-    with np.errstate(all="ignore"):
-        components = components.astype(dtype, copy=False)
-        for start in range(0, len(scores), step):
-            rows = scores[start : start + step]
-            part = np.matmul(rows, components, out=result[start : start + step])
-            # The bound spares nearly every call a pass over its result.
-            is_safe = k * largest_term * max(_magnitude(rows), 1) < float(np.finfo(dtype).max)
-            if not is_safe and not np.isfinite(part).all():
-                cause = "overflows" if np.isfinite(largest_term) else "is not finite in"
-                raise ValueError(f"The product of X and components_ {cause} {dtype}.")
-    return result
-
-
-def _magnitude(values: Array) -> float:
-    return float(np.maximum(values.max(initial=0), -values.min(initial=0)))
 
 
 def unmasked(X: MatrixLike, name: str, *, masked_as_nan: bool = False) -> MatrixLike:

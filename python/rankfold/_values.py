@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ._data import Data, InMemory
-from ._rankfold import Extent, Matrix
+from ._rankfold import Extent, Matrix, Source
 from ._types import Array
 
 #: The solvers form fourth powers in float64, which these magnitudes keep within its range.
@@ -27,8 +27,7 @@ class Domain(NamedTuple):
 
     def check(self, data: Data, extent: Extent, *, name: str = "X", first_row: int = 0) -> None:
         """Raise a `ValueError` if `extent`, which describes `data`, shows a bad value."""
-        is_bad = extent.least < self._least() or extent.greatest > LARGEST
-        if is_bad or (extent.has_nan and not self.allows_nan):
+        if self._shows_bad_value(extent):
             self.refuse_first_bad(data, name=name, first_row=first_row)
             raise ValueError(f"{name} changed while it was being read.")
         refuses_unstored = self.is_positive and data.is_sparse and not self.is_stored_only
@@ -41,8 +40,11 @@ class Domain(NamedTuple):
         self.check(block, extent, name=name, first_row=first_row)
         return extent
 
-    def check_array(self, values: Array, name: str, threads: int) -> None:
-        self.survey(InMemory(Matrix.dense(values), threads), name=name)
+    def check_array(self, values: Array, name: str, threads: int) -> Extent:
+        extent = extent_of(values, threads)
+        if self._shows_bad_value(extent):
+            self.check(InMemory(Matrix.dense(values), threads), extent, name=name)
+        return extent
 
     def refuse_first_bad(self, data: Data, *, name: str = "X", first_row: int = 0) -> None:
         """Search `data` for a bad value, and raise a `ValueError` at the first."""
@@ -56,6 +58,10 @@ class Domain(NamedTuple):
                 row, column, value = found
                 return self._message(name, value, f"at row {start + row}, column {column}")
         return None
+
+    def _shows_bad_value(self, extent: Extent) -> bool:
+        is_outside = extent.least < self._least() or extent.greatest > LARGEST
+        return is_outside or (extent.has_nan and not self.allows_nan)
 
     def _least(self) -> float:
         return math.ulp(0.0) if self.is_positive else 0.0 if self.is_non_negative else -LARGEST
@@ -81,6 +87,10 @@ _ZERO_ADVICE = (
 )
 FINITE = Domain()
 NON_NEGATIVE = Domain(is_non_negative=True)
+
+
+def extent_of(values: Array, threads: int) -> Extent:
+    return Source.local(Matrix.dense(values), None, threads).extent()
 
 
 def _earlier(first: str | None, second: str | None) -> str | None:

@@ -1,7 +1,7 @@
 //! Copies that change the type, the units or the orientation of a tile.
 
-use crate::matrix::{Panel, PanelMut};
-use crate::parallel::steps;
+use crate::matrix::{Panel, PanelMut, padded};
+
 use crate::simd::{Isa, MAX_LANES, Pack, Real, dispatch};
 use ndarray::ArrayView2;
 use std::any::TypeId;
@@ -34,19 +34,19 @@ pub fn convert<U: Real, T: Real>(out: PanelMut<T>, x: ArrayView2<U>, affine: Aff
 #[inline(always)]
 fn convert_with<U: Real, T: Real, S: Isa>(
     isa: S,
-    mut out: PanelMut<T>,
+    out: PanelMut<T>,
     x: ArrayView2<U>,
     affine: Affine,
 ) {
     let (rows, width) = x.dim();
-    if x.strides()[0] == 1 && x.strides()[1] != 1 && rows > 1 {
+    if x.strides()[0] == 1 && x.strides()[1] != 1 && rows >= Pack::<T, S>::LANES {
         return convert_columns(isa, out, x, affine);
     }
-    for row in 0..rows {
-        let target = out.padded_row_mut(row);
-        let last_line = target.len() - 64 / size_of::<T>();
-        target[last_line..].fill(T::zero());
-        let source = x.row(row);
+    for (target, source) in
+        out.into_values().chunks_exact_mut(padded::<T>(width)).zip(x.outer_iter())
+    {
+        let last_line = target.len() - padded::<T>(1);
+        target[last_line..][..padded::<T>(1)].fill(T::zero());
         if let Some(source) = source.as_slice() {
             convert_run(&mut target[..width], source, affine);
         } else {
@@ -91,31 +91,40 @@ fn convert_columns<U: Real, T: Real, S: Isa>(
     x: ArrayView2<U>,
     affine: Affine,
 ) {
-    const RUN: usize = 64;
     let lanes = Pack::<T, S>::LANES;
     let (rows, width) = x.dim();
-    let mut runs = [[T::zero(); RUN]; MAX_LANES];
+    assert!(rows >= lanes && x.strides()[0] == 1);
     for first_column in (0..out.stride()).step_by(lanes) {
-        for run in steps(0..rows, RUN) {
-            for (j, target) in (first_column..).zip(&mut runs[..lanes]) {
-                if j >= width {
-                    target.fill(T::zero());
-                    continue;
-                }
-                let values = x.column(j).to_slice().expect("the columns are contiguous");
-                let offset = affine.offset.map_or(0.0, |offset| offset[j]);
-                let gain = affine.gain.map_or(1.0, |gain| gain[j]);
-                for (target, value) in target.iter_mut().zip(&values[run.clone()]) {
-                    *target = T::of((value.wide() - offset) * gain * affine.factor);
-                }
+        let count = lanes.min(width.saturating_sub(first_column));
+        let mut columns = [(x.as_ptr(), 0.0, 0.0); MAX_LANES];
+        for (column, j) in columns.iter_mut().zip(first_column..first_column + count) {
+            let start = x.as_ptr().wrapping_offset(j.cast_signed() * x.strides()[1]);
+            let gain = affine.gain.map_or(1.0, |gain| gain[j]);
+            *column = (start, affine.offset.map_or(0.0, |offset| offset[j]), gain);
+        }
+        for next_row in (0..rows).step_by(lanes) {
+            // The last square overlaps the one before it, so that it is whole.
+            let (first_row, mut square) =
+                (next_row.min(rows - lanes), [Pack::zero(isa); MAX_LANES]);
+            // Spelled out, because the square stays in registers only under literal indices.
+            macro_rules! load {
+                ($($j:literal)*) => {$(if $j < lanes && $j < count {
+                    let (start, offset, gain) = columns[$j];
+                    // SAFETY: `start` is the top of a column of `x`, whose rows are contiguous and
+                    // were asserted to be at least `lanes`.
+                    let values = unsafe { std::slice::from_raw_parts(start.add(first_row), lanes) };
+                    // No hardware foresees so many streams, so the next columns are asked for.
+                    let ahead = values.as_ptr().wrapping_offset(lanes.cast_signed() * x.strides()[1]);
+                    for line in (0..lanes).step_by(padded::<U>(1)) {
+                        isa.prefetch(ahead.wrapping_add(line));
+                    }
+                    square[$j] = Pack::load_mapped(isa, values, #[inline(always)] |x: Pack<f64, S>| {
+                        (x - x.constant(offset)) * x.constant(gain) * x.constant(affine.factor)
+                    });
+                })*};
             }
-            for first in (0..run.len()).step_by(lanes) {
-                let mut square = [Pack::zero(isa); MAX_LANES];
-                for j in 0..lanes {
-                    square[j] = Pack::load(isa, &runs[j][first..]);
-                }
-                store_transposed(&mut out, square, run.start + first, first_column);
-            }
+            load!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+            store_transposed(&mut out, square, first_row, first_column);
         }
     }
 }
@@ -172,23 +181,37 @@ pub fn as_type<U: Real, T: Real>(x: ArrayView2<'_, U>) -> Option<ArrayView2<'_, 
         .then(|| unsafe { x.raw_view().cast::<T>().deref_into_view() })
 }
 
-/// Copies the rows of `x` to `out`, one straight after another.
-pub fn unpad<T: Real, U: Real>(out: &mut [U], x: Panel<T>) {
+/// Copies the rows of `x`, less the one row `shift`, to `out`, one straight after another. Says
+/// whether all the results are finite.
+pub fn unpad<T: Real, U: Real>(out: &mut [U], x: Panel<T>, shift: Panel<T>) -> bool {
     const RUN: usize = 8;
-    let (width, length) = (x.width(), out.len());
-    assert_eq!(length, x.rows() * width);
-    dispatch!(_isa => for row in 0..x.rows() {
-        // Whole runs may spill into the next row's place, which is written after them.
-        let count = Some(width.next_multiple_of(RUN)).filter(|count| row * width + count <= length).unwrap_or(width);
-        let (target, source) = (&mut out[row * width..][..count], &x.padded_row(row)[..count]);
-        let ((target_runs, target_rest), (runs, rest)) = (target.as_chunks_mut::<RUN>(), source.as_chunks::<RUN>());
-        for (target, run) in target_runs.iter_mut().zip(runs) {
-            for at in 0..RUN {
-                target[at] = U::of(run[at].wide());
+    let width = x.width();
+    assert!(out.len() == x.rows() * width && shift.shape() == (1, width));
+    // Whole runs spill into the next rows' places, which are written after them.
+    let (count, shift) = (width.next_multiple_of(RUN), shift.values());
+    let spilling = (out.len() + width).saturating_sub(count) / width.max(1);
+    dispatch!(_isa => {
+        for (row, source) in x.values().chunks_exact(x.stride()).enumerate() {
+            if row >= spilling {
+                for (target, (&value, &shift)) in out[row * width..][..width].iter_mut().zip(source.iter().zip(shift)) {
+                    *target = U::of((value - shift).wide());
+                }
+                continue;
+            }
+            for at in (0..count).step_by(RUN) {
+                // SAFETY: `count` is within the padded rows of `x` and `shift`, and the first
+                // `spilling` rows have `count` places of `out` from their start.
+                unsafe {
+                    let [run, shift] = [source, shift].map(|all| all.as_ptr().add(at).cast::<[T; RUN]>().read());
+                    let run: [U; RUN] = std::array::from_fn(|i| U::of((run[i] - shift[i]).wide()));
+                    out.as_mut_ptr().add(row * width + at).cast::<[U; RUN]>().write(run);
+                }
             }
         }
-        for (target, value) in target_rest.iter_mut().zip(rest) {
-            *target = U::of(value.wide());
+        let mut is_finite = true;
+        for value in &*out {
+            is_finite &= value.abs() < U::infinity();
         }
-    });
+        is_finite
+    })
 }

@@ -1,11 +1,21 @@
 //! Dense decompositions, by faer, on one thread so that their bits do not depend on the count.
 
+use super::tridiagonal::Tridiagonal;
 use crate::error::{Error, Result};
 use crate::matrix::{Factor, Panel};
 use crate::memory::ensure_room;
 use crate::parallel::Workers;
+use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::linalg::evd::tridiag::{tridiag_in_place, tridiag_in_place_scratch};
+use faer::linalg::householder::{
+    apply_block_householder_sequence_on_the_left_in_place_scratch as reflection_scratch,
+    apply_block_householder_sequence_on_the_left_in_place_with_conj as reflect,
+};
+use faer::linalg::qr::no_pivoting::factor::recommended_block_size;
 use faer::linalg::triangular_inverse::invert_lower_triangular;
-use faer::{Mat, MatRef, Par, Side};
+use faer::{Conj, Mat, MatRef, Par, Side, Spec};
+
+use std::ops::Range;
 
 /// The smaller side from which a decomposition takes long enough to need interrupting.
 const LONG: usize = 400;
@@ -16,6 +26,14 @@ const WORKSPACE: f64 = 8.0;
 pub struct Eigen {
     pub values: Vec<f64>,
     pub vectors: Factor<f64>,
+}
+
+impl Eigen {
+    /// A copy of the pairs of these ranks.
+    pub fn select(&self, ranks: Range<usize>) -> Result<Self> {
+        let vectors = self.vectors.select(&Vec::from_iter(ranks.clone()))?;
+        Ok(Self { values: self.values[ranks].to_vec(), vectors })
+    }
 }
 
 fn as_faer(panel: Panel<'_, f64>) -> MatRef<'_, f64> {
@@ -56,6 +74,49 @@ pub fn eigen(a: Panel<f64>, workers: &Workers) -> Result<Eigen> {
         values: (0..size).rev().map(|i| pairs.S()[i] * scale).collect(),
         vectors: Factor::from_fn(size, size, |row, i| vectors[(row, size - 1 - i)])?,
     })
+}
+
+/// A symmetric matrix as `scale Q T Qᵀ`, with T tridiagonal and Q a product of reflections.
+pub struct Reduction {
+    pub tridiagonal: Tridiagonal,
+    pub scale: f64,
+    reflections: Mat<f64>,
+    blocks: Mat<f64>,
+}
+
+impl Reduction {
+    /// Reads the lower triangle of `a`, which must not be empty.
+    pub fn of(a: Panel<f64>, workers: &Workers) -> Result<Self> {
+        let (size, last) = (a.rows(), a.rows() - 1);
+        let ((reflections, blocks), scale) = decompose_scaled(a, workers, move |mut a| {
+            let mut blocks = Mat::zeros(recommended_block_size::<f64>(size, size), last);
+            let scratch = tridiag_in_place_scratch::<f64>(size, Par::Seq, Spec::default());
+            let mut buffer = MemBuffer::new(scratch);
+            let stack = MemStack::new(&mut buffer);
+            tridiag_in_place(a.as_mut(), blocks.as_mut(), Par::Seq, stack, Spec::default());
+            Some((a, blocks))
+        })?;
+        let between = Vec::from_iter((0..last).map(|i| reflections[(i + 1, i)]));
+        let tridiagonal =
+            Tridiagonal::new((0..size).map(|i| reflections[(i, i)]).collect(), &between);
+        Ok(Self { tridiagonal, scale, reflections, blocks })
+    }
+
+    /// Q times some `columns` of `vectors`: from eigenvectors of T to those of the matrix.
+    pub fn restore(&self, vectors: Panel<f64>, columns: Range<usize>) -> Result<Factor<f64>> {
+        let mut restored = as_faer(vectors).subcols(columns.start, columns.len()).to_owned();
+        let last = vectors.rows() - 1;
+        let scratch = reflection_scratch::<f64>(last, self.blocks.nrows(), columns.len());
+        reflect(
+            self.reflections.submatrix(1, 0, last, last),
+            self.blocks.as_ref(),
+            Conj::No,
+            restored.as_mut().subrows_mut(1, last),
+            Par::Seq,
+            MemStack::new(&mut MemBuffer::new(scratch)),
+        );
+        Factor::from_fn(last + 1, columns.len(), |row, column| restored[(row, column)])
+    }
 }
 
 /// The eigenpairs of `aᵀa`, from the singular value decomposition of `a`: small ones stay accurate.

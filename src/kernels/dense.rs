@@ -89,18 +89,22 @@ fn blocked<T: Real, S: Isa>(
         out.clear();
     }
     let lanes = Pack::<T, S>::LANES;
-    let is_roomy = S::REGISTER_COUNT >= 32;
+    let (is_roomy, is_lone) = (S::REGISTER_COUNT >= 32, out.rows() == 1);
     // Whole cache lines, so that a scratch output gets its padding zeroed.
     let registers = if write == Write::Replace { b.stride() } else { b.width() }.div_ceil(lanes);
     let used = b.width().div_ceil(lanes);
     let lines = (b.stride() / padded::<T>(1)).min(4);
     for depth in steps(0..b.rows(), CACHED_LINES / lines) {
         let write = if depth.start > 0 && write == Write::Replace { Write::Add } else { write };
-        for group in steps(0..used, if is_roomy { 4 } else { 2 }) {
+        for group in steps(0..used, if is_roomy || is_lone { 4 } else { 2 }) {
             let column = group.start * lanes;
             let first_row = diagonal.map_or(0, |first| column.saturating_sub(first));
             let tile = Tile { a, b, depth: depth.clone(), column, write };
             match (group.len(), is_roomy) {
+                (1, _) if is_lone => tile.rows::<S, 1, 1>(isa, &mut out, first_row),
+                (2, _) if is_lone => tile.rows::<S, 1, 2>(isa, &mut out, first_row),
+                (3, _) if is_lone => tile.rows::<S, 1, 3>(isa, &mut out, first_row),
+                (_, _) if is_lone => tile.rows::<S, 1, 4>(isa, &mut out, first_row),
                 (1, _) => tile.rows::<S, 8, 1>(isa, &mut out, first_row),
                 (2, true) => tile.rows::<S, 8, 2>(isa, &mut out, first_row),
                 (3, true) => tile.rows::<S, 8, 3>(isa, &mut out, first_row),

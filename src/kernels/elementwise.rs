@@ -2,7 +2,7 @@
 
 use super::cells::power;
 use crate::error::Result;
-use crate::matrix::{Factor, Panel, PanelMut, padded};
+use crate::matrix::{Factor, Panel, PanelMut};
 use crate::parallel::steps;
 use crate::simd::{Isa, Pack, Real, dispatch};
 use serde::{Deserialize, Serialize};
@@ -156,8 +156,26 @@ pub fn add_outer<T: Real>(mut factor: PanelMut<T>, scale: impl Fn(usize) -> f64,
     });
 }
 
+/// Adds each row's sum of squares to `out`, with column j times entry j of the one row `weights`.
+pub fn add_row_squares(out: &mut [f64], x: Panel<f64>, weights: Option<Panel<f64>>) {
+    assert_eq!(out.len(), x.rows());
+    dispatch!(isa => for (total, row) in out.iter_mut().zip(x.values().chunks_exact(x.stride())) {
+        let mut squares = Pack::zero(isa);
+        for at in pack_starts::<f64, _>(isa, x.width()) {
+            let value = Pack::load(isa, &row[at..]);
+            let weighted = match weights {
+                Some(weights) => value * Pack::load(isa, &weights.values()[at..]),
+                None => value,
+            };
+            squares = value.mul_add(weighted, squares);
+        }
+        *total += squares.sum();
+    });
+}
+
 /// For each column of a pair of factors a and b, the sum of b and the sum of a times b.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[allow(clippy::unsafe_derive_deserialize, reason = "the unchecked reads are of panels alone")]
 pub struct ColumnTotals {
     pub sums: Vec<f64>,
     pub products: Vec<f64>,
@@ -175,17 +193,27 @@ impl ColumnTotals {
     }
 
     pub fn include<T: Real>(&mut self, a: Panel<T>, b: Panel<T>) {
+        /// Independent chains of additions hide the latency of each.
+        const CHAINS: usize = 4;
         assert!(a.shape() == b.shape() && a.width() == self.sums.len());
-        let stride = padded::<T>(a.width());
         dispatch!(isa => for rows in steps(0..a.rows(), SHORT_SUM) {
             for at in pack_starts::<T, _>(isa, a.width()) {
-                let (mut sum, mut product) = (Pack::zero(isa), Pack::zero(isa));
-                for row in rows.clone() {
-                    let b = Pack::load(isa, &b.values()[row * stride + at..]);
-                    sum += b;
-                    product = Pack::load(isa, &a.values()[row * stride + at..]).mul_add(b, product);
+                let mut chains = [[Pack::zero(isa); 2]; CHAINS];
+                for first in rows.clone().step_by(CHAINS) {
+                    for chain in 0..CHAINS {
+                        if first + chain < rows.end {
+                            let ([sum, product], offset) = (&mut chains[chain], (first + chain) * a.stride() + at);
+                            // SAFETY: both panels have this row, and `at` is a multiple of the lanes
+                            // below their width.
+                            let (a, b) = unsafe {
+                                (Pack::read(isa, a.values().as_ptr().add(offset)), Pack::read(isa, b.values().as_ptr().add(offset)))
+                            };
+                            (*sum, *product) = (*sum + b, a.mul_add(b, *product));
+                        }
+                    }
                 }
-                for (totals, pack) in [(&mut self.sums, sum), (&mut self.products, product)] {
+                for (kind, totals) in [&mut self.sums, &mut self.products].into_iter().enumerate() {
+                    let pack = (chains[0][kind] + chains[1][kind]) + (chains[2][kind] + chains[3][kind]);
                     for (total, lane) in totals[at..].iter_mut().zip(pack.lanes()) {
                         *total += lane.wide();
                     }

@@ -3,7 +3,6 @@
 use crate::matrix::{Csr, Panel};
 use crate::simd::{Isa, Pack, Real, dispatch};
 use serde::{Deserialize, Serialize};
-use std::ops::Range;
 
 /// What one look at each value tells. NaN is counted, and otherwise left out.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -153,19 +152,17 @@ fn sum_dense_with<S: Isa>(isa: S, out: &mut [ColumnSums], x: Panel<f64>, weights
     }
 }
 
-/// Adds the stored cells in `band` to their columns' sums, and their weights, NaN's too, to `stored`.
+/// Adds the stored cells to their columns' sums, and their weights, NaN's too, to `stored`.
 pub fn sum_sparse_columns<U: Real>(
     out: &mut [(ColumnSums, f64)],
     x: Csr<U>,
-    band: &Range<usize>,
+
     shift: Option<&[f64]>,
     weights: Option<&[f64]>,
 ) {
-    for row in 0..x.layout().shape().0 {
-        let weight = weights.map_or(1.0, |weights| weights[row]);
-        let (indices, values) = x.row_within(row, band);
-        for (&index, value) in indices.iter().zip(values) {
-            let (sums, stored) = &mut out[index as usize - band.start];
+    let mut visit = |cells: (&[u32], &[U]), weight: f64| {
+        for (&index, value) in cells.0.iter().zip(cells.1) {
+            let (sums, stored) = &mut out[index as usize];
             *stored += weight;
             if !value.is_nan() {
                 sums.include(
@@ -173,6 +170,12 @@ pub fn sum_sparse_columns<U: Real>(
                     weight,
                 );
             }
+        }
+    };
+    match weights {
+        None => visit((x.layout().indices(), x.values()), 1.0),
+        Some(weights) => {
+            weights.iter().enumerate().for_each(|(row, &weight)| visit(x.row(row), weight))
         }
     }
 }

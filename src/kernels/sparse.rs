@@ -1,23 +1,61 @@
 //! Products of a sparse matrix and a factor.
 
 use super::indexed::{Width, with_width};
-use crate::matrix::{Csr, Panel, PanelMut};
-use crate::simd::{Real, dispatch};
+use crate::matrix::{Csr, Layout, Panel, PanelMut};
+use crate::parallel::steps;
+use crate::simd::{Pack, Real, dispatch};
 use std::ops::Range;
 
 /// Rows that are zeroed just before they are summed, while they fit in the first-level cache.
 const CLEARED_ROWS: usize = 64;
+/// A row of fewer cells is summed in one chain, and so has the same bits when summed cell by cell.
+const SHORT: usize = 4;
+/// Up to this many cells in those rows, one loop over all the cells beats a loop for each row,
+/// whose end no processor can foresee.
+const FEW_CELLS: usize = 2 * CLEARED_ROWS;
 
 /// `out = x factor`.
 pub fn gather<T: Real>(mut out: PanelMut<T>, x: Csr<T>, factor: Panel<T>) {
     assert!(x.layout().shape() == (out.rows(), factor.rows()) && out.width() == factor.width());
-    dispatch!(isa => with_width!(isa, factor, width => for row in 0..out.rows() {
-        if row % CLEARED_ROWS == 0 {
-            out.slice_mut(row..out.rows().min(row + CLEARED_ROWS)).clear();
+    dispatch!(isa => with_width!(isa, factor, width => for rows in steps(0..out.rows(), CLEARED_ROWS) {
+        let (mut out, x) = (out.slice_mut(rows.clone()), x.slice_rows(rows));
+        out.clear();
+        let mut remaining = u64::MAX >> (u64::BITS as usize - out.rows());
+        if x.layout().stored() <= FEW_CELLS {
+            let owners;
+            (owners, remaining) = owners_of_cells(x.layout());
+            for ((owner, &column), &value) in owners.iter().zip(x.layout().indices()).zip(x.values()) {
+                let cell = (std::slice::from_ref(owner), &[value][..]);
+                // SAFETY: an owner is 0 or another row of `x`, asserted to be the rows of `out`.
+                unsafe { width.scatter(isa, &mut out, 0, cell, factor.padded_row(column as usize)) };
+            }
         }
-        // SAFETY: a checked index is below the columns of `x`, asserted to be the rows of `factor`.
-        unsafe { width.gather(isa, out.padded_row_mut(row), x.row(row), factor) };
+        while remaining != 0 {
+            let row = remaining.trailing_zeros() as usize;
+            remaining &= remaining - 1;
+            if x.layout().stored() <= FEW_CELLS {
+                out.padded_row_mut(row).fill(T::zero());
+            }
+            // SAFETY: a checked index is below the columns of `x`, asserted to be the rows of `factor`.
+            unsafe { width.gather(isa, out.padded_row_mut(row), x.row(row), factor) };
+        }
     }));
+}
+
+/// The row of each of a few cells, and a bit for each row that is not short.
+#[inline(always)]
+fn owners_of_cells(layout: Layout) -> ([u32; FEW_CELLS + SHORT], u64) {
+    let (mut owners, mut long) = ([0; FEW_CELLS + SHORT], 0);
+    for row in 0..layout.shape().0 {
+        let cells = layout.cells(row);
+        // What is written past a row's end is overwritten by the rows that follow.
+        owners[cells.start..][..SHORT].fill(row as u32);
+        if cells.len() >= SHORT {
+            owners[cells].fill(row as u32);
+            long |= 1 << row;
+        }
+    }
+    (owners, long)
 }
 
 /// Adds the rows `band` of `xᵀ factor` to `out`. Each gets its terms in the order of the rows of
@@ -28,5 +66,54 @@ pub fn scatter<T: Real>(mut out: PanelMut<T>, x: Csr<T>, band: &Range<usize>, fa
         let cells = x.row_within(row, band);
         // SAFETY: indices are sorted, so these are within `band`, asserted to be the rows of `out`.
         unsafe { width.scatter(isa, &mut out, band.start, cells, factor.padded_row(row)) };
+    }));
+}
+
+/// What is taken from the product of row i, and given back, when a sparse matrix stands for
+/// `x - levels bᵀ`.
+pub struct Centring<'a, T> {
+    /// One for each row of x, or none if all are 1.
+    pub levels: Option<&'a [f64]>,
+    /// `bᵀ factor`, as one row.
+    pub shift: Panel<'a, T>,
+    /// Gets each row's product times its level, as one row.
+    pub total: PanelMut<'a, T>,
+}
+
+/// Adds `xᵀ diag(weights) x factor` to `out`, in one visit to each row. `scores` is a spare row.
+pub fn gather_and_scatter<T: Real>(
+    mut out: PanelMut<T>,
+    (x, weights): (Csr<T>, Option<&[f64]>),
+    factor: Panel<T>,
+    mut centring: Option<Centring<T>>,
+    scores: &mut [T],
+) {
+    assert!(out.shape() == factor.shape() && x.layout().shape().1 == factor.rows());
+    dispatch!(isa => with_width!(isa, factor, width => for row in 0..x.layout().shape().0 {
+        let zero = Pack::<T, _>::zero(isa);
+        let (cells, lanes) = (x.row(row), zero.lanes().len());
+        let level = centring.as_ref().and_then(|all| all.levels).map_or(1.0, |levels| levels[row]);
+        for at in (0..width.packs()).map(|pack| pack * lanes) {
+            match &centring {
+                Some(all) => Pack::load(isa, &all.shift.values()[at..]) * zero.constant(-level),
+                None => zero,
+            }
+            .store(&mut scores[at..]);
+        }
+        // SAFETY: a checked index is below the columns of `x`, asserted to be the rows of `factor`.
+        unsafe { width.gather(isa, scores, cells, factor) };
+        for at in (0..width.packs()).map(|pack| pack * lanes) {
+            let mut pack = Pack::load(isa, &scores[at..]);
+            if let Some(weights) = weights {
+                pack = pack * zero.constant(weights[row]);
+                pack.store(&mut scores[at..]);
+            }
+            if let Some(Centring { total, .. }) = &mut centring {
+                let total = &mut total.values_mut()[at..];
+                pack.mul_add(zero.constant(level), Pack::load(isa, total)).store(total);
+            }
+        }
+        // SAFETY: as above; `out` was asserted to have the shape of `factor`.
+        unsafe { width.scatter(isa, &mut out, 0, cells, scores) };
     }));
 }

@@ -55,10 +55,31 @@ impl<T: Real> SweepScratch<T> {
 /// Sweeps each row of `w` `count` times. Returns, for each row, the sum of the projected gradients'
 /// sizes that the last sweep met. A row's result depends on that row alone, bit for bit.
 pub fn sweep<T: Real>(
-    mut w: PanelMut<T>,
+    w: PanelMut<T>,
     b: Panel<T>,
     problem: &Quadratic<T>,
     count: usize,
+    scratch: &mut SweepScratch<T>,
+) -> [T; SWEEP_ROWS] {
+    sweep_tile(w, b, problem, (count, None), scratch)
+}
+
+/// As [`sweep`], once for each entry of `history`, to which that sweep's sizes for all rows are added.
+pub fn sweep_with_history<T: Real>(
+    w: PanelMut<T>,
+    b: Panel<T>,
+    problem: &Quadratic<T>,
+    history: &mut [f64],
+    scratch: &mut SweepScratch<T>,
+) {
+    sweep_tile(w, b, problem, (history.len(), Some(history)), scratch);
+}
+
+fn sweep_tile<T: Real>(
+    mut w: PanelMut<T>,
+    b: Panel<T>,
+    problem: &Quadratic<T>,
+    sweeps: (usize, Option<&mut [f64]>),
     scratch: &mut SweepScratch<T>,
 ) -> [T; SWEEP_ROWS] {
     let [w_lanes, b_lanes] = &mut scratch.0;
@@ -67,9 +88,9 @@ pub fn sweep<T: Real>(
         transpose_with(isa, w_lanes.view_mut(), w.view());
         transpose_with(isa, b_lanes.view_mut(), b);
         let violations = if registers(isa) >= 32 {
-            sweep_groups::<_, _, 4>(isa, w_lanes, b_lanes, w.rows(), problem, count)
+            sweep_groups::<_, _, 4>(isa, w_lanes, b_lanes, w.rows(), problem, sweeps)
         } else {
-            sweep_groups::<_, _, 2>(isa, w_lanes, b_lanes, w.rows(), problem, count)
+            sweep_groups::<_, _, 2>(isa, w_lanes, b_lanes, w.rows(), problem, sweeps)
         };
         transpose_with(isa, w.reborrow(), w_lanes.view());
         violations
@@ -88,7 +109,7 @@ fn sweep_groups<T: Real, S: Isa, const PACKS: usize>(
     b: &Factor<T>,
     rows: usize,
     problem: &Quadratic<T>,
-    count: usize,
+    (count, mut history): (usize, Option<&mut [f64]>),
 ) -> [T; SWEEP_ROWS] {
     let (lanes, k) = (Pack::<T, S>::LANES, w.rows());
     let mut w = w.view_mut();
@@ -98,7 +119,8 @@ fn sweep_groups<T: Real, S: Isa, const PACKS: usize>(
     let mut violations = [T::zero(); SWEEP_ROWS];
     for first in (0..rows).step_by(PACKS * lanes) {
         assert!(first <= SWEEP_ROWS - PACKS * lanes);
-        for remaining in (0..count).rev() {
+        for done in 0..count {
+            let is_measured = done + 1 == count || history.is_some();
             for (block, order) in problem.order.chunks(BLOCK).enumerate() {
                 let gram = &problem.gram[block * k..][..k];
                 let mut gradients = [[zero; PACKS]; BLOCK];
@@ -122,7 +144,7 @@ fn sweep_groups<T: Real, S: Isa, const PACKS: usize>(
                             let gradient = gradients[$i][p] + (l1 - Pack::load(isa, &b[a][at..]));
                             let new = gradient.mul_add(step, old).max(zero);
                             new.store(&mut w[a][at..]);
-                            if remaining == 0 {
+                            if is_measured {
                                 let size = old.if_above(zero, gradient, gradient.min(zero)).abs();
                                 (Pack::load(isa, &violations[at..]) + size).store(&mut violations[at..]);
                             }
@@ -134,6 +156,14 @@ fn sweep_groups<T: Real, S: Isa, const PACKS: usize>(
                     })*};
                 }
                 update!(0 1 2 3);
+            }
+            if let Some(history) = &mut history {
+                let mut sum = zero;
+                for at in (first..first + PACKS * lanes).step_by(lanes) {
+                    sum += Pack::load(isa, &violations[at..]).first(rows.saturating_sub(at), zero);
+                    zero.store(&mut violations[at..]);
+                }
+                history[done] += sum.sum();
             }
         }
     }

@@ -121,8 +121,15 @@ fn copy_indices<I: Copy + Into<i64>>(
         falls += run_falls;
     }
     // The only falls in a sorted matrix are from the end of one row to the start of the next.
-    let starts = local_cells(pointers).filter(|cells| cells.start > 0 && !cells.is_empty());
-    Ok(falls == starts.filter(|cells| copy[cells.start] <= copy[cells.start - 1]).count())
+    // Counted without a branch, which rows of no or one cell would make unpredictable.
+    #[allow(clippy::needless_bitwise_bool)]
+    let falls_at_start = |cells: Range<usize>| {
+        let at = cells.start.min(copy.len() - 1);
+        usize::from(
+            (cells.start > 0) & !cells.is_empty() & (copy[at] <= copy[at.saturating_sub(1)]),
+        )
+    };
+    Ok(falls == 0 || falls == local_cells(pointers).map(falls_at_start).sum::<usize>())
 }
 
 /// An index that does not fit becomes `u32::MAX`, which no matrix has as a column.

@@ -163,6 +163,7 @@ impl<'a, T> Csr<'a, T> {
         self.at(self.layout.cells_within(row, band))
     }
 
+    #[inline(always)]
     pub fn slice_rows(&self, rows: Range<usize>) -> Self {
         let layout = self.layout;
         let (indices, values) =

@@ -1,77 +1,94 @@
 //! The transpose of a sparse matrix, in parallel.
+//!
+//! Each thread takes a group of rows. Counting tells it where its cells of each column go.
 
 use super::{Csr, Pattern};
 use crate::error::Result;
 use crate::memory::zeros;
-use crate::parallel::{Workers, carve, steps};
+use crate::parallel::{Workers, split_by_cost, steps};
 use crate::simd::Real;
 use std::ops::Range;
 
 /// What moving a cell costs, counted in multiply-adds.
 const MOVE_WORK: usize = 64;
-/// Columns in a band whose write positions, two cache lines each, stay in the second-level cache.
-const BAND_COLUMNS: usize = 4096;
-/// Cells of a row in a band, below which finding them costs more than the cache saves.
-const BAND_CELLS: usize = 32;
-/// Rows between checks for cancellation.
+/// Cells that are counted, and rows that are moved, between checks for cancellation.
+const CELLS_PER_CHECK: usize = 1 << 18;
 const ROWS_PER_CHECK: usize = 256;
 
-/// Each task takes a band of columns, which is a run of rows of the result that it alone writes.
+/// The arrays of the result, which all groups write to, each at positions of its own.
+struct Destination<T> {
+    indices: *mut u32,
+    values: *mut T,
+}
+
+// SAFETY: no position is given to two cells, and nothing is read until all threads are done.
+unsafe impl<T: Send> Sync for Destination<T> {}
+
 pub fn transpose<T: Real>(x: Csr<T>, workers: &Workers) -> Result<(Pattern, Vec<T>)> {
     let layout = x.layout();
-    let (rows, columns) = layout.shape();
-    let threads = workers.threads_for(layout.stored() * MOVE_WORK);
-    let for_cache = (columns / BAND_COLUMNS).min(layout.stored() / rows.max(1) / BAND_CELLS);
-    let bands = layout.column_bands(for_cache.max(1).next_multiple_of(threads));
-    let workers = &if threads > 1 { workers.clone() } else { workers.serial() };
-    let widths = || bands.iter().map(Range::len);
+    let ((rows, columns), stored) = (layout.shape(), layout.stored());
+    // A group keeps a position for each column, and together those must not outweigh the cells.
+    let count = workers.threads_for(stored * MOVE_WORK).min(stored / columns.max(1)).max(1);
+    let groups = split_by_cost(rows, count, |row| layout.cells_before(row));
 
-    // `pointers[j + 1]` counts column j, then is where its next cell goes, and so ends as its end.
-    let mut pointers = zeros::<usize>(columns + 1)?;
-    let tasks = bands.iter().zip(carve(&mut pointers[1..], widths()));
-    let sizes = workers.map(tasks, |(band, counts)| {
-        for_cells(x, band, workers, |_, column, _| counts[column] += 1)?;
-        let mut size = 0;
-        for count in counts {
-            size += std::mem::replace(count, size);
+    let mut positions = workers.map(&groups, |rows| {
+        let mut counts = zeros::<usize>(columns)?;
+        for run in x.slice_rows(rows.clone()).layout().indices().chunks(CELLS_PER_CHECK) {
+            workers.check()?;
+            for &column in run {
+                counts[column as usize] += 1;
+            }
         }
-        Ok(size)
+        Ok(counts)
     })?;
-
-    let (mut indices, mut values) = (zeros::<u32>(layout.stored())?, zeros(layout.stored())?);
-    let tasks = (bands.iter().enumerate().zip(carve(&mut pointers[1..], widths())))
-        .zip(carve(&mut indices, sizes.clone()).into_iter().zip(carve(&mut values, sizes.clone())));
-    workers.map(tasks, |(((number, band), next), (indices, values))| {
-        for_cells(x, band, workers, |row, column, value| {
-            (indices[next[column]], values[next[column]]) = (row as u32, value);
-            next[column] += 1;
-        })?;
-        let earlier: usize = sizes[..number].iter().sum();
-        for end in next {
-            *end += earlier;
+    let (mut pointers, mut end) = (zeros::<usize>(columns + 1)?, 0);
+    for column in 0..columns {
+        for counts in &mut positions {
+            end += std::mem::replace(&mut counts[column], end);
         }
-        Ok(())
+        pointers[column + 1] = end;
+    }
+    assert_eq!(end, stored);
+
+    let (mut indices, mut values) = (zeros::<u32>(stored)?, zeros(stored)?);
+    let destination = Destination { indices: indices.as_mut_ptr(), values: values.as_mut_ptr() };
+    workers.map(groups.iter().zip(positions), |(rows, mut positions)| {
+        // SAFETY: the positions are the running counts of these very rows, and end at `stored`.
+        unsafe { destination.fill(x, rows, &mut positions, workers) }
     })?;
     // SAFETY: the pointers are running counts, and each column got its rows, all below
     // `rows <= MAX_DIMENSION`, once each and in rising order.
     Ok((unsafe { Pattern::trusted(rows, pointers, indices) }, values))
 }
 
-/// Visits the row, the column counted from the band's first, and the value of each cell in `band`.
-fn for_cells<T: Real>(
-    x: Csr<T>,
-    band: &Range<usize>,
-    workers: &Workers,
-    mut visit: impl FnMut(usize, usize, T),
-) -> Result<()> {
-    for rows in steps(0..x.layout().shape().0, ROWS_PER_CHECK) {
-        workers.check()?;
-        for row in rows {
-            let (columns, values) = x.row_within(row, band);
-            for (&column, &value) in columns.iter().zip(values) {
-                visit(row, column as usize - band.start, value);
+impl<T: Real> Destination<T> {
+    /// Moves each cell of `rows` to its column's position, and advances that.
+    ///
+    /// # Safety
+    /// From each position there must be room, of no other thread's, for the column's cells in `rows`.
+    unsafe fn fill(
+        &self,
+        x: Csr<T>,
+        rows: &Range<usize>,
+
+        positions: &mut [usize],
+        workers: &Workers,
+    ) -> Result<()> {
+        for run in steps(rows.clone(), ROWS_PER_CHECK) {
+            workers.check()?;
+            for row in run {
+                let (columns, values) = x.row(row);
+                for (&column, &value) in columns.iter().zip(values) {
+                    let position = &mut positions[column as usize];
+                    // SAFETY: the caller's promise.
+                    unsafe {
+                        self.indices.add(*position).write(row as u32);
+                        self.values.add(*position).write(value);
+                    }
+                    *position += 1;
+                }
             }
         }
+        Ok(())
     }
-    Ok(())
 }

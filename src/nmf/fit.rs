@@ -33,6 +33,8 @@ pub trait Observer: Sync {
     fn iteration(&self, error: Option<f64>) -> Result<()>;
     /// The order in which a replayed sweep visits `0..length`.
     fn permutation(&self, length: usize) -> Result<Vec<usize>>;
+    /// Whether that order differs from sweep to sweep.
+    fn shuffles(&self) -> bool;
 }
 
 /// A factorization, in the user's units.

@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::kernels::{ColumnTotals, Extent, Terms, add_outer};
 use crate::matrix::{Factor, Matrix};
 use crate::parallel::Workers;
-use crate::source::{Block, Source, Survey, Units};
+use crate::source::{Block, Source, Survey, Units, decayed_weights};
 use crate::tall::{for_tiles, scaled};
 use std::borrow::Cow::Borrowed;
 
@@ -85,8 +85,7 @@ impl Online {
     /// The memory of the rows of `earlier` followed by those of `matrix`.
     pub fn absorb(&self, earlier: &Memory, matrix: Matrix, workers: &Workers) -> Result<Memory> {
         let rows = matrix.shape().0;
-        let weight = |row: usize| self.decay.powf((rows - 1 - row) as f64);
-        let weights = (self.decay < 1.0).then(|| Vec::from_iter((0..rows).map(weight)));
+        let weights = decayed_weights(self.decay, rows);
         let block_weight = weights.as_ref().map_or(rows as f64, |weights| weights.iter().sum());
         let block =
             Block { is_resident: false, ..Block::new(matrix, weights.as_deref(), workers.clone()) };

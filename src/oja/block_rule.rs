@@ -6,58 +6,70 @@
 //! S ← MᵀU, so nothing as long as a row of X is ever orthogonalised.
 
 use crate::error::Result;
-use crate::kernels::{Write, eigen, scale_rows};
-use crate::matrix::{Factor, Panel};
+use crate::kernels::{Write, add_widened, multiply, scale_rows};
+use crate::matrix::{Factor, padded};
 use crate::parallel::Workers;
+use crate::simd::Real;
 use crate::source::Rows;
-use crate::tall::{Orthonormal, combine, for_tiles, inner, orthonormalize, product, random};
-use std::borrow::Cow;
+use crate::svd::{leading_pairs, leading_values};
+use crate::tall::{
+    Orthonormal, for_tiles, from_array, inner, orthonormalize, product, random, scaled,
+};
 
 /// The variances count as true once a step raises none of the wanted ones by more than this share.
 const SETTLED: f64 = 0.03;
 /// How much of the new rows goes into the first iterate.
 const STIR: f64 = 0.3;
 const MAX_STEPS: usize = 12;
+/// If the least variance kept is this share of the largest, what a sketch drops dwarfs the rounding
+/// of single precision.
+const COARSE: f64 = 1e-5;
 
-/// The rows of M.
-pub struct Stack<'a> {
-    /// As columns: the sketches, and the shift of the mean.
-    pub past: &'a Factor<f64>,
-    /// Centred. The square roots of their weights multiply them.
-    pub rows: Option<&'a Rows<'a, 'a, f64>>,
-    /// The squared scale of each column: the metric in which variance is measured.
-    pub metric: Option<&'a [f64]>,
-    pub workers: &'a Workers<'a>,
+/// The `width` columns that keep most of the sketch `past`.
+pub fn shorten(past: &Factor<f64>, width: usize, workers: &Workers) -> Result<Factor<f64>> {
+    let gram = inner(past.view(), past.view(), workers)?;
+    product(past.view(), &leading_pairs(gram.view(), width, workers)?.vectors, workers)
 }
 
-impl Stack<'_> {
+/// The rows of M. Only the products with the new rows are in `T`.
+pub struct Stack<'a, T> {
+    /// As columns: the sketch, and the shift of the mean.
+    pub past: &'a Factor<f64>,
+    /// Centred. The square roots of their weights multiply them.
+    pub rows: Rows<'a, 'a, T>,
+}
+
+impl<T: Real> Stack<'_, T> {
     /// The sketch of `width` columns that keeps most of M, settled in its `wanted` leading ones.
-    pub fn compress(&self, width: usize, wanted: usize, seed: u64) -> Result<Factor<f64>> {
-        let workers = self.workers;
-        let height = self.past.width() + self.rows.map_or(0, |rows| rows.shape().0);
+    /// None if `T` is too coarse for it.
+    pub fn compress(&self, width: usize, wanted: usize, seed: u64) -> Result<Option<Factor<f64>>> {
+        let (workers, past) = (&self.rows.workers, self.past.width());
+        let height = past + self.rows.shape().0;
         if height <= width {
-            return self.back(&Factor::from_fn(height, width, |i, j| f64::from(i == j))?);
-        }
-        if self.rows.is_none() {
-            let pairs = eigen(self.forward(self.past)?.view(), workers)?;
-            return self.back(&pairs.vectors.select(&Vec::from_iter(0..width))?);
+            let all = Factor::from_fn(height, width, |i, j| f64::from(i == j))?;
+            return (!T::IS_SINGLE).then(|| self.back(&all)).transpose();
         }
         // The old sketch, with a little of the new rows, which may be orthogonal to all of it.
-        let (mut left, past) = (random::<f64>(height, width, seed, workers)?, self.past.width());
+        let mut left = random::<f64>(height, width, seed, workers)?;
         let stir = STIR / (width as f64).sqrt();
         left.update(|i, j, draw| if i < past { f64::from(i == j) } else { stir * draw });
         if past >= width {
             left = self.forward(&self.back(&left)?)?;
         }
-        let mut variances = vec![0.0; wanted];
-        for _ in 1..MAX_STEPS {
+        let (mut variances, mut steps) = (vec![0.0; wanted], 0);
+        loop {
             orthonormalize(&mut left, &[], Orthonormal::Fully, workers)?;
             let sketch = self.back(&left)?;
-            let gathered = self.variances(&sketch)?;
+            let gram = inner(sketch.view(), sketch.view(), workers)?;
+            let gathered = leading_values(gram.view(), width, workers)?;
+            if T::IS_SINGLE && gathered[width - 1] <= COARSE * gathered[0] {
+                return Ok(None);
+            }
             let is_settled =
                 |(old, new): (&f64, &f64)| new - old <= SETTLED * new + 1e-14 * gathered[0];
-            if variances.iter().zip(&gathered).all(is_settled) {
-                return Ok(sketch);
+            steps += 1;
+            if steps == MAX_STEPS || variances.iter().zip(&gathered).all(is_settled) {
+                return Ok(Some(sketch));
             }
             variances.copy_from_slice(&gathered[..wanted]);
             // The unwanted variances lie between 0 and the least one kept. Centring that range on zero
@@ -65,59 +77,44 @@ impl Stack<'_> {
             let (image, shift) = (self.forward(&sketch)?, gathered[width - 1].max(0.0) / 2.0);
             left.update(|i, j, value| image[(i, j)] - shift * value);
         }
-        orthonormalize(&mut left, &[], Orthonormal::Fully, workers)?;
-        self.back(&left)
     }
 
-    fn variances(&self, sketch: &Factor<f64>) -> Result<Vec<f64>> {
-        let gram = inner(sketch.view(), self.measured(sketch)?.view(), self.workers)?;
-        Ok(eigen(gram.view(), self.workers)?.values)
-    }
-
-    fn measured<'s>(&self, sketch: &'s Factor<f64>) -> Result<Cow<'s, Factor<f64>>> {
-        let Some(metric) = self.metric else { return Ok(Cow::Borrowed(sketch)) };
-        let mut measured = Factor::zeros(sketch.rows(), sketch.width())?;
-        for_tiles(&mut measured, 0, self.workers, |rows, mut tile| {
-            tile.copy_from(sketch.view().slice(rows.clone()));
-            scale_rows(tile, &metric[rows]);
-        })?;
-        Ok(Cow::Owned(measured))
-    }
-
-    /// `M Z`, in the metric.
+    /// `M Z`.
     fn forward(&self, sketch: &Factor<f64>) -> Result<Factor<f64>> {
-        let measured = self.measured(sketch)?;
-        let top = inner(self.past.view(), measured.view(), self.workers)?;
-        let Some(rows) = self.rows else { return Ok(top) };
-        let bottom = self.weigh(rows.times(measured.view())?);
+        let workers = &self.rows.workers;
+        let top = inner(self.past.view(), sketch.view(), workers)?;
+        let bottom = self.weigh(self.rows.times(scaled(sketch, None, workers)?.view())?);
         let mut stacked = Factor::zeros(top.rows() + bottom.rows(), top.width())?;
         let mut view = stacked.view_mut();
         view.slice_mut(0..top.rows()).copy_from(top.view());
-        view.slice_mut(top.rows()..top.rows() + bottom.rows()).copy_from(bottom.view());
+        add_widened(view.slice_mut(top.rows()..top.rows() + bottom.rows()), bottom.view());
         Ok(stacked)
     }
 
     /// `MᵀU`.
     fn back(&self, left: &Factor<f64>) -> Result<Factor<f64>> {
-        let Some(rows) = self.rows else { return product(self.past.view(), left, self.workers) };
-        let (top, bottom): (Panel<f64>, _) = (
-            left.view().slice(0..self.past.width()),
-            left.view().slice(self.past.width()..left.rows()),
-        );
-        let mut weighted = Factor::zeros(bottom.rows(), bottom.width())?;
-        weighted.view_mut().copy_from(bottom);
-        let mut sketch = Factor::default();
-        rows.transposed_times(self.weigh(weighted).view(), &mut sketch)?;
-        combine(&mut sketch, &[self.past.view()], &[top], Write::Add, self.workers)?;
+        let (workers, past) = (&self.rows.workers, self.past.width());
+        let bottom = from_array(left.view().slice(past..left.rows()).array(), workers)?;
+        let mut of_rows = Factor::default();
+        self.rows.transposed_times(self.weigh(bottom).view(), &mut of_rows)?;
+        let mut sketch = Factor::zeros(self.past.rows(), left.width())?;
+        for_tiles(
+            &mut sketch,
+            past * padded::<f64>(left.width()),
+            workers,
+            |columns, mut tile| {
+                let own = self.past.view().slice(columns.clone());
+                multiply(tile.reborrow(), own, left.view().slice(0..past), Write::Replace);
+                add_widened(tile, of_rows.view().slice(columns));
+            },
+        )?;
         Ok(sketch)
     }
 
-    fn weigh(&self, mut scores: Factor<f64>) -> Factor<f64> {
-        if let Some(weights) = self.rows.and_then(|rows| rows.weights) {
-            scale_rows(
-                scores.view_mut(),
-                &Vec::from_iter(weights.iter().map(|weight| weight.sqrt())),
-            );
+    fn weigh(&self, mut scores: Factor<T>) -> Factor<T> {
+        if let Some(weights) = self.rows.weights {
+            let roots = Vec::from_iter(weights.iter().map(|weight| weight.sqrt()));
+            scale_rows(scores.view_mut(), &roots);
         }
         scores
     }

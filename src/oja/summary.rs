@@ -1,20 +1,25 @@
 //! All that a stream remembers. A summary is never changed: each block gives a new one.
 
-use super::block_rule::Stack;
+use super::block_rule::{Stack, shorten};
 use crate::error::Result;
-use crate::kernels::{Eigen, eigen, scale_rows};
+use crate::kernels::{Affine, Eigen, add_outer, convert_values, scale_rows, transpose};
 use crate::matrix::{Factor, Matrix};
 use crate::memory::ensure_room;
 use crate::parallel::Workers;
-use crate::source::{Block, Covariance, Moments, Source, Units};
-use crate::svd::{Spectrum, fix_signs, leading_eigenpairs};
-use crate::tall::{Orthonormal, for_tiles, inner, orthonormalize, product};
+use crate::source::{Block, Covariance, Moments, Source, Units, decayed_weights};
+use crate::svd::{Spectrum, fix_signs, leading_eigenpairs, leading_pairs};
+use crate::tall::{Orthonormal, TOUCH, for_tiles, inner, orthonormalize, product, project_out};
 use std::borrow::Cow::Borrowed;
 
 /// The fewest directions carried beyond those asked for, so that one can overtake another.
 const SPARE: usize = 10;
 /// Up to this many columns for each one of the sketch, the whole covariance is cheaper to keep.
 const WHOLE: usize = 20;
+
+/// Cells of a block, zeros included, from which single precision saves time worth having.
+const SINGLE_FROM: usize = 1 << 20;
+/// The most that the squared mean may be, as a multiple of the variance, in single precision.
+const LATE_MEAN: f64 = 100.0;
 
 /// How the columns are scaled before variance is measured.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,28 +88,41 @@ impl Settings {
         let (rows, columns) = matrix.shape();
         let width = if self.keeps_whole(columns) { columns } else { self.sketch_width() };
         ensure_room(8.0 * 5.0 * columns as f64 * (width + 4) as f64)?;
-        let weight = |row: usize| self.decay.powf((rows - 1 - row) as f64);
-        let weights = (self.decay < 1.0).then(|| Vec::from_iter((0..rows).map(weight)));
+        let weights = decayed_weights(self.decay, rows);
         let mut source = Source::local(Block::new(matrix, weights.as_deref(), workers.clone()));
-        let moments = Moments::of(&mut source, false)?;
-        let units = Units::new(Some(moments.mean.clone()), None);
-        let squared_weight =
-            weights.as_ref().map_or(rows as f64, |all| all.iter().map(|w| w * w).sum());
-
-        let (scatter, centred) = if self.keeps_whole(columns) {
-            (
-                Scatter::Whole(
-                    source.run(&Covariance { units: Borrowed(&units), is_single: false })?,
-                ),
-                None,
-            )
-        } else {
-            let centred = source.block_for("A block of a stream")?.read_often(&units)?;
-            (Scatter::Sketch(Factor::zeros(columns, 0)?), Some(centred))
-        };
-        let block = Summary { rows: rows as u64, squared_weight, moments, scatter };
+        let mut later = Summary::without_scatter(&mut source, weights.as_deref())?;
+        if self.keeps_whole(columns) {
+            let units = Units::new(Some(later.moments.mean.clone()), None);
+            let covariance = Covariance { units: Borrowed(&units), is_single: false };
+            later.scatter = Scatter::Whole(source.run(&covariance)?);
+        }
         let kept = self.decay.powf(rows as f64);
-        self.join(earlier.map(|earlier| (earlier, kept)), &block, centred.as_ref(), workers)
+        self.join(earlier.map(|earlier| (earlier, kept)), &later, source.block(), workers)
+    }
+
+    /// A summary that is only for reading, whose sketch is the centred rows themselves. For few
+    /// rows it is far cheaper than the whole covariance, and as exact.
+    pub fn hold(&self, matrix: Matrix, workers: &Workers) -> Result<Summary> {
+        let ((rows, columns), weights) =
+            (matrix.shape(), decayed_weights(self.decay, matrix.shape().0));
+        let mut source = Source::local(Block::new(matrix, weights.as_deref(), workers.clone()));
+        let summary = Summary::without_scatter(&mut source, weights.as_deref())?;
+        let units = Units::new(Some(summary.moments.mean.clone()), None);
+        let (mut centred, mut sketch) =
+            (Factor::zeros(rows, columns)?, Factor::zeros(columns, rows)?);
+        source.block_for("A stream")?.read(&units)?.load(
+            &(0..rows),
+            &(0..columns),
+            centred.view_mut(),
+        );
+        if let Some(weights) = &weights {
+            scale_rows(
+                centred.view_mut(),
+                &Vec::from_iter(weights.iter().map(|weight| weight.sqrt())),
+            );
+        }
+        transpose(sketch.view_mut(), centred.view());
+        Ok(Summary { scatter: Scatter::Sketch(sketch), ..summary })
     }
 
     /// The summary of two streams. If `is_later`, the rows of `b` age those of `a`.
@@ -119,12 +137,12 @@ impl Settings {
         self.join(Some((a, kept)), b, None, workers)
     }
 
-    /// `a` with its weights times `kept`, then `b`, whose scatter is yet to get that of `centred`.
+    /// `a` with its weights times `kept`, then `b`, whose sketch is yet to get the rows of `block`.
     fn join(
         &self,
         a: Option<(&Summary, f64)>,
         b: &Summary,
-        centred: Option<&crate::source::Rows<f64>>,
+        block: Option<&mut Block>,
         workers: &Workers,
     ) -> Result<Summary> {
         let (moments, shift) = match a {
@@ -134,19 +152,22 @@ impl Settings {
         let (earlier, kept) = a.map_or((None, 0.0), |(a, kept)| (Some(a.scatter.matrix()), kept));
         let scatter = match &b.scatter {
             Scatter::Whole(later) => {
-                let mut sum = later.cast()?;
-                if let Some(earlier) = earlier {
-                    sum.update(|i, j, value| value + kept * earlier[(i, j)] + shift[i] * shift[j]);
-                }
-                Scatter::Whole(sum)
+                Scatter::Whole(pooled_scatter(earlier, kept, later, &shift, workers)?)
             }
             Scatter::Sketch(later) => {
-                let past = side_by_side(earlier, kept.sqrt(), later, &shift, workers)?;
-                let metric =
-                    self.gains(&moments).map(|all| Vec::from_iter(all.iter().map(|g| g * g)));
-                let stack =
-                    Stack { past: &past, rows: centred, metric: metric.as_deref(), workers };
-                Scatter::Sketch(stack.compress(self.sketch_width(), self.components, self.seed)?)
+                let units = self.working_units(&b.moments.mean, &moments);
+                let gains = Vec::from_iter((0..shift.len()).map(|j| units.total_gain(j)));
+                let past = side_by_side((earlier, kept.sqrt()), later, &shift, &gains, workers)?;
+                let mut sketch = match block {
+                    Some(block) => self.compress(&past, block, &units, &b.moments)?,
+                    None => shorten(&past, self.sketch_width(), workers)?,
+                };
+                let inverse = |gain: &f64| if *gain > 0.0 { gain.recip() } else { 0.0 };
+                let inverses = Vec::from_iter(gains.iter().map(inverse));
+                for_tiles(&mut sketch, 0, workers, |columns, tile| {
+                    scale_rows(tile, &inverses[columns])
+                })?;
+                Scatter::Sketch(sketch)
             }
         };
         Ok(Summary {
@@ -158,6 +179,46 @@ impl Settings {
         })
     }
 
+    /// Units in which a block with this `mean` is centred, and the scaled values are of order 1.
+    fn working_units(&self, mean: &[f64], moments: &Moments) -> Units {
+        let units = Units::new(Some(mean.to_vec()), self.gains(moments));
+        let variance =
+            |j: usize| moments.scatter[j] / moments.weight[j] * units.total_gain(j).powi(2);
+        let factor = (0..mean.len()).map(variance).fold(0.0, f64::max).sqrt().recip();
+        // A power of two changes no digit.
+        Units {
+            factor: if factor.is_normal() { factor.log2().round().exp2() } else { 1.0 },
+            ..units
+        }
+    }
+
+    /// The sketch of `past` and the rows of `block`, whose own moments are given.
+    fn compress(
+        &self,
+        past: &Factor<f64>,
+        block: &mut Block,
+        units: &Units,
+        moments: &Moments,
+    ) -> Result<Factor<f64>> {
+        let (width, wanted, seed) = (self.sketch_width(), self.components, self.seed);
+        let total = |term: &dyn Fn(usize) -> f64| {
+            (0..past.rows()).map(|j| term(j) * units.total_gain(j).powi(2)).sum::<f64>()
+        };
+        // Sparse rows are centred after their products, where a large mean costs digits.
+        let has_mild_mean = block.matrix.layout().is_none()
+            || total(&|j| moments.weight[j] * moments.mean[j].powi(2))
+                < LATE_MEAN * total(&|j| moments.scatter[j]);
+        if has_mild_mean
+            && block.matrix.shape().0.saturating_mul(past.rows()) >= SINGLE_FROM
+            && let Some(sketch) = (Stack::<f32> { past, rows: block.read_often(units)? })
+                .compress(width, wanted, seed)?
+        {
+            return Ok(sketch);
+        }
+        let stack = Stack::<f64> { past, rows: block.read_often(units)? };
+        Ok(stack.compress(width, wanted, seed)?.expect("double precision always serves"))
+    }
+
     /// The leading `count` principal axes of the scaled rows, and the roots of their scatters.
     pub fn spectrum(&self, summary: &Summary, count: usize, workers: &Workers) -> Result<Spectrum> {
         let mut scaled = summary.scatter.matrix().cast::<f64>()?;
@@ -166,14 +227,17 @@ impl Settings {
             if let Some(gains) = gains {
                 scaled.update(|i, j, value| value * gains[i] * gains[j]);
             }
-            leading_eigenpairs(&scaled, count, workers)?
+            leading_eigenpairs(&scaled, count, false, workers)?
         } else {
             if let Some(gains) = gains {
                 scale_rows(scaled.view_mut(), &gains);
             }
-            let pairs = eigen(inner(scaled.view(), scaled.view(), workers)?.view(), workers)?;
-            let mut vectors =
-                product(scaled.view(), &pairs.vectors.select(&Vec::from_iter(0..count))?, workers)?;
+            let pairs = leading_pairs(
+                inner(scaled.view(), scaled.view(), workers)?.view(),
+                count,
+                workers,
+            )?;
+            let mut vectors = product(scaled.view(), &pairs.vectors, workers)?;
             orthonormalize(&mut vectors, &[], Orthonormal::Fully, workers)?;
             Eigen { values: pairs.values, vectors }
         };
@@ -202,7 +266,7 @@ impl Settings {
                 // The exact axes, then the spare ones with the exact directions taken out.
                 let (count, gains) = (spectrum.values.len(), self.gains(&summary.moments));
                 let mut sketch = self.spectrum(summary, self.sketch_width(), workers)?;
-                crate::tall::project_out(&mut sketch.vectors, &[spectrum.vectors.view()], workers)?;
+                project_out(&mut sketch.vectors, &[spectrum.vectors.view()], workers)?;
                 let gain = |i: usize| gains.as_ref().map_or(1.0, |gains| gains[i]);
                 sketch.vectors.update(|i, j, spare| match gain(i) {
                     0.0 => 0.0,
@@ -213,6 +277,19 @@ impl Settings {
             }
         };
         Ok(Summary { moments: summary.moments.clone(), scatter, ..*summary })
+    }
+}
+
+impl Summary {
+    /// Of a block with these weights, but with an empty sketch.
+    fn without_scatter(source: &mut Source, weights: Option<&[f64]>) -> Result<Self> {
+        let (rows, columns) = source.shape();
+        Ok(Self {
+            rows: rows as u64,
+            squared_weight: weights.map_or(rows as f64, |all| all.iter().map(|w| w * w).sum()),
+            moments: Moments::of(source, false)?,
+            scatter: Scatter::Sketch(Factor::zeros(columns, 0)?),
+        })
     }
 }
 
@@ -240,18 +317,41 @@ fn pool(a: &Moments, kept: f64, b: &Moments) -> (Moments, Vec<f64>) {
     (pooled, shift)
 }
 
-/// The columns of `scale * earlier`, then those of `later`, then `shift`.
-fn side_by_side(
+/// `kept * earlier + later + shift shiftᵀ`.
+fn pooled_scatter(
     earlier: Option<&Factor<f64>>,
-    scale: f64,
+    kept: f64,
     later: &Factor<f64>,
     shift: &[f64],
+    workers: &Workers,
+) -> Result<Factor<f64>> {
+    let (mut sum, shift_row) =
+        (Factor::zeros(later.rows(), later.width())?, Factor::from_row(shift)?);
+    for_tiles(&mut sum, 2 * TOUCH * later.width(), workers, |rows, mut tile| {
+        if let Some(earlier) = earlier {
+            let aged = Affine { factor: kept, ..Affine::IDENTITY };
+            convert_values(tile.values_mut(), earlier.view().slice(rows.clone()).values(), aged);
+            add_outer(tile.reborrow(), |i| shift[rows.start + i], shift_row.view());
+            tile.add(later.view().slice(rows));
+        } else {
+            tile.copy_from(later.view().slice(rows));
+        }
+    })?;
+    Ok(sum)
+}
+
+/// The columns of `scale * earlier`, then those of `later`, then `shift`; row j times `gains[j]`.
+fn side_by_side(
+    (earlier, scale): (Option<&Factor<f64>>, f64),
+    later: &Factor<f64>,
+    shift: &[f64],
+    gains: &[f64],
     workers: &Workers,
 ) -> Result<Factor<f64>> {
     let first = earlier.map_or(0, Factor::width);
     let mut joined = Factor::zeros(shift.len(), first + later.width() + 1)?;
     for_tiles(&mut joined, 0, workers, |rows, mut tile| {
-        for (local, row) in rows.enumerate() {
+        for (local, row) in rows.clone().enumerate() {
             let target = tile.row_mut(local);
             for (target, value) in
                 target.iter_mut().zip(earlier.map_or(&[][..], |all| all.row(row)))
@@ -261,6 +361,7 @@ fn side_by_side(
             target[first..first + later.width()].copy_from_slice(later.row(row));
             target[first + later.width()] = shift[row];
         }
+        scale_rows(tile, &gains[rows]);
     })?;
     Ok(joined)
 }

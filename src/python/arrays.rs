@@ -14,11 +14,26 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 /// A borrowed matrix of either floating-point type.
-#[derive(FromPyObject)]
 pub enum Floats<'py> {
     Double(PyReadonlyArray2<'py, f64>),
     Single(PyReadonlyArray2<'py, f32>),
 }
+
+/// Extracts an enum of two kinds of array. The derived way would format an error for the first
+/// kind whenever it is given the second, which takes longer than a small call does.
+macro_rules! extract_either {
+    ($name:ident, $first:ident, $second:ident) => {
+        impl<'py> FromPyObject<'_, 'py> for $name<'py> {
+            type Error = PyErr;
+
+            fn extract(array: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+                array.extract().map(Self::$first).or_else(|_| array.extract().map(Self::$second))
+            }
+        }
+    };
+}
+pub(super) use extract_either;
+extract_either!(Floats, Double, Single);
 
 /// A [`Floats`] that may be read without the GIL.
 #[derive(Clone, Copy)]
@@ -120,12 +135,12 @@ fn unpadded<T: Real, U: Real>(
 ) -> Result<Array2<U>> {
     let (rows, width) = factor.shape();
     let mut values = zeros::<U>(rows * width)?;
-    let chunks = tall::chunks(rows, 4 * TOUCH * width);
+    let (chunks, no_shift) = (tall::chunks(rows, 4 * TOUCH * width), Factor::zeros(1, width)?);
     let pieces = carve(&mut values, chunks.iter().map(|rows| rows.len() * width));
     workers.map(chunks.iter().zip(pieces), |(rows, piece)| {
         let panel = factor.view().slice(rows.clone());
         let Some(order) = order else {
-            unpad(piece, panel);
+            unpad(piece, panel, no_shift.view());
             return Ok(());
         };
         for (row, target) in piece.chunks_mut(width.max(1)).enumerate() {

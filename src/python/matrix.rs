@@ -1,6 +1,6 @@
 //! A NumPy array, or a checked CSR pattern with a NumPy array of values.
 
-use super::arrays::{Floats, FloatsView};
+use super::arrays::{Floats, FloatsView, extract_either};
 use super::call::call;
 use crate::error::Result;
 use crate::matrix::{Csr, Matrix, Pattern, Storage, check, transpose};
@@ -13,17 +13,18 @@ use pyo3::prelude::*;
 use std::ops::Range;
 use std::sync::Arc;
 
-#[derive(FromPyObject)]
 enum Values<'py> {
     Double(PyReadonlyArray1<'py, f64>),
     Single(PyReadonlyArray1<'py, f32>),
 }
 
-#[derive(FromPyObject)]
 enum Indices<'py> {
     Narrow(PyReadonlyArray1<'py, i32>),
     Wide(PyReadonlyArray1<'py, i64>),
 }
+
+extract_either!(Values, Double, Single);
+extract_either!(Indices, Narrow, Wide);
 
 /// Evaluates `$body` with `$slice` bound to the contents of whichever array an enum holds.
 macro_rules! either {

@@ -22,7 +22,7 @@ mod _rankfold {
         online::{OnlineMemory, OnlineRule},
         remote::{PyBlockState, add_sums},
         source::{PyExtent, PyMoments, PySource},
-        svd::{PySpectrum, exact_svd, randomized_svd, score_squares, scores},
+        svd::{PySpectrum, exact_svd, quadratic_form, randomized_svd, score_squares, scores},
     };
     use pyo3::prelude::*;
 

@@ -86,6 +86,10 @@ impl Observer for Watcher<'_> {
             .map_or(Ok(()), |progress| self.0.attach(|py| progress.call1(py, (error,)).map(drop)))
     }
 
+    fn shuffles(&self) -> bool {
+        self.1.1.is_some()
+    }
+
     fn permutation(&self, length: usize) -> Result<Vec<usize>> {
         let (_, Some(permutation)) = self.1 else { return Ok((0..length).collect()) };
         let order: Vec<usize> = self.0.attach(|py| {

@@ -124,6 +124,17 @@ impl OjaRule {
             .map(OjaSummary)
     }
 
+    /// A summary of `rows`, which are at least as many as the components, that can only be read.
+    fn hold(&self, py: Python, rows: &PyMatrix, threads: usize) -> PyResult<OjaSummary> {
+        expect_shape(
+            "X",
+            rows.shape(),
+            (rows.shape().0.max(self.settings.components), self.columns),
+        )?;
+        rows.borrowed(py, |rows| call(py, threads, |workers, _| self.settings.hold(rows, workers)))
+            .map(OjaSummary)
+    }
+
     /// The summary of two streams. If `is_later`, the rows of `b` age those of `a`.
     fn merge(
         &self,
@@ -141,13 +152,13 @@ impl OjaRule {
     fn gains(&self, py: Python, summary: &OjaSummary) -> PyResult<Option<Py<PyAny>>> {
         Ok(self
             .settings
-            .gains(&self.checked(summary)?.moments)
+            .gains(&self.readable(summary)?.moments)
             .map(|gains| vector_field(py, gains)))
     }
 
     /// The principal axes of the scaled rows, and the roots of their scatters.
     fn spectrum(&self, py: Python, summary: &OjaSummary, threads: usize) -> PyResult<PySpectrum> {
-        let (summary, count) = (self.checked(summary)?, self.settings.components);
+        let (summary, count) = (self.readable(summary)?, self.settings.components);
         call(py, threads, |workers, _| {
             Ready::new(self.settings.spectrum(summary, count, workers)?, workers)
         })?
@@ -180,6 +191,13 @@ impl OjaRule {
 }
 
 impl OjaRule {
+    /// The summary, if it has these columns and room for the components.
+    fn readable<'s>(&self, summary: &'s OjaSummary) -> Result<&'s Summary> {
+        let Scatter::Sketch(sketch) = &summary.0.scatter else { return self.checked(summary) };
+        let expected = (self.columns, sketch.width().max(self.settings.components));
+        expect_shape("The stream's scatter", sketch.shape(), expected).map(|()| &summary.0)
+    }
+
     /// The summary, if it has the form that these settings make.
     fn checked<'s>(&self, OjaSummary(summary): &'s OjaSummary) -> Result<&'s Summary> {
         let is_whole = matches!(summary.scatter, Scatter::Whole(_));

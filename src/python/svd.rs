@@ -3,7 +3,7 @@
 use super::arrays::{Floats, FloatsView, Output, Vector, field, owned, table, units, vector_field};
 use super::source::PySource;
 use crate::error::{Result, expect_shape};
-use crate::kernels::{add_outer, unpad};
+use crate::kernels::{add_row_squares, unpad};
 use crate::matrix::Factor;
 use crate::memory::zeros;
 use crate::simd::Real;
@@ -166,14 +166,41 @@ fn project<T: Real, U: Real>(
     );
     let (mut scores, is_finite) =
         (zeros(x.shape().0.saturating_mul(vectors.width()))?, AtomicBool::new(true));
-    x.times_into(vectors.view(), &mut scores, |mut tile, out| {
-        add_outer(tile.reborrow(), |_| -1.0, shift.view());
-        unpad(out, tile.view());
-        if !out.iter().fold(true, |all, score: &U| all & score.is_finite()) {
+    x.times_into(vectors.view(), &mut scores, vectors.width(), |tile, out| {
+        if !unpad(out, tile, shift.view()) {
             is_finite.store(false, Ordering::Relaxed);
         }
     })?;
     Ok((scores, is_finite.into_inner()))
+}
+
+/// `elsewhere * |x - offset|² + ((x - offset) @ vectors)² @ along` for each row x of a matrix in
+/// memory, in float64.
+#[pyfunction]
+#[pyo3(signature = (source, vectors, *, offset, along, elsewhere))]
+pub fn quadratic_form(
+    py: Python,
+    source: &PySource,
+    vectors: Floats,
+    offset: Vector,
+    along: Vector,
+    elsewhere: f64,
+) -> PyResult<Py<PyAny>> {
+    let (units, vectors) = (units(Some(offset), None, source.shape.1)?, vectors.view()?);
+    let along = Factor::from_row(&owned("The variances", &along, vectors.shape().1)?)?;
+    let values = source.run(py, |source, _| {
+        let x = source.block_for("score")?.read::<f64>(&units)?;
+        let vectors = vectors.factor("components_.T", x.shape().1, &x.workers)?;
+        let mut values = x.squared_lengths()?;
+        x.times_into(vectors.view(), &mut values, 1, |scores, values| {
+            for value in &mut *values {
+                *value *= elsewhere;
+            }
+            add_row_squares(values, scores, Some(along.view()));
+        })?;
+        Ok(values)
+    });
+    Ok(vector_field(py, values?))
 }
 
 /// The sum of squares of each column of `(X - offset) @ vectors`.

@@ -16,6 +16,16 @@ pub trait Isa: pulp::Simd {
         cast([f64::from(values[0]), f64::from(values[1])])
     }
 
+    /// A register of `f32` from two of `f64`.
+    #[inline(always)]
+    fn narrow(self, halves: [Self::f32s; 2]) -> Self::f32s {
+        cast(cast::<_, [f64; 4]>(halves).map(|value| value as f32))
+    }
+
+    /// Asks for the cache line at `address`, which need not be valid.
+    #[inline(always)]
+    fn prefetch<T>(self, _address: *const T) {}
+
     /// The even and the odd 32-bit lanes of `a` then `b`, within each 128 bits.
     #[inline(always)]
     fn unzip32(self, a: Self::f32s, b: Self::f32s) -> [Self::f32s; 2] {
@@ -55,10 +65,20 @@ macro_rules! unzip {
     };
 }
 
-/// Defines `widen` from its x86 instruction.
+/// Defines `widen`, `narrow` and `prefetch` from their x86 instructions.
 #[cfg(target_arch = "x86_64")]
-macro_rules! widen {
-    ($feature:ident . $op:ident, $lanes:literal) => {
+macro_rules! conversions {
+    ($feature:ident, $op:ident, $narrow:ident, $lanes:literal) => {
+        #[inline(always)]
+        fn narrow(self, [low, high]: [Self::f32s; 2]) -> Self::f32s {
+            cast([self.$feature.$narrow(cast(low)), self.$feature.$narrow(cast(high))])
+        }
+
+        #[inline(always)]
+        fn prefetch<T>(self, address: *const T) {
+            self.sse._mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+        }
+
         #[inline(always)]
         fn widen(self, values: &[f32]) -> Self::f32s {
             cast(
@@ -71,7 +91,7 @@ macro_rules! widen {
 
 #[cfg(target_arch = "x86_64")]
 impl Isa for pulp::x86::V3 {
-    widen!(avx._mm256_cvtps_pd, 4);
+    conversions!(avx, _mm256_cvtps_pd, _mm256_cvtpd_ps, 4);
     unzip!(unzip32, avx._mm256_shuffle_ps, 0x88, 0xDD);
     unzip!(unzip64, avx._mm256_shuffle_pd, 0x0, 0xF);
     unzip!(unzip128, avx._mm256_permute2f128_ps, 0x20, 0x31);
@@ -79,7 +99,7 @@ impl Isa for pulp::x86::V3 {
 
 #[cfg(target_arch = "x86_64")]
 impl Isa for pulp::x86::V4 {
-    widen!(avx512f._mm512_cvtps_pd, 8);
+    conversions!(avx512f, _mm512_cvtps_pd, _mm512_cvtpd_ps, 8);
     unzip!(unzip32, avx512f._mm512_shuffle_ps, 0x88, 0xDD);
     unzip!(unzip64, avx512f._mm512_shuffle_pd, 0x00, 0xFF);
     unzip!(unzip128, avx512f._mm512_shuffle_f32x4, 0x88, 0xDD);

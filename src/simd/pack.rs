@@ -105,6 +105,22 @@ impl<T: Real, S: Isa> Pack<T, S> {
         }
     }
 
+    /// The first lanes of `values`, each passed through `map` in `f64`.
+    #[inline(always)]
+    pub fn load_mapped<U: Real>(
+        isa: S,
+        values: &[U],
+        map: impl Fn(Pack<f64, S>) -> Pack<f64, S>,
+    ) -> Self {
+        let (values, half) = (&values[..Self::LANES], Pack::<f64, S>::LANES);
+        let low = map(Pack::load_converted(isa, values)).bits;
+        Self::zero(isa).with(if T::IS_SINGLE {
+            isa.narrow([low, map(Pack::load_converted(isa, &values[half..])).bits])
+        } else {
+            low
+        })
+    }
+
     /// # Safety
     /// `LANES` values must be readable at `pointer`.
     #[inline(always)]

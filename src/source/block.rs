@@ -45,6 +45,11 @@ impl Units {
     }
 }
 
+/// The weights of a stream's newest `rows`, if each row multiplies those before it by `decay`.
+pub fn decayed_weights(decay: f64, rows: usize) -> Option<Vec<f64>> {
+    (decay < 1.0).then(|| (0..rows).rev().map(|age| decay.powf(age as f64)).collect())
+}
+
 /// What a block keeps from one pass to the next.
 #[derive(Default)]
 pub struct BlockState {

@@ -6,12 +6,14 @@
 
 mod block;
 mod covariance;
+mod gram_products;
+mod lengths;
 mod moments;
 mod products;
 mod rows;
 mod survey;
 
-pub use block::{Block, BlockState, Units};
+pub use block::{Block, BlockState, Units, decayed_weights};
 pub use covariance::{Covariance, row_gram};
 pub use moments::{Moments, ShiftedSums};
 pub use products::Trip;

@@ -5,14 +5,15 @@ use crate::error::Result;
 use crate::kernels::{ColumnSums, sum_dense_columns, sum_sparse_columns};
 use crate::matrix::{Csr, Factor, Storage, with_storage};
 use crate::memory::ensure_room;
-use crate::parallel::{carve, split_evenly, steps, task_count};
+use crate::parallel::{split_by_cost, split_evenly, steps, task_count};
 use crate::simd::Real;
 use crate::tall::TOUCH;
 use serde::{Deserialize, Serialize};
-use std::ops::Range;
 
 /// A scatter below this share of the sum of squares has lost too many digits to the mean.
 const CANCELLED: f64 = 1e-5;
+/// Stored cells for each column that repay a group of sparse rows its own sums.
+const CELLS_PER_SUM: usize = 20;
 /// Columns of a dense tile, few enough for the first-level cache.
 const TILE_COLUMNS: usize = 256;
 
@@ -115,38 +116,42 @@ impl ShiftedSums {
                 Ok(sums)
             },
         )?;
-        let add = |mut total: Vec<_>, part| {
-            Sums::add(&mut total, part);
-            total
-        };
-        Ok(parts.into_iter().reduce(add).expect("there is always a group"))
+        Ok(added(parts))
     }
 
     fn of_sparse<U: Real>(&self, x: Csr<U>, block: &Block) -> Result<Vec<ColumnSums>> {
-        let ((rows, columns), weights) = (x.layout().shape(), block.weights);
-        let workers = &block.workers;
-        let bands = x.layout().column_bands(workers.threads_for(x.layout().work_before(rows, 32)));
-        // Added in the order that a full column's weights are, so that the two cancel exactly.
-        let total =
-            weights.map_or(rows as f64, |weights| weights.iter().fold(0.0, |sum, w| sum + w));
-        let mut sums = vec![ColumnSums::EMPTY; columns];
-        let tasks = bands.iter().zip(carve(&mut sums, bands.iter().map(Range::len)));
-        workers.map(tasks, |(band, out)| {
-            let (mut stored, shift) =
-                (vec![(ColumnSums::EMPTY, 0.0); band.len()], self.shift.as_deref());
-            for rows in steps(0..rows, 16 * TILE_ROWS) {
+        let (layout, shift, workers) = (x.layout(), self.shift.as_deref(), &block.workers);
+        let (rows, columns) = layout.shape();
+        let affordable = (layout.stored() / (CELLS_PER_SUM * columns.max(1))).max(1);
+        let count = task_count(layout.work_before(rows, 2 * TOUCH)).min(affordable);
+        let groups = split_by_cost(rows, 1 << count.ilog2(), |row| layout.cells_before(row));
+        let parts = workers.map(groups, |group| {
+            let mut stored = vec![(ColumnSums::EMPTY, 0.0); columns];
+            for rows in steps(group.clone(), 16 * TILE_ROWS) {
                 workers.check()?;
-                let weights = weights.map(|weights| &weights[rows.clone()]);
-                sum_sparse_columns(&mut stored, x.slice_rows(rows), band, shift, weights);
+                let weights = block.weights.map(|weights| &weights[rows.clone()]);
+                sum_sparse_columns(&mut stored, x.slice_rows(rows), shift, weights);
             }
-            for ((out, (sums, weight)), column) in out.iter_mut().zip(stored).zip(band.clone()) {
-                *out = sums;
+            // Added in the order that a full column's weights are, so that the two cancel exactly.
+            let total = block.weights.map_or(group.len() as f64, |weights| {
+                weights[group].iter().fold(0.0, |sum, weight| sum + weight)
+            });
+            let with_zeros = |(column, (mut sums, weight)): (usize, (ColumnSums, f64))| {
                 if !self.stored_only && weight < total {
-                    out.include(shift.map_or(0.0, |shift| -shift[column]), total - weight);
+                    sums.include(shift.map_or(0.0, |shift| -shift[column]), total - weight);
                 }
-            }
-            Ok(())
+                sums
+            };
+            Ok(stored.into_iter().enumerate().map(with_zeros).collect())
         })?;
-        Ok(sums)
+        Ok(added(parts))
     }
+}
+
+fn added(parts: Vec<Vec<ColumnSums>>) -> Vec<ColumnSums> {
+    let add = |mut total: Vec<_>, part| {
+        Sums::add(&mut total, part);
+        total
+    };
+    parts.into_iter().reduce(add).expect("there is always a group")
 }

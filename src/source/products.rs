@@ -128,7 +128,7 @@ impl<T: Real> Rows<'_, '_, T> {
         Ok(tasks)
     }
 
-    fn tile_buffer(&self, columns: usize) -> Result<Factor<T>> {
+    pub(super) fn tile_buffer(&self, columns: usize) -> Result<Factor<T>> {
         let rows = if self.sparse().is_some() { 0 } else { self.shape().0.min(TILE_ROWS) };
         Factor::zeros(rows, self.shape().1.min(columns))
     }
@@ -157,25 +157,26 @@ impl<T: Real> Rows<'_, '_, T> {
         Some(x)
     }
 
-    /// Hands each tile of `X V` to `take`, with its part of `out`, which holds `X V` without padding.
+    /// Hands each tile of `X V` to `take`, with its part of `out`, which has `count` values a row.
     pub fn times_into<U: Send>(
         &self,
         v: Panel<T>,
         out: &mut [U],
-        take: impl Fn(PanelMut<T>, &mut [U]) + Sync,
+        count: usize,
+        take: impl Fn(Panel<T>, &mut [U]) + Sync,
     ) -> Result<()> {
         let (width, shift) = (v.width(), self.offset_times(v)?);
         let chunks = self.chunks(width, 0);
-        let tasks = chunks.iter().zip(carve(out, chunks.iter().map(|rows| rows.len() * width)));
+        let tasks = chunks.iter().zip(carve(out, chunks.iter().map(|rows| rows.len() * count)));
         let buffers = || Ok((self.tile_buffer(TILE_COLUMNS)?, Factor::zeros(TILE_ROWS, width)?));
         let done = self.workers.map_with(tasks, buffers, |(x_buffer, product), (chunk, out)| {
             for (rows, out) in
-                steps(chunk.clone(), TILE_ROWS).zip(out.chunks_mut(TILE_ROWS * width.max(1)))
+                steps(chunk.clone(), TILE_ROWS).zip(out.chunks_mut(TILE_ROWS * count.max(1)))
             {
                 self.workers.check()?;
                 let mut product = product.scratch(rows.len(), width);
                 self.tile_times(&rows, v, shift.as_ref(), product.reborrow(), x_buffer);
-                take(product, out);
+                take(product.view(), out);
             }
             Ok(())
         });
@@ -184,11 +185,11 @@ impl<T: Real> Rows<'_, '_, T> {
 
     /// The offset times V, as one row.
     fn offset_times(&self, v: Panel<T>) -> Result<Option<Factor<T>>> {
-        self.sparse_offset().map(|offset| self.column_sums(v, offset)).transpose()
+        self.sparse_offset().map(|offset| self.column_sums(v, |j| offset[j])).transpose()
     }
 
     /// `Σ weight(i) factor[i]`, as one row.
-    fn column_sums(
+    pub(super) fn column_sums(
         &self,
         factor: Panel<T>,
         weight: impl Fn(usize) -> f64 + Sync,
@@ -262,7 +263,7 @@ impl<T: Real> Rows<'_, '_, T> {
         if let Some(offset) = self.sparse_offset() {
             let sums = self.column_sums(w, |_| -1.0)?;
             tall::for_tiles(out, 0, workers, |columns, tile| {
-                add_outer(tile, |j| offset(columns.start + j), sums.view());
+                add_outer(tile, |j| offset[columns.start + j], sums.view());
             })?;
         }
         Ok(())

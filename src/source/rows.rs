@@ -25,31 +25,38 @@ pub(super) struct Prepared<T> {
     units: Units,
     /// None if the block is dense, or its own values serve.
     values: Option<Vec<T>>,
-    /// The columns whose offset has been taken from `values`, in order. They have no zeros.
-    centred: Vec<usize>,
+    /// What the products must still take off each column, in the solver's units.
+    offset: Option<Vec<f64>>,
     transposed: OnceLock<(Pattern, Vec<T>)>,
 }
 
 impl<T: Real> Prepared<T> {
     pub(super) fn new(matrix: Matrix, units: &Units, workers: &Workers) -> Result<Self> {
-        let (values, centred) = with_storage!(matrix, x => match x {
-                    Storage::Dense(_) => (None, Vec::new()),
-                    Storage::Sparse(x) => {
-                        let centred = units.offset.as_ref().map_or(Vec::new(), |offset| swamped_columns(x, offset));
-                        let early = |offset: &Vec<f64>| {
-                            let mut early = vec![0.0; offset.len()];
-                            for &column in &centred {
-        early[column] = offset[column];
+        let mut prepared =
+            Self { units: units.clone(), values: None, offset: None, transposed: OnceLock::new() };
+        with_storage!(matrix, x => if let Storage::Sparse(x) = x {
+            prepared.scale(x, own_values::<T>(matrix).is_some(), workers)?;
+        });
+        Ok(prepared)
+    }
+
+    /// Sets the values, unless those of `x` are `T`s that will serve, and the offset.
+    fn scale<U: Real>(&mut self, x: Csr<U>, is_of_type: bool, workers: &Workers) -> Result<()> {
+        let mut early = self.units.clone();
+        if let Some(offset) = early.offset.take() {
+            let mut late =
+                Vec::from_iter((0..offset.len()).map(|j| offset[j] * self.units.total_gain(j)));
+            for column in swamped_columns(x, &offset) {
+                early.offset.get_or_insert_with(|| vec![0.0; offset.len()])[column] =
+                    offset[column];
+                late[column] = 0.0;
+            }
+            self.offset = Some(late);
         }
-                            early
-                        };
-                        let offset = units.offset.as_ref().filter(|_| !centred.is_empty()).map(early);
-                        let units = Units { offset, gain: units.gain.clone(), fill: units.fill.clone(), ..*units };
-                        let is_own = units == Units::default() && own_values::<T>(matrix).is_some();
-                        ((!is_own).then(|| scaled_values(x, &units, workers)).transpose()?, centred)
-                    }
-                });
-        Ok(Self { units: units.clone(), values, centred, transposed: OnceLock::new() })
+        if !is_of_type || early != Units::default() {
+            self.values = Some(scaled_values(x, &early, workers)?);
+        }
+        Ok(())
     }
 
     pub(super) fn is_in(&self, units: &Units) -> bool {
@@ -132,12 +139,8 @@ impl<'a, 'u, T: Real> Rows<'a, 'u, T> {
     }
 
     /// The offset that a sparse block's products must still take off, in the solver's units.
-    pub(super) fn sparse_offset(&self) -> Option<impl Fn(usize) -> f64 + Sync> {
-        let (affine, centred) = (self.units.affine(&(0..self.shape().1)), &self.prepared.centred);
-        let offset = move |column| {
-            if centred.binary_search(&column).is_ok() { 0.0 } else { -affine.apply(column, 0.0) }
-        };
-        self.sparse().and(affine.offset).map(|_| offset)
+    pub(super) fn sparse_offset(&self) -> Option<&[f64]> {
+        self.prepared.offset.as_deref()
     }
 
     /// The transpose of [`Self::sparse`], if the block has one.

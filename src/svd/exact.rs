@@ -5,6 +5,7 @@
 
 use super::gram::GramProduct;
 use super::lanczos::{Found, Search, block_width, capacity};
+use super::symmetric::leading_pairs;
 use super::{Spectrum, fix_signs};
 use crate::error::Result;
 use crate::kernels::{Eigen, eigen, singular_vectors};
@@ -22,6 +23,10 @@ const TRUSTED: f64 = 1e-7;
 const TRUSTED_SINGLE: f64 = 3e-3;
 /// The share of the largest eigenvalue below which X's own rounding decides the rest.
 const NULL: f64 = 1e-28;
+
+/// Up to this many dimensions for each wanted pair, and this many more, a matrix that is at hand is
+/// decomposed directly.
+const DIRECT: (usize, usize) = (7, 160);
 
 /// How hard to work.
 #[derive(Clone, Copy)]
@@ -54,7 +59,7 @@ pub fn exact(source: &mut Source, plan: &Plan) -> Result<Spectrum> {
         Some(block) if rows.saturating_mul(columns) <= TINY => {
             let mut x = Factor::zeros(rows, columns)?;
             block.read(plan.units)?.load(&(0..rows), &(0..columns), x.view_mut());
-            let pairs = leading(&singular_vectors(x.view(), &workers)?, plan.count)?;
+            let pairs = singular_vectors(x.view(), &workers)?.select(0..plan.count)?;
             Found { pairs, products: 1, is_converged: true }
         }
         Some(_) if rows < columns => Gram { source, plan, of_rows: true }.solve()?,
@@ -69,44 +74,37 @@ pub fn exact(source: &mut Source, plan: &Plan) -> Result<Spectrum> {
     })
 }
 
-/// The leading eigenpairs of a symmetric matrix that is at hand, to nearly full precision.
-pub fn leading_eigenpairs(matrix: &Factor<f64>, count: usize, workers: &Workers) -> Result<Eigen> {
+/// The leading eigenpairs of a symmetric matrix that is at hand, to nearly the precision that it
+/// was formed in.
+pub fn leading_eigenpairs(
+    matrix: &Factor<f64>,
+    count: usize,
+    is_single: bool,
+    workers: &Workers,
+) -> Result<Eigen> {
     let dimension = matrix.rows();
-    if is_crowded(dimension, count) {
-        return leading(&eigen(matrix.view(), workers)?, count);
+    if dimension > DIRECT.0 * count + DIRECT.1 {
+        // Past this many products a direct decomposition would have been cheaper.
+        let width = block_width(count, false);
+        let max_products = dimension / width;
+        let tolerance = if is_single { 1e-7 } else { 1e-12 };
+        let search = Search {
+            dimension,
+            count,
+            width,
+            tolerance,
+            max_products,
+            seed: 0,
+            known: &[],
+            start: None,
+            workers,
+        };
+        let found = search.run(&mut |block| product(matrix.view(), block, workers))?;
+        if found.is_converged {
+            return Ok(found.pairs);
+        }
     }
-    // Past this many products a full decomposition would have been cheaper.
-    let max_products = 2 * dimension / block_width(count);
-    let search = Search {
-        dimension,
-        count,
-        tolerance: 1e-12,
-        max_products,
-        seed: 0,
-        known: &[],
-        start: None,
-        workers,
-    };
-    let found = search.run(&mut |block| product(matrix.view(), block, workers))?;
-    if found.is_converged {
-        Ok(found.pairs)
-    } else {
-        leading(&eigen(matrix.view(), workers)?, count)
-    }
-}
-
-/// Whether a Krylov basis for `count` vectors would fill much of the space.
-fn is_crowded(dimension: usize, count: usize) -> bool {
-    dimension <= capacity(count, block_width(count)) + 2 * count
-}
-
-fn leading(pairs: &Eigen, count: usize) -> Result<Eigen> {
-    select(pairs, &Vec::from_iter(0..count))
-}
-
-fn select(pairs: &Eigen, chosen: &[usize]) -> Result<Eigen> {
-    let values = chosen.iter().map(|&i| pairs.values[i]).collect();
-    Ok(Eigen { values, vectors: pairs.vectors.select(chosen)? })
+    leading_pairs(matrix.view(), count, workers)
 }
 
 /// `XᵀX`, or `X Xᵀ` for a wide matrix in memory.
@@ -121,26 +119,33 @@ impl Gram<'_, '_> {
         if self.of_rows { self.source.shape().0 } else { self.source.shape().1 }
     }
 
+    fn block_width(&mut self, count: usize) -> usize {
+        block_width(count, self.plan.sparse_cells.is_none() || self.source.block().is_none())
+    }
+
     fn solve(mut self) -> Result<Found> {
         let (count, workers) = (self.plan.count, self.source.workers.clone());
         let (rows, columns) = self.source.shape();
-        let held = capacity(count, block_width(count)).min(self.dimension()) + 2 * count;
+        let capacity = capacity(count, self.block_width(count));
+        let held = capacity.min(self.dimension()) + 2 * count;
         ensure_room(
             8.0 * (self.dimension() as f64 * held as f64
                 + columns as f64 * 4.0 * count.max(8) as f64),
         )?;
-        let is_whole = is_crowded(self.dimension(), count);
+        // A Krylov basis would fill much of the space.
+        let is_whole = self.dimension() <= capacity + 2 * count;
         let (mut stage, mut trusted) = if is_whole || self.is_cheaper_formed(rows * columns) {
-            let formed = self.form()?;
-            let pairs = if is_whole {
-                eigen(formed.view(), &workers)
-            } else {
-                leading_eigenpairs(&formed, count, &workers)
-            }?;
-            (
-                Found { pairs, products: 1, is_converged: true },
-                if self.plan.is_single { TRUSTED_SINGLE } else { TRUSTED },
-            )
+            let (formed, is_single) = (self.form()?, self.plan.is_single);
+            let trusted = if is_single { TRUSTED_SINGLE } else { TRUSTED };
+            let mut pairs = leading_eigenpairs(&formed, count, is_single, &workers)?;
+            if is_whole
+                && pairs.values[count - 1] < trusted * pairs.values[0]
+                && count < self.dimension()
+            {
+                // The later stages will need a basis of all that is left.
+                pairs = eigen(formed.view(), &workers)?;
+            }
+            (Found { pairs, products: 1, is_converged: true }, trusted)
         } else {
             (self.search(count, &[])?, TRUSTED)
         };
@@ -153,13 +158,13 @@ impl Gram<'_, '_> {
                 .iter()
                 .take_while(|&&value| is_noise || value >= trusted * values[0]);
             let good = good.count().max(1);
-            settled.push(leading(&stage.pairs, good)?);
+            settled.push(stage.pairs.select(0..good)?);
             left -= good;
             if left == 0 {
                 break;
             }
             let next = if is_whole {
-                self.within(&select(&stage.pairs, &Vec::from_iter(good..values.len()))?.vectors)?
+                self.within(&stage.pairs.select(good..values.len())?.vectors)?
             } else {
                 self.search(
                     left,
@@ -177,9 +182,10 @@ impl Gram<'_, '_> {
     }
 
     /// Compares the multiply-adds of forming the matrix with those of a typical search.
-    fn is_cheaper_formed(&self, cells: usize) -> bool {
+    fn is_cheaper_formed(&mut self, cells: usize) -> bool {
         let count = self.plan.count;
-        let (width, passes) = (block_width(count), 8 + 2 * count / block_width(count));
+        let width = self.block_width(count);
+        let passes = 8 + 2 * count / width;
         // A sparse product gets a quarter of a dense one's speed; a thin dense one waits for memory.
         let pass = self
             .plan
@@ -215,10 +221,7 @@ impl Gram<'_, '_> {
             });
         }
         let block = self.source.block_for("The Gram matrix of the rows")?;
-        let x = block.read_often(units)?;
-        let mut back = Factor::default();
-        x.transposed_times(vectors.view(), &mut back)?;
-        x.times(back.view())
+        block.read_often(units)?.row_gram_times(vectors.view())
     }
 
     fn search(&mut self, count: usize, known: &[Panel<f64>]) -> Result<Found> {
@@ -233,10 +236,11 @@ impl Gram<'_, '_> {
         } else {
             plan.start.filter(|_| known.is_empty())
         };
-        let dimension = self.dimension();
+        let (dimension, width) = (self.dimension(), self.block_width(count));
         Search {
             dimension,
             count,
+            width,
             tolerance,
             max_products: max_passes,
             seed,

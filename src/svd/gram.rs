@@ -22,10 +22,11 @@ impl<T: Real> Pass for GramProduct<'_, T> {
     type Sums = Factor<T>;
 
     fn run(&self, block: &mut Block, sums: &mut Factor<T>) -> Result<()> {
-        let x =
-            if self.is_frequent { block.read_often(&self.units) } else { block.read(&self.units) }?;
-        let mut scores = Factor::zeros(x.shape().0, self.vectors.width())?;
-        x.times_and_back(self.vectors.view(), &mut scores, Some(sums))
+        let x = block.read(&self.units)?;
+        if self.is_frequent && !x.has_fused_gram(self.vectors.width()) {
+            block.read_often::<T>(&self.units)?;
+        }
+        x.gram_times(self.vectors.view(), sums)
     }
 }
 

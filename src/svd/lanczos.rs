@@ -1,10 +1,14 @@
-//! Block Lanczos with full reorthogonalisation and thick restarts.
+//! Block Lanczos with thick restarts, reorthogonalised whenever a probe shows the need.
 
+use super::symmetric::leading_pairs;
 use crate::error::Result;
-use crate::kernels::{Eigen, Write, eigen};
+
+use crate::kernels::{Eigen, Write};
 use crate::matrix::{Factor, Panel};
 use crate::parallel::Workers;
-use crate::tall::{Orthonormal, combine, inner, orthonormalize, project_out, random};
+use crate::tall::{
+    Orthonormal, combine, for_tiles, inner, orthonormalize, product, project_out, random,
+};
 
 /// A block is one cache line wide, unless many vectors are wanted or a value is often repeated.
 const NARROWEST: usize = 8;
@@ -23,6 +27,8 @@ pub type Operator<'a> = dyn FnMut(&Factor<f64>) -> Result<Factor<f64>> + 'a;
 pub struct Search<'a> {
     pub dimension: usize,
     pub count: usize,
+    /// From [`block_width`].
+    pub width: usize,
     /// The relative error allowed in each eigenvalue.
     pub tolerance: f64,
     pub max_products: usize,
@@ -40,21 +46,22 @@ pub struct Found {
     pub is_converged: bool,
 }
 
-/// The width of a block in a search for `count` vectors.
-pub fn block_width(count: usize) -> usize {
-    NARROWEST * (count / 48 + 1).min(4)
+/// The width of a block in a search for `count` vectors. Narrow blocks need fewer vectors in all,
+/// and wide ones fewer products, which pays if those wait for memory or for a disk.
+pub fn block_width(count: usize, is_product_slow: bool) -> usize {
+    NARROWEST * (count / if is_product_slow { 48 } else { 256 } + 1).min(4)
 }
 
 /// The most vectors held before a restart.
 pub fn capacity(count: usize, width: usize) -> usize {
-    (3 * count + 10 * width).next_multiple_of(width)
+    (3 * count + 14 * width).next_multiple_of(width)
 }
 
 impl Search<'_> {
     /// The leading eigenpairs. The dimension must be well above the count.
     pub fn run(&self, operator: &mut Operator) -> Result<Found> {
         // If few products are allowed they must be wide, or they would not yield `count` vectors.
-        let mut width = block_width(self.count).max(self.count.div_ceil(self.max_products.max(1)));
+        let mut width = self.width.max(self.count.div_ceil(self.max_products.max(1)));
         let mut products = 0;
         loop {
             let mut found = self.run_with(width, operator)?;
@@ -78,17 +85,11 @@ impl Search<'_> {
         let (workers, count) = (self.workers, self.count);
         let room = self.dimension - self.known.iter().map(Panel::width).sum::<usize>();
         let capacity = capacity(count, width).min(room - width);
-        let mut krylov =
-            Krylov { blocks: Vec::new(), projected: Factor::zeros(capacity, capacity)? };
+        let mut krylov = Krylov::new(capacity, self.dimension, width)?;
         let mut block = self.first_block(width)?;
         let (mut products, mut next_check) = (0, 2 * count.div_ceil(width) + 1);
         loop {
-            orthonormalize(
-                &mut block,
-                &[self.known, &krylov.basis()].concat(),
-                Orthonormal::Fully,
-                workers,
-            )?;
+            krylov.orthonormalize(&mut block, self.known, self.tolerance, workers)?;
             let mut image = operator(&block)?;
             products += 1;
             project_out(&mut image, self.known, workers)?;
@@ -101,11 +102,15 @@ impl Search<'_> {
             if products < next_check && !is_full && !is_last {
                 continue;
             }
-            let ritz = krylov.ritz(workers)?;
+            let kept = usize::midpoint(count, size).min(size - width);
+            let ritz =
+                krylov.ritz(size.min(if is_full { kept } else { 0 }.max(count + 1)), workers)?;
             let excess = self.excess(&ritz, &inner(block.view(), block.view(), workers)?);
+
             if excess <= 1.0 || is_last {
-                let (values, vectors) =
+                let (values, mut vectors) =
                     (ritz.values[..count].to_vec(), krylov.vectors(&ritz, count, workers)?);
+                orthonormalize(&mut vectors, self.known, Orthonormal::Fully, workers)?;
                 return Ok(Found {
                     pairs: Eigen { values, vectors },
                     products,
@@ -114,10 +119,12 @@ impl Search<'_> {
             }
             // A product gains two digits at best, and a check should cost no more than the products.
             let for_digits = (excess.log10() / 1.5).clamp(1.0, 8.0) as usize;
-            let for_cost = (3 * size * size / (self.dimension * width)).min(size / (3 * width));
+            // The last five digits come in the last quarter of the products, which bounds that wait.
+            let near_end = (products as f64 * excess.log10().min(5.0) / 16.0) as usize;
+            let for_cost = (3 * size * size / (self.dimension * width)).min(near_end);
             next_check = products + for_digits.max(for_cost);
             if is_full {
-                krylov.restart(&ritz, usize::midpoint(count, size).min(size - width), workers)?;
+                krylov.restart(&ritz, kept, workers)?;
             }
         }
     }
@@ -138,7 +145,7 @@ impl Search<'_> {
     fn excess(&self, ritz: &Eigen, residual_gram: &Factor<f64>) -> f64 {
         let (values, width) = (&ritz.values, residual_gram.rows());
         let residual = |pair: usize| {
-            let tail = |i: usize| ritz.vectors[(values.len() - width + i, pair)];
+            let tail = |i: usize| ritz.vectors[(ritz.vectors.rows() - width + i, pair)];
             let row = |i: usize| (0..width).map(|j| residual_gram[(i, j)] * tail(j)).sum::<f64>();
             (0..width).map(|i| tail(i) * row(i)).sum::<f64>().max(0.0).sqrt()
         };
@@ -173,9 +180,45 @@ struct Krylov {
     blocks: Vec<Factor<f64>>,
     /// Only the lower triangle is kept.
     projected: Factor<f64>,
+    /// The sum of the blocks: one product with it shows how far a new block leans on any of them.
+    probe: Factor<f64>,
+    /// How many more blocks must be orthogonalised in full, whatever the probe shows.
+    owed: usize,
 }
 
 impl Krylov {
+    fn new(capacity: usize, dimension: usize, width: usize) -> Result<Self> {
+        let (projected, probe) =
+            (Factor::zeros(capacity, capacity)?, Factor::zeros(dimension, width)?);
+        Ok(Self { blocks: Vec::new(), projected, probe, owed: 0 })
+    }
+
+    /// Makes `block` orthonormal, and as nearly orthogonal to the basis as `tolerance` needs.
+    fn orthonormalize(
+        &mut self,
+        block: &mut Factor<f64>,
+        known: &[Panel<f64>],
+        tolerance: f64,
+        workers: &Workers,
+    ) -> Result<()> {
+        // Leaning by ω moves a value by about ω times the largest.
+        let diagonal = (0..self.size()).map(|i| self.projected[(i, i)]);
+        let spread = diagonal.clone().fold(f64::INFINITY, f64::min) / diagonal.fold(0.0, f64::max);
+        let allowed = (tolerance * spread / SAFETY_FACTOR).min(f64::EPSILON.sqrt());
+        if self.owed == 0 && known.is_empty() && allowed > NOISE {
+            orthonormalize(block, &[], Orthonormal::Fully, workers)?;
+            let leaning = inner(self.probe.view(), block.view(), workers)?;
+            if leaning.view().values().iter().all(|cosine| cosine.abs() < allowed) {
+                return Ok(());
+            }
+            // The next block is made from this one and the one before, which also leans.
+            self.owed = 2;
+        }
+
+        self.owed = self.owed.saturating_sub(1);
+        orthonormalize(block, &[known, &self.basis()].concat(), Orthonormal::Fully, workers)
+    }
+
     fn basis(&self) -> Vec<Panel<'_, f64>> {
         self.blocks.iter().map(Factor::view).collect()
     }
@@ -192,6 +235,7 @@ impl Krylov {
         workers: &Workers,
     ) -> Result<()> {
         let first_row = self.size();
+        for_tiles(&mut self.probe, 0, workers, |rows, mut sum| sum.add(block.view().slice(rows)))?;
         self.blocks.push(block);
         let coefficients =
             project_out(image, &self.basis()[self.blocks.len().saturating_sub(2)..], workers)?;
@@ -207,9 +251,14 @@ impl Krylov {
         Ok(())
     }
 
-    fn ritz(&self, workers: &Workers) -> Result<Eigen> {
+    /// The leading `count` eigenpairs of the operator as seen in the basis.
+    fn ritz(&self, count: usize, workers: &Workers) -> Result<Eigen> {
         let size = self.size();
-        eigen(Factor::from_fn(size, size, |i, j| self.projected[(i, j)])?.view(), workers)
+        leading_pairs(
+            Factor::from_fn(size, size, |i, j| self.projected[(i, j)])?.view(),
+            count,
+            workers,
+        )
     }
 
     /// The leading `count` Ritz vectors.
@@ -228,7 +277,11 @@ impl Krylov {
 
     /// Shrinks the basis to its leading `count` Ritz vectors.
     fn restart(&mut self, ritz: &Eigen, count: usize, workers: &Workers) -> Result<()> {
-        self.blocks = vec![self.vectors(ritz, count, workers)?];
+        let mut vectors = self.vectors(ritz, count, workers)?;
+        orthonormalize(&mut vectors, &[], Orthonormal::Fully, workers)?;
+        let mixture = random(count, self.probe.width(), 0, workers)?;
+        self.probe = product(vectors.view(), &mixture, workers)?;
+        (self.blocks, self.owed) = (vec![vectors], 2);
         self.projected.update(|i, j, _| if i == j && i < count { ritz.values[i] } else { 0.0 });
         Ok(())
     }

@@ -4,10 +4,13 @@ mod exact;
 mod gram;
 mod lanczos;
 mod randomized;
+mod symmetric;
 
 pub use exact::{Accuracy, Plan, exact, leading_eigenpairs};
 pub use gram::{BackProduct, GramProduct, ScoreTotals};
 pub use randomized::{Sketch, randomized, range_of_columns};
+
+pub use symmetric::{leading_pairs, leading_values};
 
 use crate::matrix::Factor;
 

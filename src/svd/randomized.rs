@@ -38,9 +38,10 @@ pub fn randomized(
     let start = source.run(&BackProduct { units: Borrowed(units), vectors: Borrowed(&draws) })?;
     let (basis, image) = iterate(source, units, start, steps, Orthonormal::Fully, false)?;
     let workers = &source.workers;
-    let ritz = eigen(inner(basis.view(), image.view(), workers)?.view(), workers)?;
-    let values: Vec<f64> = ritz.values[..count].iter().map(|value| value.max(0.0).sqrt()).collect();
-    let mut rotation = ritz.vectors.select(&Vec::from_iter(0..count))?;
+    let ritz =
+        eigen(inner(basis.view(), image.view(), workers)?.view(), workers)?.select(0..count)?;
+    let values: Vec<f64> = ritz.values.iter().map(|value| value.max(0.0).sqrt()).collect();
+    let mut rotation = ritz.vectors;
     let right = product(basis.view(), &rotation, workers)?;
     rotation.update(|_, j, value| value * inverse_or_zero(values[j]));
     Ok(Sketch { values, right, left: product(basis.view(), &rotation, workers)? })
@@ -64,9 +65,9 @@ pub fn range_of_columns<T: Real>(
     orthonormalize(&mut axes, &[], Orthonormal::Fully, workers)?;
     // QᵀX = small axesᵀ.
     let small = inner(projected.view(), axes.view(), workers)?;
-    let pairs = singular_vectors(small.view(), workers)?;
-    let values: Vec<f64> = pairs.values[..count].iter().map(|value| value.sqrt()).collect();
-    let rotation = pairs.vectors.select(&Vec::from_iter(0..count))?;
+    let pairs = singular_vectors(small.view(), workers)?.select(0..count)?;
+    let values: Vec<f64> = pairs.values.iter().map(|value| value.sqrt()).collect();
+    let rotation = pairs.vectors;
     let mut small_left = product(small.view(), &rotation, workers)?;
     small_left.update(|_, j, value| value * inverse_or_zero(values[j]));
     Ok(Sketch {

@@ -4,6 +4,7 @@ mod check;
 mod errors;
 mod products;
 mod support;
+mod symmetric;
 mod tall;
 mod transpose;
 mod workers;

@@ -75,6 +75,43 @@ fn products_are_right_and_have_the_same_bits_on_any_threads() {
     }
 }
 
+fn check_gram_products<T: Real>(matrix: Matrix, setting: &Setting) {
+    let (rows, columns) = matrix.shape();
+    let (v, u) = (random::<T>(columns, WIDTH, 4), random::<T>(rows, WIDTH, 5));
+    let [of_columns, of_rows] = on_any_threads(|threads| {
+        let mut block = Block::new(matrix, setting.weights.as_deref(), workers(threads));
+        let (x, mut image) = (block.read_often(&setting.units).unwrap(), Factor::default());
+        x.gram_times(v.view(), &mut image).unwrap();
+        [to_array(&image), to_array(&x.row_gram_times(u.view()).unwrap())]
+    });
+    let x = &setting.x;
+    assert_close::<T>(&of_columns, &setting.weighted.t().dot(&x.dot(&to_array(&v))), 100.0);
+    assert_close::<T>(&of_rows, &x.dot(&x.t().dot(&to_array(&u))), 100.0);
+}
+
+#[test]
+fn gram_products_are_right_and_have_the_same_bits_on_any_threads() {
+    // One group of rows; several, on either side; too few cells to afford any.
+    for (rows, columns) in [(5, 3), (9001, 70), (70, 9001), (400, 400)] {
+        for_each_form(rows, columns, |matrix, setting| {
+            check_gram_products::<f32>(matrix, setting);
+            check_gram_products::<f64>(matrix, setting);
+        });
+    }
+}
+
+#[test]
+fn squared_lengths_are_those_of_the_rows_in_their_units() {
+    for (rows, columns) in [(5, 3), (2501, 70), (131, 1100)] {
+        for_each_form(rows, columns, |matrix, setting| {
+            let mut block = Block::new(matrix, None, workers(2));
+            let lengths = block.read::<f64>(&setting.units).unwrap().squared_lengths().unwrap();
+            let expected = (&setting.x * &setting.x).sum_axis(Axis(1)).insert_axis(Axis(1));
+            assert_close::<f64>(&Array1::from(lengths).insert_axis(Axis(1)), &expected, 100.0);
+        });
+    }
+}
+
 #[test]
 fn a_block_forgets_the_units_that_it_was_last_read_in() {
     for_each_form(20, 9, |matrix, setting| {

@@ -6,7 +6,6 @@ from typing import Self
 from .._base import Estimator
 from .._data import Data
 from .._types import Array, MatrixLike
-from .._values import FINITE
 from .projection import Projection
 
 
@@ -98,8 +97,7 @@ class LinearModel(Estimator):
         array([[ 9., 12.]])
         """
         scores = self._read_scores(X)
-        FINITE.check_array(scores, "X", self._threads())
-        return self._projection().invert(scores)
+        return self._projection().invert(scores, self._threads())
 
     def _fit(self, data: Data) -> None:
         raise NotImplementedError

@@ -51,7 +51,7 @@ class PrincipalModel(LinearModel):
         components = self._components()
         ensure_room(float(components.itemsize) * components.shape[1] ** 2)
         matrix = (components.T * (along - elsewhere).astype(components.dtype)) @ components
-        matrix[np.diag_indices_from(matrix)] += elsewhere
+        matrix.flat[:: len(matrix) + 1] += elsewhere
         return matrix
 
     def _mean(self) -> Array:

@@ -62,6 +62,14 @@ class OjaStream:
         rows = self.pending.matrix(self.settings.n_features, threads)
         return self.settings.rule().absorb(self.summary, rows, threads)
 
+    def summary_to_read(self, threads: int) -> OjaSummary:
+        """As `whole_summary`, but perhaps in a cheaper form that no stream can go on from."""
+        settings, rule = self.settings, self.settings.rule()
+        is_short = settings.n_components <= self.pending.count <= settings.n_features // 2
+        if self.summary is None and rule.keeps_whole and is_short:
+            return rule.hold(self.pending.matrix(settings.n_features, threads), threads)
+        return self.whole_summary(threads)
+
     def merged(self, other: "OjaStream", *, is_later: bool, threads: int) -> "OjaStream":
         """Both streams as one. If `is_later`, the rows of `other` age those of this one."""
         summaries = self.whole_summary(threads), other.whole_summary(threads)
@@ -70,7 +78,7 @@ class OjaStream:
     def read(self, threads: int) -> dict[str, Any]:
         """The fitted attributes, which are worked out when first asked for."""
         if not self.attributes:
-            summary = self.whole_summary(threads)
+            summary = self.summary_to_read(threads)
             axes = Axes.of(self.settings.rule().spectrum(summary, threads))
             self.attributes.update(self.describe(summary, axes))
         return self.attributes

@@ -13,11 +13,12 @@ RESOLVED = 1e-8
 def refined(stream: OjaStream, data: Data, tol: float, max_passes: int) -> tuple[OjaStream, int]:
     """The stream with the exact components of `data`, all that it has seen, and the passes made."""
     settings, rule, threads = stream.settings, stream.settings.rule(), data.threads
-    summary = stream.whole_summary(threads)
-    rough = rule.spectrum(summary, threads)
+    summary = stream.summary_to_read(threads)
+    rough, is_held = rule.spectrum(summary, threads), summary.is_whole != rule.keeps_whole
 
     def unchanged() -> OjaStream:
-        return OjaStream(settings, summary, attributes=stream.describe(summary, Axes.of(rough)))
+        kept = stream if is_held else OjaStream(settings, summary)
+        return kept.with_attributes(stream.describe(summary, Axes.of(rough)))
 
     is_resolved = rough.values[-1] ** 2 >= RESOLVED * rough.values[0] ** 2
     # A sketch with more columns than X has rows has lost nothing.
@@ -41,6 +42,8 @@ def refined(stream: OjaStream, data: Data, tol: float, max_passes: int) -> tuple
     # Cut short, the refinement can be behind the pass that it began from.
     if not exact.is_converged and np.sum(exact.values**2) < np.sum(rough.values**2):
         return unchanged(), exact.passes
-    corrected = rule.corrected(summary, exact.values, exact.vectors, threads)
     attributes = stream.describe(summary, Axes.of(exact))
+    if is_held:
+        return stream.with_attributes(attributes), exact.passes
+    corrected = rule.corrected(summary, exact.values, exact.vectors, threads)
     return OjaStream(settings, corrected, attributes=attributes), exact.passes

@@ -7,11 +7,11 @@ import numpy as np
 
 from .._base import Estimator
 from .._data import Data
-from .._dense import product
 from .._input import as_weights
+from .._product import product
 from .._rankfold import Extent, Source
 from .._types import Array, MatrixLike
-from .._values import FINITE, NON_NEGATIVE, check_magnitude
+from .._values import NON_NEGATIVE, check_magnitude
 from .holdout import held_out_losses
 from .settings import Settings, gain_of
 
@@ -109,10 +109,9 @@ class NonNegativeModel(Estimator):
         array([[3., 3., 8.]])
         """
         weights, components = self._read_scores(X), self._components()
-        FINITE.check_array(weights, "X", self._threads())
         if self.scale_ is not None:
             components = components * self.scale_
-        return product(weights, components)
+        return product(weights, components, self._threads())
 
     def score(self, X: MatrixLike, y: object = None, sample_weight: MatrixLike = None) -> float:
         """Return minus the mean loss on cells that were hidden while the weights were solved.

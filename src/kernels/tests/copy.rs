@@ -1,11 +1,16 @@
 //! Changes of type, units and orientation.
 
-use super::{Case, assert_entries, at, in_both_precisions, stale};
-use crate::kernels::{Affine, convert, convert_values, transpose};
+use super::{Case, assert_close, assert_entries, at, in_both_precisions, stale};
+use crate::kernels::{Affine, convert, convert_values, transpose, unpad};
 use crate::simd::Real;
 use ndarray::{Array2, ShapeBuilder, s};
 
-in_both_precisions!(convert_reads_singles, convert_reads_doubles, transpose_turns_and_pads);
+in_both_precisions!(
+    convert_reads_singles,
+    convert_reads_doubles,
+    transpose_turns_and_pads,
+    unpad_shifts_packs_and_notices_overflow
+);
 
 fn convert_reads_singles<T: Real>(case: &mut Case) {
     check_convert::<f32, T>(case);
@@ -54,5 +59,20 @@ fn transpose_turns_and_pads<T: Real>(case: &mut Case) {
         let mut out = stale(case.k, case.rows + spare_columns);
         transpose(out.view_mut(), x.view());
         assert_entries(out.view(), |j, i| if i < x.rows() { at(&x, i, j) } else { 0.0 });
+    }
+}
+
+fn unpad_shifts_packs_and_notices_overflow<T: Real>(case: &mut Case) {
+    let (mut x, shift) = (case.factor::<T>(-1.0..1.0), case.matrix::<T>(1, case.k, -1.0..1.0));
+    // One more place, which must be left alone.
+    let (count, mut out) = (case.rows * case.k, vec![7.0_f32; case.rows * case.k + 1]);
+    assert!(unpad(&mut out[..count], x.view(), shift.view()));
+    for (i, j) in ndarray::indices(x.shape()) {
+        assert_close::<f32>(out[i * case.k + j].into(), at(&x, i, j) - at(&shift, 0, j));
+    }
+    assert_eq!(out[count], 7.0);
+    if count > 0 {
+        x[(case.rows / 2, case.k / 2)] = T::of(1e39);
+        assert!(!unpad(&mut out[..count], x.view(), shift.view()));
     }
 }

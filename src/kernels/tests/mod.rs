@@ -9,6 +9,7 @@ mod products;
 mod row_model;
 mod scan;
 mod small;
+mod tridiagonal;
 mod updates;
 
 use crate::matrix::{Csr, Factor, Panel, Pattern, check};

@@ -14,6 +14,7 @@ in_both_precisions! {
     multiply_treats_each_row_alone,
     multiply_lower_reaches_the_diagonal,
     gather_is_the_product,
+gather_gives_a_short_row_the_same_bits_among_long_ones,
     scatter_adds_a_band_of_the_transposed_product,
     scatter_gives_the_same_bits_in_any_band,
 }
@@ -88,6 +89,18 @@ fn gather_is_the_product<T: Real>(case: &mut Case) {
     assert_entries(out.view(), |i, a| {
         sum(COLUMNS, |j| x.get(i + 1, j).unwrap_or(0.0) * at(&factor, j, a))
     });
+}
+
+fn gather_gives_a_short_row_the_same_bits_among_long_ones<T: Real>(case: &mut Case) {
+    let (dense, factor) =
+        (case.matrix::<T>(case.rows, 12, -1.0..1.0), case.matrix::<T>(12, case.k, -1.0..1.0));
+    let (x, mut whole, mut alone) =
+        (case.sparse(&dense), stale(case.rows, case.k), stale(1, case.k));
+    gather(whole.view_mut(), x.view(), factor.view());
+    for row in 0..case.rows {
+        gather(alone.view_mut(), x.view().slice_rows(row..row + 1), factor.view());
+        assert_eq!(alone.row(0), whole.row(row));
+    }
 }
 
 fn scatter_adds_a_band_of_the_transposed_product<T: Real>(case: &mut Case) {

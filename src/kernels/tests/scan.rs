@@ -80,13 +80,13 @@ fn sparse_columns_sum_their_stored_cells<T: Real>(case: &mut Case) {
     let range = any_range(case);
     let mut dense = case.factor::<T>(range);
     case.sprinkle(&mut dense, f64::NAN);
-    let (x, band) = (case.sparse(&dense), case.band(case.k));
+    let x = case.sparse(&dense);
     let (shift, weights) = (case.numbers(case.k, -1.0..1.0), case.numbers(case.rows, 0.0..2.0));
     let shift = case.random.bool().then_some(&shift[..]);
     let weights = case.random.bool().then_some(&weights[..]);
-    let mut out = vec![(ColumnSums::EMPTY, 0.0); band.len()];
-    sum_sparse_columns(&mut out, x.view(), &band, shift, weights);
-    for (j, (sums, stored)) in band.zip(&out) {
+    let mut out = vec![(ColumnSums::EMPTY, 0.0); case.k];
+    sum_sparse_columns(&mut out, x.view(), shift, weights);
+    for (j, (sums, stored)) in out.iter().enumerate() {
         let cells = (0..case.rows).filter_map(|i| {
             let value = x.get(i, j)? - shift.map_or(0.0, |all| all[j]);
             Some((value, weights.map_or(1.0, |all| all[i])))

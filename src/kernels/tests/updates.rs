@@ -1,11 +1,15 @@
 //! The coordinate sweep and Oja's neuron, against their textbook loops.
 
 use super::{Case, assert_close, assert_entries, at, for_each_case, in_both_precisions, sum};
-use crate::kernels::{Quadratic, SWEEP_ROWS, SweepScratch, oja_epoch, sweep};
+use crate::kernels::{Quadratic, SWEEP_ROWS, SweepScratch, oja_epoch, sweep, sweep_with_history};
 use crate::matrix::Factor;
 use crate::simd::Real;
 
-in_both_precisions!(sweep_is_coordinate_descent, sweep_treats_each_row_alone);
+in_both_precisions!(
+    sweep_is_coordinate_descent,
+    sweep_treats_each_row_alone,
+    a_history_holds_what_each_sweep_met
+);
 
 /// Scratch space that a full tile of NaN has been through.
 fn stale_scratch<T: Real>(k: usize, problem: &Quadratic<T>) -> SweepScratch<T> {
@@ -47,6 +51,20 @@ fn sweep_is_coordinate_descent<T: Real>(case: &mut Case) {
         assert_close::<T>(violations[i].wide() / k as f64, violation / k as f64);
     }
     assert_entries(w.view(), |i, a| expected[(i, a)]);
+}
+
+fn a_history_holds_what_each_sweep_met<T: Real>(case: &mut Case) {
+    let k = case.k;
+    let problem = Quadratic::new(&case.definite(), &vec![0.1; k], &Vec::from_iter(0..k)).unwrap();
+    let (mut together, b) = (case.factor::<T>(0.0..1.0), case.factor::<T>(-0.5..1.0));
+    let (mut singly, mut history, scratch) =
+        (together.clone(), [1.0; 3], &mut stale_scratch(k, &problem));
+    sweep_with_history(together.view_mut(), b.view(), &problem, &mut history, scratch);
+    for total in history {
+        let sizes = sweep(singly.view_mut(), b.view(), &problem, 1, scratch);
+        assert_close::<T>(total, 1.0 + sum(case.rows, |row| sizes[row].wide()));
+    }
+    assert_eq!(together.view().values(), singly.view().values());
 }
 
 fn sweep_treats_each_row_alone<T: Real>(case: &mut Case) {

@@ -21,7 +21,7 @@ const ROUGH_CELLS: f64 = 8.0;
 /// Cells times components from which correcting a Hessian costs less than forming a new one.
 const WORTH_KEEPING: usize = 6000;
 /// A smaller share of a component is left out in single precision: its square would be subnormal.
-const NEGLIGIBLE: f64 = 1e-14;
+const NEGLIGIBLE: f32 = 1e-14;
 
 /// H in single precision, each component divided by its sum.
 pub struct RoughBasis {
@@ -33,9 +33,10 @@ impl RoughBasis {
     pub fn new(basis: Panel<f64>, sums: &[f64]) -> Result<Self> {
         let mut values = Factor::zeros(basis.rows(), basis.width())?;
         for (a, sum) in sums.iter().enumerate() {
-            let (mut view, inverse) = (values.view_mut(), sum.recip());
-            for (target, value) in view.row_mut(a).iter_mut().zip(basis.row(a)) {
-                *target = if value * inverse > NEGLIGIBLE { (value * inverse) as f32 } else { 0.0 };
+            let (mut view, factor) = (values.view_mut(), sum.recip());
+            convert_values(view.row_mut(a), basis.row(a), Affine { factor, ..Affine::IDENTITY });
+            for value in view.row_mut(a) {
+                *value = if *value > NEGLIGIBLE { *value } else { 0.0 };
             }
         }
         Ok(Self { values, sums: sums.to_vec() })

@@ -30,5 +30,5 @@ impl Task<'_> {
 
 /// Whether no component has this column of H. No W can explain it, so its cells are left out.
 pub fn is_unseen(loss: Loss, column: &[f64]) -> bool {
-    loss.beta < 2.0 && column.iter().fold(true, |all, &value| all & (value == 0.0))
+    loss.beta < 2.0 && column.iter().all(|&value| value == 0.0)
 }

@@ -1,5 +1,7 @@
 //! The solvers that scikit-learn names, with its arithmetic, floors and stopping rules.
 
+mod transform;
+
 use super::cellwise::{CellPass, Divergence, SlopeSums, update_components};
 use super::fit::{Fit, Limits, Observer, exact_if_cancelled};
 use super::objective::{Loss, Missing, Model, Penalty, Strengths, column_totals, error_of};
@@ -12,7 +14,7 @@ use crate::matrix::Factor;
 use crate::simd::Real;
 use crate::source::{Source, Units};
 use crate::tall::{inner, scaled};
-use std::borrow::Cow::Borrowed;
+use std::borrow::Cow::{Borrowed, Owned};
 
 /// scikit-learn's floor, in either precision.
 const FLOOR: f64 = f32::EPSILON as f64;
@@ -34,6 +36,7 @@ pub struct Replay<'a> {
     pub units: &'a Units,
     /// Of X in `units`.
     pub extent: Extent,
+
     pub observer: &'a dyn Observer,
 }
 
@@ -48,10 +51,7 @@ impl Replay<'_> {
     /// Improves both factors. `h` is Hᵀ.
     pub fn fit<T: Real>(&self, source: &mut Source, w: Factor<T>, mut h: Factor<T>) -> Result<Fit> {
         let workers = &source.workers.clone();
-        source.run(&SetWeights {
-            units: Borrowed(self.units),
-            weights: std::borrow::Cow::Owned(w),
-        })?;
+        source.run(&SetWeights { units: Borrowed(self.units), weights: Owned(w) })?;
         let mut curve = Vec::new();
         let iterations = if self.loss().is_quadratic() {
             let (mut gram, mut sums) =
@@ -100,53 +100,6 @@ impl Replay<'_> {
         })
     }
 
-    /// Finds W for a matrix in memory, with H held fixed. Also says whether it converged.
-    pub fn transform<T: Real>(
-        &self,
-        source: &mut Source,
-        mut h: Factor<T>,
-    ) -> Result<(Factor<T>, bool)> {
-        let ((rows, columns), k, workers) = (source.shape(), h.width(), &source.workers.clone());
-        let mean = self.extent.sum / (rows as f64 * columns as f64);
-        let start =
-            if self.method == Method::Multiplicative { (mean / k as f64).sqrt() } else { 0.0 };
-        let mut w = Factor::<T>::from_fn(rows, k, |_, _| start)?;
-        source.run(&SetWeights { units: Borrowed(self.units), weights: Borrowed(&w) })?;
-        let iterations = if self.loss().is_quadratic() {
-            let targets = source.block_for("transform")?.read::<T>(self.units)?.times(h.view())?;
-            let (gram, penalty) =
-                (inner(h.view(), h.view(), workers)?, Penalty::uniform(k, self.strengths.on_w));
-            self.iterate(source, &mut h, &mut Vec::new(), |source, h, done| {
-                let updated = update_factor(
-                    &mut w,
-                    &targets,
-                    &Step::new(&self.rule(h)?, &gram, &penalty)?,
-                    None,
-                    workers,
-                )?;
-                if self.checks_error_after(done + 1) {
-                    source
-                        .run(&SetWeights { units: Borrowed(self.units), weights: Borrowed(&w) })?;
-                }
-                Ok(Progress {
-                    violation: updated.violation,
-                    loss: Some(updated.loss(self.extent.squares, &gram)),
-                })
-            })?
-        } else {
-            let sums = column_totals(&h, &h, workers)?.sums;
-            let iterations = self.iterate(source, &mut h, &mut Vec::new(), |source, h, done| {
-                // scikit-learn adds the L1 penalty into the sums that it keeps, once per iteration.
-                let gathered = self.strengths.on_w.0 * done as f64;
-                source.run(&self.cell_pass(h, &sums, gathered, false))?;
-                Ok(Progress { violation: 0.0, loss: None })
-            })?;
-            w = source.run(&TakeWeights(self.model(&h)))?.joined()?;
-            iterations
-        };
-        Ok((w, iterations < self.limits.max_iterations))
-    }
-
     /// Calls `step`, with the number of iterations done, until the method's rule says to stop.
     fn iterate<T: Real>(
         &self,
@@ -165,7 +118,7 @@ impl Replay<'_> {
             self.observer.iteration(progress.loss.map(error_of))?;
             if self.method != Method::Multiplicative {
                 let first = *first_violation.get_or_insert(progress.violation);
-                if first == 0.0 || progress.violation / first <= tolerance {
+                if self.is_settled(first, progress.violation) {
                     return Ok(iteration);
                 }
             } else if self.checks_error_after(iteration) {
@@ -177,6 +130,11 @@ impl Replay<'_> {
             }
         }
         Ok(max_iterations)
+    }
+
+    /// Coordinate descent's stopping rule, on the sizes of the first projected gradient and the last.
+    fn is_settled(&self, first: f64, last: f64) -> bool {
+        first == 0.0 || last / first <= self.limits.tolerance
     }
 
     fn checks_error_after(&self, iteration: usize) -> bool {
