@@ -219,7 +219,13 @@ fn tiles<T: Real>(bench: &mut Bench) {
         for (name, with_loss) in [("dense_terms", false), ("dense_terms with loss", true)] {
             bench.entries(&format!("{name}, beta {beta}"), count, || {
                 let losses = with_loss.then_some(&mut losses[..]);
-                kernels::dense_terms(Terms::exact::<T>(beta), x.view_mut(), y.view_mut(), losses);
+                kernels::dense_terms(
+                    Terms::exact::<T>(beta),
+                    None,
+                    x.view_mut(),
+                    y.view_mut(),
+                    losses,
+                );
             });
         }
     }

@@ -11,10 +11,11 @@ PRODUCT_WORK = 1 << 29
 LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
 
 
-def product(scores: Array, components: Array, threads: int) -> Array:
+def product(scores: Array, components: Array) -> Array:
     """Check the scores and multiply, in their dtype."""
-    dtype, extent = scores.dtype, extent_of(components, threads)
-    largest_score = _magnitude(FINITE.check_array(scores, "X", threads))
+    # On one thread: the others would meet those of BLAS, which spin between its calls.
+    dtype, extent = scores.dtype, extent_of(components, threads=1)
+    largest_score = _magnitude(FINITE.check_array(scores, "X", threads=1))
     # The bound spares nearly every call a pass over its result.
     bound = len(components) * _magnitude(extent) * max(largest_score, 1)
     if not extent.has_nan and bound < LARGEST[dtype]:

@@ -138,11 +138,18 @@ def exact_svd(
     seed: int,
     is_single: bool,
     offset: Array | None = None,
+    is_offset_mild: bool = False,
     gain: Array | None = None,
     start: Array | None = None,
 ) -> Spectrum: ...
 def randomized_svd(
-    source: Source, count: int, *, draws: Array, steps: int, offset: Array | None = None
+    source: Source,
+    count: int,
+    *,
+    draws: Array,
+    steps: int,
+    offset: Array | None = None,
+    is_offset_mild: bool = False,
 ) -> Spectrum: ...
 def scores(
     source: Source,
@@ -185,6 +192,8 @@ class OjaRule:
     ) -> Self: ...
     @property
     def keeps_whole(self) -> bool: ...
+    @property
+    def most_held(self) -> int: ...
     def absorb(self, earlier: OjaSummary | None, block: Matrix, threads: int) -> OjaSummary: ...
     def hold(self, rows: Matrix, threads: int) -> OjaSummary: ...
     def merge(self, a: OjaSummary, b: OjaSummary, is_later: bool, threads: int) -> OjaSummary: ...

@@ -5,6 +5,7 @@
 
 use crate::matrix::PanelMut;
 use crate::simd::{Isa, Pack, Real, dispatch};
+use ndarray::{ArrayView2, Axis};
 use serde::{Deserialize, Serialize};
 
 /// A β-divergence, with the guards that keep it finite.
@@ -120,21 +121,23 @@ pub(super) fn power<T: Real, S: Isa>(y: Pack<T, S>, exponent: f64) -> Pack<T, S>
 }
 
 /// Turns a tile of x into its pulls and a tile of y into its pushes, and adds each row's
-/// divergence to `losses` if given.
+/// divergence to `losses` if given. If `source` is given, x is read there: its rows are contiguous.
 pub fn dense_terms<T: Real>(
     terms: Terms,
+    source: Option<ArrayView2<T>>,
     x: PanelMut<T>,
     y: PanelMut<T>,
     losses: Option<&mut [f64]>,
 ) {
-    assert_eq!(x.shape(), y.shape());
-    dispatch!(isa => with_literal_beta!(terms => tile_terms(isa, terms, x, y, losses)));
+    assert!(x.shape() == y.shape() && source.is_none_or(|source| source.dim() == x.shape()));
+    dispatch!(isa => with_literal_beta!(terms => tile_terms(isa, terms, source, x, y, losses)));
 }
 
 #[inline(always)]
 fn tile_terms<T: Real, S: Isa>(
     isa: S,
     terms: Terms,
+    source: Option<ArrayView2<T>>,
     mut xs: PanelMut<T>,
     mut ys: PanelMut<T>,
     mut losses: Option<&mut [f64]>,
@@ -144,8 +147,14 @@ fn tile_terms<T: Real, S: Isa>(
         let x_packs = xs.padded_row_mut(row).chunks_exact_mut(lanes);
         let y_packs = ys.padded_row_mut(row).chunks_exact_mut(lanes);
         let (mut loss, mut left) = (Pack::zero(isa), width);
+        let source = source
+            .map(|all| all.index_axis_move(Axis(0), row).to_slice().expect("a row is contiguous"));
         for (x_lanes, y_lanes) in x_packs.zip(y_packs) {
-            let (mut x, mut y) = (Pack::load(isa, x_lanes), Pack::load(isa, y_lanes));
+            let mut x = match source {
+                Some(values) => Pack::load_converted(isa, &values[width - left..]),
+                None => Pack::load(isa, x_lanes),
+            };
+            let mut y = Pack::load(isa, y_lanes);
             if left < lanes {
                 (x, y) = (x.first(left, unobserved(isa)), y.first(left, y.constant(1.0)));
             }

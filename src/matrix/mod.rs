@@ -1,11 +1,13 @@
 //! The checked sparse matrix, dense views and padded factors.
 
 mod check;
+mod compress;
 mod csr;
 mod factor;
 mod transpose;
 
 pub use check::{MAX_DIMENSION, check};
+pub use compress::compress;
 pub use csr::{Csr, Layout, Pattern};
 pub use factor::{Factor, Panel, PanelMut, padded};
 pub use transpose::transpose;

@@ -40,6 +40,11 @@ impl Loss {
         self.has_constant_push() || self.missing == Missing::Unstored
     }
 
+    /// Whether zeros are observed, and yet cost no time if they are not stored.
+    pub fn skips_zeros(self) -> bool {
+        self.is_quadratic() || self.has_constant_push()
+    }
+
     /// The power of the multiplicative update that never raises the loss (Févotte and Idier 2011).
     pub fn safe_exponent(self) -> f64 {
         1.0 / (2.0 - self.beta).max(self.beta - 1.0).max(1.0)

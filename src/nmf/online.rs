@@ -27,6 +27,8 @@ const COMPONENT_SWEEPS: usize = 2;
 /// The first block gets a batch fit of about this many visits to positive cells, within bounds.
 const FIRST_FIT_CELLS: f64 = 4e6;
 const FIRST_FIT_ITERATIONS: (f64, f64) = (12.0, 200.0);
+/// With more components than this, each visit counts for more.
+const USUAL_COMPONENTS: f64 = 32.0;
 /// The most of its mean that is added all over a component, so that it can take up a new column.
 const SMOOTHING: f64 = 1e-2;
 
@@ -179,8 +181,9 @@ impl Online {
         weight: f64,
     ) -> Result<Factor<f32>> {
         let ((rows, columns), (fewest, most)) = (source.shape(), FIRST_FIT_ITERATIONS);
-        let iterations =
-            (FIRST_FIT_CELLS / (extent.positives + columns as f64)).clamp(fewest, most);
+        let dearness = (self.k as f64 / USUAL_COMPONENTS).max(1.0);
+        let cells = dearness * (extent.positives + dearness * columns as f64);
+        let iterations = (FIRST_FIT_CELLS / cells).clamp(fewest, most);
         let job = Job {
             k: self.k,
             loss: self.loss,

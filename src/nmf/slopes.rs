@@ -70,9 +70,12 @@ impl<T: Real> Cells<'_, T> {
             tiles.x.scratch(rows.len(), columns.len()),
             tiles.y.scratch(rows.len(), columns.len()),
         );
-        self.x.load(rows, columns, x.reborrow());
+        let source = self.x.own_tile(rows, columns).filter(|own| own.strides()[1] == 1);
+        if source.is_none() {
+            self.x.load(rows, columns, x.reborrow());
+        }
         multiply(y.reborrow(), w, h.view(), Write::Replace);
-        dense_terms(self.terms, x.reborrow(), y.reborrow(), losses);
+        dense_terms(self.terms, source, x.reborrow(), y.reborrow(), losses);
         [x, y]
     }
 

@@ -101,7 +101,7 @@ impl Settings {
     }
 
     /// A summary that is only for reading, whose sketch is the centred rows themselves. For few
-    /// rows it is far cheaper than the whole covariance, and as exact.
+    /// rows it is the cheapest, and exact.
     pub fn hold(&self, matrix: Matrix, workers: &Workers) -> Result<Summary> {
         let ((rows, columns), weights) =
             (matrix.shape(), decayed_weights(self.decay, matrix.shape().0));

@@ -177,7 +177,7 @@ impl NmfSolver {
         expect_shape("H", (k, columns), (k.min(most).max(fixed_count).max(1), columns))?;
         h.map(|h| expect_shape("H.T", h.shape(), (columns, k))).transpose()?;
         w.map(|w| expect_shape("W", w.shape(), (rows, k))).transpose()?;
-        let ready = source.run(py, |source, host| {
+        let ready = source.run_at_length(py, self.loss.skips_zeros(), |source, host| {
             let (workers, observer) = (&source.workers.clone(), &Watcher(host, &callbacks));
             ensure_room_for_factors(source, k)?;
             if let (Some(replay), Some(h), Some(w)) = (self.replay(units, extent.0, observer), h, w)
@@ -221,7 +221,7 @@ impl NmfSolver {
         progress: Option<Py<PyAny>>,
     ) -> PyResult<Vec<NmfFit>> {
         let (units, callbacks) = (&units(None, gain, source.shape.1)?, (progress, None));
-        let ready = source.run(py, |source, host| {
+        let ready = source.run_at_length(py, self.loss.skips_zeros(), |source, host| {
             let fixed = &Factor::default();
             let job = self.job(k.get(), units, extent.0, weight, fixed, false);
             let fits = restarts(source, &job, &seeds, &Watcher(host, &callbacks))?;
@@ -306,7 +306,7 @@ impl NmfSolver {
     ) -> PyResult<(Output, Output)> {
         let (units, draws, is_single) =
             (&units(None, gain, source.shape.1)?, draws.view()?, source.is_single);
-        source.run(py, |source, _| {
+        source.run_at_length(py, true, |source, _| {
             ensure_room_for_factors(source, k)?;
             let sketch = super::svd::sketch(source, units, draws, steps, k)?;
             let h = nndsvd(source, units, &sketch, 0.0)?.components;

@@ -107,6 +107,12 @@ impl OjaRule {
         self.settings.keeps_whole(self.columns)
     }
 
+    /// Up to this many rows, holding them is cheaper than absorbing them.
+    #[getter]
+    fn most_held(&self) -> usize {
+        if self.keeps_whole() { self.columns / 2 } else { 2 * self.settings.sketch_width() }
+    }
+
     /// The summary of the rows of `earlier` followed by those of `block`.
     fn absorb(
         &self,

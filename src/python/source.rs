@@ -5,6 +5,7 @@ use super::call::{Host, call};
 use super::matrix::PyMatrix;
 use crate::error::Result;
 use crate::kernels::Extent;
+use crate::matrix::{Csr, Matrix, Storage, compress};
 use crate::source::{Block, Moments, Source, Survey};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -72,6 +73,43 @@ impl PySource {
 }
 
 impl PySource {
+    /// As [`Self::run`]. If `prefers_sparse`, a dense matrix of mostly zeros gives way to its
+    /// sparse twin, which a job of many passes repays.
+    pub fn run_at_length<R: Send>(
+        &self,
+        py: Python,
+        prefers_sparse: bool,
+        job: impl FnOnce(&mut Source, &Host) -> Result<R> + Send,
+    ) -> PyResult<R> {
+        self.run(py, |source, host| {
+            let Some(block) = source.block().filter(|_| prefers_sparse) else {
+                return job(source, host);
+            };
+            macro_rules! on_twin {
+                ($precision:path, $x:expr) => {
+                    if let Some((pattern, values)) = compress($x, &block.workers)? {
+                        let twin =
+                            $precision(Storage::Sparse(Csr::new(pattern.layout(), &values)?));
+                        return job(
+                            &mut Source::local(Block::new(
+                                twin,
+                                block.weights,
+                                block.workers.clone(),
+                            )),
+                            host,
+                        );
+                    }
+                };
+            }
+            match block.matrix {
+                Matrix::Single(Storage::Dense(x)) => on_twin!(Matrix::Single, x),
+                Matrix::Double(Storage::Dense(x)) => on_twin!(Matrix::Double, x),
+                _ => {}
+            }
+            job(source, host)
+        })
+    }
+
     /// Runs `job` without the GIL.
     pub fn run<R: Send>(
         &self,

@@ -48,7 +48,7 @@ fn expect_count(count: usize, (rows, columns): (usize, usize)) -> Result<()> {
 
 /// The leading `count` singular pairs of `(X - offset) * gain`, to a relative `tolerance`.
 #[pyfunction]
-#[pyo3(signature = (source, count, *, tolerance, max_passes, seed, is_single, offset=None, gain=None, start=None))]
+#[pyo3(signature = (source, count, *, tolerance, max_passes, seed, is_single, offset=None, is_offset_mild=false, gain=None, start=None))]
 #[allow(clippy::too_many_arguments)]
 pub fn exact_svd(
     py: Python,
@@ -59,15 +59,22 @@ pub fn exact_svd(
     seed: u64,
     is_single: bool,
     offset: Option<Vector>,
+    is_offset_mild: bool,
     gain: Option<Vector>,
     start: Option<Floats>,
 ) -> PyResult<PySpectrum> {
     expect_count(count, source.shape)?;
     let (columns, sparse_cells) = (source.shape.1, source.sparse_cells);
-    let (units, start) =
-        (&units(offset, gain, columns)?, start.as_ref().map(Floats::view).transpose()?);
+    let (units, start) = (
+        &Units { is_offset_mild, ..units(offset, gain, columns)? },
+        start.as_ref().map(Floats::view).transpose()?,
+    );
     let accuracy = Accuracy { tolerance, max_passes, seed };
-    let ready = source.run(py, |source, _| {
+    // With a short side, the Gram matrix takes one quick pass.
+    let prefers_sparse = columns.min(source.shape.0) >= 256;
+    let ready = source.run_at_length(py, prefers_sparse, |source, _| {
+        let of_block = |block: &mut Block| block.matrix.layout().map(|layout| layout.stored());
+        let sparse_cells = source.block().map_or(sparse_cells, of_block);
         let start =
             start.map(|start| start.factor("The start", columns, &source.workers)).transpose()?;
         Ready::new(
@@ -83,7 +90,7 @@ pub fn exact_svd(
 
 /// As scikit-learn's randomized solver, from `draws` with a row for each index of the shorter side.
 #[pyfunction]
-#[pyo3(signature = (source, count, *, draws, steps, offset=None))]
+#[pyo3(signature = (source, count, *, draws, steps, offset=None, is_offset_mild=false))]
 pub fn randomized_svd(
     py: Python,
     source: &PySource,
@@ -91,9 +98,11 @@ pub fn randomized_svd(
     draws: Floats,
     steps: usize,
     offset: Option<Vector>,
+    is_offset_mild: bool,
 ) -> PyResult<PySpectrum> {
-    let (units, draws) = (units(offset, None, source.shape.1)?, draws.view()?);
-    let ready = source.run(py, |source, _| {
+    let (units, draws) =
+        (Units { is_offset_mild, ..units(offset, None, source.shape.1)? }, draws.view()?);
+    let ready = source.run_at_length(py, true, |source, _| {
         let sketch = sketch(source, &units, draws, steps, count)?;
         let mut spectrum = Spectrum {
             values: sketch.values,

@@ -19,11 +19,14 @@ pub struct Units {
     pub factor: f64,
     /// What NaN in column j is read as, in these units.
     pub fill: Option<Vec<f64>>,
+    /// Whether the offset is so small beside each column's spread that dense products may take it
+    /// off afterwards, as sparse ones do, and so read the matrix without converting it.
+    pub is_offset_mild: bool,
 }
 
 impl Default for Units {
     fn default() -> Self {
-        Self { offset: None, gain: None, factor: 1.0, fill: None }
+        Self { offset: None, gain: None, factor: 1.0, fill: None, is_offset_mild: false }
     }
 }
 

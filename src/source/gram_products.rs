@@ -40,7 +40,7 @@ impl<T: Real> Rows<'_, '_, T> {
     /// `out = XᵀX V`, with the rows' weights.
     pub fn gram_times(&self, v: Panel<T>, out: &mut Factor<T>) -> Result<()> {
         if let Some(x) = self.sparse().filter(|_| self.has_fused_gram(v.width())) {
-            let offset = self.sparse_offset().map(Offset::OfColumns);
+            let offset = self.late_offset().map(Offset::OfColumns);
             return self.fused((x, self.weights), offset, v, out);
         }
         self.times_and_back(v, &mut Factor::zeros(self.shape().0, v.width())?, Some(out))
@@ -50,7 +50,7 @@ impl<T: Real> Rows<'_, '_, T> {
     pub fn row_gram_times(&self, u: Panel<T>) -> Result<Factor<T>> {
         let mut out = Factor::default();
         if let Some(x) = self.transposed().filter(|&x| groups(x, u.width()).is_some()) {
-            self.fused((x, None), self.sparse_offset().map(Offset::OfRows), u, &mut out)?;
+            self.fused((x, None), self.late_offset().map(Offset::OfRows), u, &mut out)?;
             return Ok(out);
         }
         self.transposed_times(u, &mut out)?;

@@ -29,7 +29,7 @@ impl LongSum {
 impl Rows<'_, '_, f64> {
     pub fn squared_lengths(&self) -> Result<Vec<f64>> {
         let (mut lengths, chunks) = (zeros(self.shape().0)?, self.chunks(1, 0));
-        let offset = self.sparse_offset();
+        let offset = self.late_offset();
         let of_zeros = offset
             .into_iter()
             .flatten()

@@ -121,7 +121,12 @@ impl<T: Real> Rows<'_, '_, T> {
         )?;
         let (tasks, partials): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
         match back {
-            Some(back) if is_fused => tall::sum(back, &Vec::from_iter(&partials), &self.workers)?,
+            Some(back) if is_fused => {
+                tall::sum(back, &Vec::from_iter(&partials), &self.workers)?;
+                if self.late_offset().is_some() {
+                    self.take_off_offset(self.weigh(own)?.view(), back)?;
+                }
+            }
             Some(back) => self.transposed_times(self.weigh(own)?.view(), back)?,
             None => {}
         }
@@ -153,7 +158,8 @@ impl<T: Real> Rows<'_, '_, T> {
             multiply(out.reborrow(), self.tile(rows, &columns, buffer), v.slice(columns), write);
         }
         let x = self.tile(rows, &last, buffer);
-        multiply(out, x, v.slice(last.clone()), Write::first_if(last.start == 0));
+        multiply(out.reborrow(), x, v.slice(last.clone()), Write::first_if(last.start == 0));
+        shift.inspect(|shift| add_outer(out, |_| -1.0, shift.view()));
         Some(x)
     }
 
@@ -185,7 +191,7 @@ impl<T: Real> Rows<'_, '_, T> {
 
     /// The offset times V, as one row.
     fn offset_times(&self, v: Panel<T>) -> Result<Option<Factor<T>>> {
-        self.sparse_offset().map(|offset| self.column_sums(v, |j| offset[j])).transpose()
+        self.late_offset().map(|offset| self.column_sums(v, |j| offset[j])).transpose()
     }
 
     /// `Σ weight(i) factor[i]`, as one row.
@@ -260,13 +266,16 @@ impl<T: Real> Rows<'_, '_, T> {
                 },
             )?;
         }
-        if let Some(offset) = self.sparse_offset() {
-            let sums = self.column_sums(w, |_| -1.0)?;
-            tall::for_tiles(out, 0, workers, |columns, tile| {
-                add_outer(tile, |j| offset[columns.start + j], sums.view());
-            })?;
-        }
-        Ok(())
+        self.take_off_offset(w, out)
+    }
+
+    /// Completes `out = XᵀW` if the offset was left out of it.
+    fn take_off_offset(&self, w: Panel<T>, out: &mut Factor<T>) -> Result<()> {
+        let Some(offset) = self.late_offset() else { return Ok(()) };
+        let sums = self.column_sums(w, |_| -1.0)?;
+        tall::for_tiles(out, 0, &self.workers, |columns, tile| {
+            add_outer(tile, |j| offset[columns.start + j], sums.view());
+        })
     }
 
     /// Bands of columns for a scatter into rows of `stride` values: one for each thread, since each

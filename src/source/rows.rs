@@ -9,7 +9,7 @@ use crate::memory::zeros;
 use crate::parallel::{Workers, carve};
 use crate::simd::Real;
 use crate::tall::{TOUCH, chunks};
-use ndarray::s;
+use ndarray::{ArrayView2, s};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -37,12 +37,19 @@ impl<T: Real> Prepared<T> {
         with_storage!(matrix, x => if let Storage::Sparse(x) = x {
             prepared.scale(x, own_values::<T>(matrix).is_some(), workers)?;
         });
+        let is_only_shifted = units.gain.is_none() && units.fill.is_none() && units.factor == 1.0;
+        if units.is_offset_mild
+            && is_only_shifted
+            && own_array::<T>(matrix).is_some_and(is_uncrowded)
+        {
+            prepared.offset.clone_from(&units.offset);
+        }
         Ok(prepared)
     }
 
     /// Sets the values, unless those of `x` are `T`s that will serve, and the offset.
     fn scale<U: Real>(&mut self, x: Csr<U>, is_of_type: bool, workers: &Workers) -> Result<()> {
-        let mut early = self.units.clone();
+        let mut early = Units { is_offset_mild: false, ..self.units.clone() };
         if let Some(offset) = early.offset.take() {
             let mut late =
                 Vec::from_iter((0..offset.len()).map(|j| offset[j] * self.units.total_gain(j)));
@@ -74,8 +81,23 @@ fn swamped_columns<U: Real>(x: Csr<U>, offset: &[f64]) -> Vec<usize> {
             .iter()
             .any(|x| (x.wide() - offset[column]).abs() < NEARLY_CONSTANT * offset[column].abs())
     };
-    let candidates = (0..rows.min(1)).flat_map(|row| x.row(row).0).map(|&column| column as usize);
+    let shortest = (0..rows.min(TILE_ROWS)).min_by_key(|&row| x.layout().cells(row).len());
+    let candidates =
+        shortest.into_iter().flat_map(|row| x.row(row).0).map(|&column| column as usize);
     candidates.filter(|&column| (0..rows).all(|row| is_near(row, column))).collect()
+}
+
+/// A dense matrix, if its values are of type `T`.
+fn own_array<T: Real>(matrix: Matrix<'_>) -> Option<ArrayView2<'_, T>> {
+    with_storage!(matrix, x => match x {
+        Storage::Dense(x) => as_type(x),
+        Storage::Sparse(_) => None,
+    })
+}
+
+/// Strides of a power of two would crowd a tile's rows into the same few cache sets.
+fn is_uncrowded<T>(x: ArrayView2<T>) -> bool {
+    x.strides().iter().all(|stride| stride % 512 != 0)
 }
 
 /// A sparse matrix's values, if they are of type `T`.
@@ -138,8 +160,8 @@ impl<'a, 'u, T: Real> Rows<'a, 'u, T> {
         Csr::new(self.matrix.layout()?, values).ok()
     }
 
-    /// The offset that a sparse block's products must still take off, in the solver's units.
-    pub(super) fn sparse_offset(&self) -> Option<&[f64]> {
+    /// The offset that the products must still take off, in the solver's units.
+    pub(super) fn late_offset(&self) -> Option<&[f64]> {
         self.prepared.offset.as_deref()
     }
 
@@ -157,19 +179,25 @@ impl<'a, 'u, T: Real> Rows<'a, 'u, T> {
         Ok(())
     }
 
-    /// Some cells of a dense block, as they are if they need no conversion, and else by way of `buffer`.
+    /// Some cells of a dense block, if they need no conversion.
+    pub fn own_tile(
+        &self,
+        rows: &Range<usize>,
+        columns: &Range<usize>,
+    ) -> Option<ArrayView2<'a, T>> {
+        let own = own_array(self.matrix).filter(|_| *self.units == Units::default());
+        own.map(|x| x.slice_move(s![rows.clone(), columns.clone()]))
+    }
+
+    /// Some cells of a dense block but for [`Self::late_offset`], by way of `buffer` if need be.
     pub fn tile<'t>(
         &'t self,
         rows: &Range<usize>,
         columns: &Range<usize>,
         buffer: &'t mut Factor<T>,
     ) -> Strided<'t, T> {
-        let own = with_storage!(self.matrix, x => match x {
-            Storage::Dense(x) if *self.units == Units::default() => as_type(x),
-            _ => None,
-        });
-        // Strides of a power of two would crowd the rows into the same few cache sets.
-        if let Some(x) = own.filter(|x| x.strides().iter().all(|stride| stride % 512 != 0)) {
+        let is_as_it_is = self.prepared.offset.is_some() || *self.units == Units::default();
+        if let Some(x) = own_array(self.matrix).filter(|&x| is_as_it_is && is_uncrowded(x)) {
             return x.slice_move(s![rows.clone(), columns.clone()]).into();
         }
         let mut tile = buffer.scratch(rows.len(), columns.len());

@@ -7,6 +7,7 @@ use crate::matrix::{Matrix, Storage, with_storage};
 use crate::parallel::Workers;
 use crate::simd::Real;
 use crate::tall::{TOUCH, chunks};
+use ndarray::ArrayView2;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -29,7 +30,14 @@ impl Pass for Survey {
     type Sums = Extent;
 
     fn run(&self, block: &mut Block, sums: &mut Extent) -> Result<()> {
-        let (matrix, weights) = (block.matrix, block.weights);
+        let weights = block.weights;
+        // Where a value is does not matter to a plain survey, so it reads along the memory.
+        let is_plain = self.gain.is_none() && weights.is_none();
+        let matrix = match block.matrix {
+            Matrix::Single(Storage::Dense(x)) if is_plain => Matrix::Single(along_memory(x)),
+            Matrix::Double(Storage::Dense(x)) if is_plain => Matrix::Double(along_memory(x)),
+            other => other,
+        };
         let rows = matrix.shape().0;
         let row_work = 2 * TOUCH * matrix.stored().div_ceil(rows.max(1));
         let parts = block.workers.map(chunks(rows, row_work), |rows| {
@@ -82,6 +90,10 @@ impl Survey {
         }
         extent
     }
+}
+
+fn along_memory<U>(x: ArrayView2<'_, U>) -> Storage<'_, U> {
+    Storage::Dense(if x.t().is_standard_layout() { x.reversed_axes() } else { x })
 }
 
 fn for_cells<U: Real>(x: Storage<U>, row: usize, mut visit: impl FnMut(usize, f64)) {

@@ -9,11 +9,12 @@ use super::symmetric::leading_pairs;
 use super::{Spectrum, fix_signs};
 use crate::error::Result;
 use crate::kernels::{Eigen, eigen, singular_vectors};
-use crate::matrix::{Factor, Panel};
+use crate::matrix::{Factor, Panel, padded};
 use crate::memory::ensure_room;
 use crate::parallel::Workers;
+use crate::simd::Real;
 use crate::source::{Covariance, Source, Units, row_gram};
-use crate::tall::{Orthonormal, inner, orthonormalize, product};
+use crate::tall::{Orthonormal, inner, orthonormalize, product, scaled};
 use std::borrow::Cow::Borrowed;
 
 /// Cells up to which a full decomposition costs no more than setting up anything else.
@@ -21,6 +22,8 @@ const TINY: usize = 1024;
 /// The share of a stage's largest eigenvalue down to which its values are right, in each precision.
 const TRUSTED: f64 = 1e-7;
 const TRUSTED_SINGLE: f64 = 3e-3;
+/// The same if only products with X are in single precision, and no Gram matrix is rounded.
+const TRUSTED_SINGLE_PRODUCTS: f64 = 3e-4;
 /// The share of the largest eigenvalue below which X's own rounding decides the rest.
 const NULL: f64 = 1e-28;
 
@@ -42,7 +45,7 @@ pub struct Plan<'a> {
     pub units: &'a Units,
     pub count: usize,
     pub accuracy: Accuracy,
-    /// Whether a Gram matrix may be formed in single precision.
+    /// Whether a Gram matrix may be formed or applied in single precision.
     pub is_single: bool,
     /// How many cells are stored, if X is sparse.
     pub sparse_cells: Option<usize>,
@@ -147,7 +150,12 @@ impl Gram<'_, '_> {
             }
             (Found { pairs, products: 1, is_converged: true }, trusted)
         } else {
-            (self.search(count, &[])?, TRUSTED)
+            // Sparse products gain nothing from it, a block being one cache line in any case.
+            let is_single = self.plan.is_single && self.plan.sparse_cells.is_none();
+            (
+                self.search(count, &[], is_single)?,
+                if is_single { TRUSTED_SINGLE_PRODUCTS } else { TRUSTED },
+            )
         };
 
         let (largest, mut settled, mut left) = (stage.pairs.values[0], Vec::new(), count);
@@ -169,6 +177,7 @@ impl Gram<'_, '_> {
                 self.search(
                     left,
                     &Vec::from_iter(settled.iter().map(|pairs| pairs.vectors.view())),
+                    false,
                 )?
             };
             (stage, trusted) =
@@ -210,7 +219,7 @@ impl Gram<'_, '_> {
         }
     }
 
-    fn apply(&mut self, vectors: &Factor<f64>) -> Result<Factor<f64>> {
+    fn apply<T: Real>(&mut self, vectors: &Factor<T>) -> Result<Factor<T>> {
         let units = self.plan.units;
 
         if !self.of_rows {
@@ -224,7 +233,7 @@ impl Gram<'_, '_> {
         block.read_often(units)?.row_gram_times(vectors.view())
     }
 
-    fn search(&mut self, count: usize, known: &[Panel<f64>]) -> Result<Found> {
+    fn search(&mut self, count: usize, known: &[Panel<f64>], is_single: bool) -> Result<Found> {
         let (plan, workers) = (self.plan, self.source.workers.clone());
         let Accuracy { tolerance, max_passes, seed } = plan.accuracy;
         let left_start = match plan.start.filter(|_| self.of_rows && known.is_empty()) {
@@ -236,7 +245,10 @@ impl Gram<'_, '_> {
         } else {
             plan.start.filter(|_| known.is_empty())
         };
-        let (dimension, width) = (self.dimension(), self.block_width(count));
+        let (dimension, mut width) = (self.dimension(), self.block_width(count));
+        if is_single && count > 2 * width {
+            width = padded::<f32>(width);
+        }
         Search {
             dimension,
             count,
@@ -248,7 +260,13 @@ impl Gram<'_, '_> {
             start,
             workers: &workers,
         }
-        .run(&mut |block| self.apply(block))
+        .run(&mut |block| {
+            if is_single {
+                scaled(&self.apply::<f32>(&scaled(block, None, &workers)?)?, None, &workers)
+            } else {
+                self.apply(block)
+            }
+        })
     }
 
     /// The eigenpairs within the span of the orthonormal `basis`.

@@ -6,10 +6,10 @@
 use super::gram::{BackProduct, GramProduct};
 use crate::error::Result;
 use crate::kernels::{eigen, singular_vectors};
-use crate::matrix::Factor;
+use crate::matrix::{Factor, Matrix};
 use crate::simd::Real;
-use crate::source::{Source, Units};
-use crate::tall::{Orthonormal, inner, orthonormalize, product};
+use crate::source::{Source, Survey, Units};
+use crate::tall::{Orthonormal, inner, orthonormalize, product, scaled};
 use std::borrow::Cow::Borrowed;
 
 /// An approximate decomposition `X ≈ U diag(values) Vᵀ`.
@@ -32,10 +32,22 @@ pub fn randomized(
     let (rows, columns) = source.shape();
     // More vectors than dimensions span nothing more.
     let draws = draws.select(&Vec::from_iter(0..draws.width().min(draws.rows())))?;
+    let start = if rows >= columns {
+        draws
+    } else {
+        source.run(&BackProduct { units: Borrowed(units), vectors: Borrowed(&draws) })?
+    };
+    let (start, steps) = if steps > 0 && suits_single(source, units)? {
+        let workers = &source.workers.clone();
+        let start = scaled::<f64, f32>(&start, None, workers)?;
+        let (_, image) = iterate(source, units, start, steps - 1, Orthonormal::Roughly, false)?;
+        (scaled(&image, None, workers)?, 0)
+    } else {
+        (start, steps)
+    };
     if rows >= columns {
-        return range_of_columns(source, units, draws, steps, count, false);
+        return range_of_columns(source, units, start, steps, count, false);
     }
-    let start = source.run(&BackProduct { units: Borrowed(units), vectors: Borrowed(&draws) })?;
     let (basis, image) = iterate(source, units, start, steps, Orthonormal::Fully, false)?;
     let workers = &source.workers;
     let ritz =
@@ -45,6 +57,20 @@ pub fn randomized(
     let right = product(basis.view(), &rotation, workers)?;
     rotation.update(|_, j, value| value * inverse_or_zero(values[j]));
     Ok(Sketch { values, right, left: product(basis.view(), &rotation, workers)? })
+}
+
+/// Whether the power steps may be in single precision: X is held so, in memory, and is well within
+/// its range. Sparse rows would be centred after their products, which it would not survive.
+fn suits_single(source: &mut Source, units: &Units) -> Result<bool> {
+    let is_candidate = source.block().is_some_and(|block| match block.matrix {
+        Matrix::Single(_) => block.matrix.layout().is_none() || units.offset.is_none(),
+        Matrix::Double(_) => false,
+    });
+    if !is_candidate || units.gain.is_some() {
+        return Ok(false);
+    }
+    let extent = source.run(&Survey::default())?;
+    Ok((1e-3..1e5).contains(&extent.greatest.max(-extent.least)))
 }
 
 /// Projects X on the range of `X (XᵀX)^steps start`, and decomposes that.

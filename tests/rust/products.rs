@@ -17,7 +17,7 @@ struct Setting {
     weighted: Array2<f64>,
 }
 
-/// Calls `test` on a matrix in each storage: plain, and then shifted, scaled and weighted.
+/// Calls `test` on a matrix in each storage: plain, shifted mildly, and shifted, scaled and weighted.
 fn for_each_form(rows: usize, columns: usize, test: impl Fn(Matrix, &Setting)) {
     let sparse = Triple::random(rows, signed(columns), columns).check(1).unwrap();
     let dense = sparse.to_sprs().to_dense();
@@ -28,6 +28,13 @@ fn for_each_form(rows: usize, columns: usize, test: impl Fn(Matrix, &Setting)) {
     let (offset, gain, weights) = (draw(columns, 1), draw(columns, 2), draw(rows, 3));
     let x = (&dense - Array1::from(offset.clone())) * Array1::from(gain.clone()) * 0.5;
     let weighted = &x * Array1::from(weights.clone()).insert_axis(Axis(1));
+    let centred = &dense - Array1::from(offset.clone());
+    let mild = Setting {
+        units: Units { is_offset_mild: true, ..Units::new(Some(offset.clone()), None) },
+        weights: Some(weights.clone()),
+        weighted: &centred * Array1::from(weights.clone()).insert_axis(Axis(1)),
+        x: centred,
+    };
     let units = Units { factor: 0.5, ..Units::new(Some(offset), Some(gain)) };
     for setting in [
         Setting {
@@ -36,6 +43,7 @@ fn for_each_form(rows: usize, columns: usize, test: impl Fn(Matrix, &Setting)) {
             x: dense.clone(),
             weighted: dense.clone(),
         },
+        mild,
         Setting { units, weights: Some(weights), x, weighted },
     ] {
         test(Matrix::Double(Storage::Sparse(sparse.view())), &setting);

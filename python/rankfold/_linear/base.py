@@ -97,7 +97,7 @@ class LinearModel(Estimator):
         array([[ 9., 12.]])
         """
         scores = self._read_scores(X)
-        return self._projection().invert(scores, self._threads())
+        return self._projection().invert(scores)
 
     def _fit(self, data: Data) -> None:
         raise NotImplementedError

@@ -62,13 +62,17 @@ class OjaStream:
         rows = self.pending.matrix(self.settings.n_features, threads)
         return self.settings.rule().absorb(self.summary, rows, threads)
 
+    def is_short(self) -> bool:
+        """Whether the rows so far all wait, and are so few that they are best read as they are."""
+        fewest, most = self.settings.n_components, self.settings.rule().most_held
+        return self.summary is None and fewest <= self.pending.count <= most
+
     def summary_to_read(self, threads: int) -> OjaSummary:
-        """As `whole_summary`, but perhaps in a cheaper form that no stream can go on from."""
-        settings, rule = self.settings, self.settings.rule()
-        is_short = settings.n_components <= self.pending.count <= settings.n_features // 2
-        if self.summary is None and rule.keeps_whole and is_short:
-            return rule.hold(self.pending.matrix(settings.n_features, threads), threads)
-        return self.whole_summary(threads)
+        """As `whole_summary`, but for a short stream in a form that no stream can go on from."""
+        if not self.is_short():
+            return self.whole_summary(threads)
+        rows = self.pending.matrix(self.settings.n_features, threads)
+        return self.settings.rule().hold(rows, threads)
 
     def merged(self, other: "OjaStream", *, is_later: bool, threads: int) -> "OjaStream":
         """Both streams as one. If `is_later`, the rows of `other` age those of this one."""

@@ -16,7 +16,14 @@ from .draws import RANDOMIZED_RULES, default_power_steps, sketch_draws
 from .gaussian import PrincipalModel
 from .likelihood import Density
 from .selection import fewest_explaining, likeliest_rank
-from .spectrum import Axes, checked_moments, exact_spectrum, rounding_scatter, tolerance_of
+from .spectrum import (
+    Axes,
+    centring,
+    checked_moments,
+    exact_spectrum,
+    rounding_scatter,
+    tolerance_of,
+)
 
 #: Below this share of the variance, what float32 leaves over for `noise_variance_` is too rough.
 FAINT_NOISE = 1e-3
@@ -203,7 +210,7 @@ class PCA(PrincipalModel):
             steps = self.iterated_power
             steps = default_power_steps(data.shape, count) if isinstance(steps, str) else steps
             return _rankfold.randomized_svd(
-                source, count, draws=draws, steps=steps, offset=moments.mean
+                source, count, draws=draws, steps=steps, **centring(moments)
             )
         return exact_spectrum(
             data,
@@ -212,5 +219,5 @@ class PCA(PrincipalModel):
             moments.scatter,
             tolerance=tolerance_of(self.svd_solver, self.tol, data.dtype),
             seed=seed_of(self.random_state, default=0),
-            offset=moments.mean,
+            **centring(moments),
         )

@@ -54,7 +54,7 @@ class Projection(NamedTuple):
             raise ValueError(f"The scores overflow {block.dtype}. Rescale X.")
         return scores
 
-    def invert(self, scores: Array, threads: int) -> Array:
+    def invert(self, scores: Array) -> Array:
         components = self.components
         if self.deviations is not None:
             components = components * self.deviations[:, None]
@@ -64,4 +64,4 @@ class Projection(NamedTuple):
             # As one more component, the mean needs no pass of its own over the result.
             components = np.vstack([components, self.mean])
             scores = np.column_stack([scores, np.ones(len(scores), scores.dtype)])
-        return product(scores, components, threads)
+        return product(scores, components)

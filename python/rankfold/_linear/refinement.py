@@ -4,7 +4,7 @@ import numpy as np
 
 from .._data import Data
 from .oja_stream import OjaStream
-from .spectrum import TIGHT_TOLERANCE, Axes, exact_spectrum
+from .spectrum import TIGHT_TOLERANCE, Axes, centring, exact_spectrum
 
 #: A whole covariance gives the variances down to this share of the largest to 1e-6.
 RESOLVED = 1e-8
@@ -14,7 +14,7 @@ def refined(stream: OjaStream, data: Data, tol: float, max_passes: int) -> tuple
     """The stream with the exact components of `data`, all that it has seen, and the passes made."""
     settings, rule, threads = stream.settings, stream.settings.rule(), data.threads
     summary = stream.summary_to_read(threads)
-    rough, is_held = rule.spectrum(summary, threads), summary.is_whole != rule.keeps_whole
+    rough, is_held = rule.spectrum(summary, threads), stream.is_short()
 
     def unchanged() -> OjaStream:
         kept = stream if is_held else OjaStream(settings, summary)
@@ -22,7 +22,7 @@ def refined(stream: OjaStream, data: Data, tol: float, max_passes: int) -> tuple
 
     is_resolved = rough.values[-1] ** 2 >= RESOLVED * rough.values[0] ** 2
     # A sketch with more columns than X has rows has lost nothing.
-    if (rule.keeps_whole and is_resolved) or settings.n_components > data.shape[0]:
+    if ((rule.keeps_whole or is_held) and is_resolved) or settings.n_components > data.shape[0]:
         return unchanged(), 0
     moments, gains = summary.moments(), rule.gains(summary)
     weights = settings.decay ** np.arange(data.shape[0] - 1, -1, -1) if settings.decay < 1 else None
@@ -35,9 +35,9 @@ def refined(stream: OjaStream, data: Data, tol: float, max_passes: int) -> tuple
             tolerance=tol or TIGHT_TOLERANCE,
             seed=settings.seed,
             max_passes=max_passes,
-            offset=moments.mean,
             gain=gains,
             start=rough.vectors,
+            **centring(moments),
         )
     # Cut short, the refinement can be behind the pass that it began from.
     if not exact.is_converged and np.sum(exact.values**2) < np.sum(rough.values**2):

@@ -22,6 +22,8 @@ MAX_PASSES = 5000
 SINGLE_LEAK = (1e-12, 1e-5)
 #: Rounding is never blamed for more than this share of a column's deviation.
 MOST_ROUNDING = 0.01
+#: A mean of up to this many deviations costs one digit if it is taken off after a product.
+MILD_MEAN = 10.0
 
 
 class Axes(NamedTuple):
@@ -79,6 +81,12 @@ def checked_moments(data: Data, source: Source) -> Moments:
     return moments
 
 
+def centring(moments: Moments) -> dict[str, Any]:
+    """The arguments by which a solver takes the mean off."""
+    is_mild = np.all(moments.weight * moments.mean**2 <= MILD_MEAN**2 * moments.scatter)
+    return {"offset": moments.mean, "is_offset_mild": bool(is_mild)}
+
+
 def tolerance_of(solver: str, tol: float, dtype: np.dtype[Any]) -> float:
     """The relative error that an exact solver of this name may leave."""
     if solver == "auto":
@@ -96,7 +104,7 @@ def exact_spectrum(
     tolerance: float,
     seed: int,
     max_passes: int = MAX_PASSES,
-    **units: Array | None,
+    **units: Any,
 ) -> Spectrum:
     """The leading singular pairs, given each column's sum of squares in `units`."""
 

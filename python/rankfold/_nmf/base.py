@@ -111,7 +111,7 @@ class NonNegativeModel(Estimator):
         weights, components = self._read_scores(X), self._components()
         if self.scale_ is not None:
             components = components * self.scale_
-        return product(weights, components, self._threads())
+        return product(weights, components)
 
     def score(self, X: MatrixLike, y: object = None, sample_weight: MatrixLike = None) -> float:
         """Return minus the mean loss on cells that were hidden while the weights were solved.

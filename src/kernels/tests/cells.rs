@@ -64,7 +64,7 @@ pub fn any_beta(case: &mut Case) -> f64 {
 /// The pulls, the pushes, and each row's loss added to 1.
 fn run_dense<T: Real>(terms: Terms, x: &Factor<T>, y: &Factor<T>) -> ([Factor<T>; 2], Vec<f64>) {
     let (mut pull, mut push, mut losses) = (x.clone(), y.clone(), vec![1.0; x.rows()]);
-    dense_terms(terms, pull.view_mut(), push.view_mut(), Some(&mut losses));
+    dense_terms(terms, None, pull.view_mut(), push.view_mut(), Some(&mut losses));
     ([pull, push], losses)
 }
 
@@ -81,7 +81,8 @@ fn dense_terms_follow_the_definition<T: Real>(case: &mut Case) {
             assert_close::<T>(loss, 1.0 + sum(case.k, |j| cell(i, j).loss));
         }
 
-        dense_terms(terms, x.view_mut(), y.view_mut(), None);
+        let source = std::mem::replace(&mut x, super::stale(case.rows, case.k));
+        dense_terms(terms, Some(source.view().array()), x.view_mut(), y.view_mut(), None);
         assert_eq!(x.view().values(), pull.view().values());
         assert_eq!(y.view().values(), push.view().values());
     }

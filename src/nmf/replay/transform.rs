@@ -72,7 +72,8 @@ impl Replay<'_> {
             }
             _ => history.len().max(FIRST_RUN) as f64,
         };
-        (needed.ceil() as usize).clamp(1, LONGEST_RUN)
+        // An early rate says little, since a change of support ends a slow stretch at once.
+        (needed.ceil() as usize).clamp(1, history.len().clamp(FIRST_RUN, LONGEST_RUN))
     }
 
     fn multiply_weights<T: Real>(

@@ -1,0 +1,83 @@
+"""The quicker routes that only some inputs take give what the plain ones would."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from rankfold import NMF, PCA, OjaPCA, TruncatedSVD
+from suite import assert_close
+
+
+def with_spectrum(rows, columns, values, seed=0):
+    random = np.random.default_rng(seed)
+    left, right = (np.linalg.qr(random.normal(size=(n, len(values))))[0] for n in (rows, columns))
+    return left * values @ right.T
+
+
+def rare_counts():
+    random = np.random.default_rng(0)
+    return random.poisson(random.gamma(0.2, 1, (500, 4)) @ random.gamma(0.2, 0.4, (4, 300))) + 0.0
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    "model",
+    [NMF(4, random_state=0), NMF(4, beta_loss=1, random_state=0), PCA(4), TruncatedSVD(4)],
+    ids=repr,
+)
+def test_a_dense_array_of_mostly_zeros_is_fitted_as_its_sparse_twin(model, order):
+    X = np.asarray(rare_counts(), order=order)
+    assert np.mean(X > 0) < 0.08
+    assert_close(model.fit(X).components_, model.fit(sp.csr_array(X)).components_, 1e-12)
+    assert_close(model.fit_transform(X), model.transform(X), 1e-8)
+
+
+def test_zeros_stay_observed_beside_missing_cells():
+    X = rare_counts()
+    X[0, 0] = np.nan
+    model = NMF(4, missing="nan", random_state=0, max_iter=2000)
+    residuals = X - model.fit_transform(X) @ model.components_
+    assert model.reconstruction_err_ == pytest.approx(np.sqrt(np.nansum(residuals**2)))
+
+
+@pytest.mark.parametrize("estimator", [PCA, TruncatedSVD])
+@pytest.mark.parametrize("decay", [0.999, 0.9, 0.7])
+@pytest.mark.parametrize("mean", [0, 1e-2, 1e2])
+def test_a_large_float32_matrix_gets_its_values_at_any_spread(estimator, decay, mean):
+    X = (with_spectrum(1100, 1000, decay ** np.arange(300)) + mean).astype(np.float32)
+    wide = X.astype(np.float64)
+    centred = wide - wide.mean(axis=0) if estimator is PCA else wide
+    expected = np.sqrt(np.linalg.eigvalsh(centred.T @ centred)[::-1][:8])
+    np.testing.assert_allclose(estimator(8).fit(X).singular_values_, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("scale", [None, "std"])
+@pytest.mark.parametrize("size", [1e-30, 1, 1e30])
+def test_large_blocks_of_a_stream_are_as_good_sparse_or_dense_at_any_size(scale, size):
+    random = np.random.default_rng(0)
+    X = random.poisson(random.gamma(0.2, 1, (2500, 3)) @ random.gamma(0.2, 2, (3, 600))) * size
+    dense, sparse = (
+        OjaPCA(3, scale=scale, max_iter=1).fit(form(X)) for form in (np.asarray, sp.csr_array)
+    )
+    exact = OjaPCA(3, scale=scale).fit(X)
+    assert_close(sparse.components_, dense.components_, 1e-5)
+    np.testing.assert_allclose(dense.explained_variance_, exact.explained_variance_, rtol=1e-2)
+
+
+def test_a_stream_of_low_rank_is_exact_in_one_pass():
+    X = with_spectrum(2500, 600, [1, 1e-2, 1e-4])
+    expected = np.linalg.svd(X - X.mean(axis=0), compute_uv=False)[:3]
+    np.testing.assert_allclose(OjaPCA(3, max_iter=1).fit(X).singular_values_, expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("columns", [100, 600])
+@pytest.mark.parametrize("settings", [{}, {"scale": "std", "half_life": 10}], ids=["", "scaled"])
+def test_a_short_stream_is_exact_and_can_go_on(columns, settings):
+    X = with_spectrum(60, columns, 0.5 ** np.arange(12)) + 3
+    short = OjaPCA(4, **settings).fit(X[:25])
+    # Merging absorbs the rows, where reading only holds them.
+    absorbed = OjaPCA(4, **settings).partial_fit(X[:25])
+    absorbed.merge(OjaPCA(4, **settings).partial_fit(X[:25]))
+    assert_close(short.components_, absorbed.components_, 1e-7)
+    whole = OjaPCA(4, **settings).partial_fit(X)
+    assert_close(short.partial_fit(X[25:]).components_, whole.components_, 1e-7)
