@@ -94,6 +94,7 @@ fn convert_columns<U: Real, T: Real, S: Isa>(
     let lanes = Pack::<T, S>::LANES;
     let (rows, width) = x.dim();
     assert!(rows >= lanes && x.strides()[0] == 1);
+    let to_next_columns = lanes.cast_signed() * x.strides()[1];
     for first_column in (0..out.stride()).step_by(lanes) {
         let count = lanes.min(width.saturating_sub(first_column));
         let mut columns = [(x.as_ptr(), 0.0, 0.0); MAX_LANES];
@@ -114,13 +115,17 @@ fn convert_columns<U: Real, T: Real, S: Isa>(
                     // were asserted to be at least `lanes`.
                     let values = unsafe { std::slice::from_raw_parts(start.add(first_row), lanes) };
                     // No hardware foresees so many streams, so the next columns are asked for.
-                    let ahead = values.as_ptr().wrapping_offset(lanes.cast_signed() * x.strides()[1]);
+                    let ahead = values.as_ptr().wrapping_offset(to_next_columns);
                     for line in (0..lanes).step_by(padded::<U>(1)) {
                         isa.prefetch(ahead.wrapping_add(line));
                     }
-                    square[$j] = Pack::load_mapped(isa, values, #[inline(always)] |x: Pack<f64, S>| {
-                        (x - x.constant(offset)) * x.constant(gain) * x.constant(affine.factor)
-                    });
+                    let change = {
+                        #[inline(always)]
+                        |x: Pack<f64, S>| {
+                            (x - x.constant(offset)) * x.constant(gain) * x.constant(affine.factor)
+                        }
+                    };
+                    square[$j] = Pack::load_mapped(isa, values, change);
                 })*};
             }
             load!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
@@ -184,34 +189,40 @@ pub fn as_type<U: Real, T: Real>(x: ArrayView2<'_, U>) -> Option<ArrayView2<'_, 
 /// Copies the rows of `x`, less the one row `shift`, to `out`, one straight after another. Says
 /// whether all the results are finite.
 pub fn unpad<T: Real, U: Real>(out: &mut [U], x: Panel<T>, shift: Panel<T>) -> bool {
-    const RUN: usize = 8;
-    let width = x.width();
-    assert!(out.len() == x.rows() * width && shift.shape() == (1, width));
-    // Whole runs spill into the next rows' places, which are written after them.
-    let (count, shift) = (width.next_multiple_of(RUN), shift.values());
-    let spilling = (out.len() + width).saturating_sub(count) / width.max(1);
+    assert!(out.len() == x.rows() * x.width() && shift.shape() == (1, x.width()));
     dispatch!(_isa => {
-        for (row, source) in x.values().chunks_exact(x.stride()).enumerate() {
-            if row >= spilling {
-                for (target, (&value, &shift)) in out[row * width..][..width].iter_mut().zip(source.iter().zip(shift)) {
-                    *target = U::of((value - shift).wide());
-                }
-                continue;
-            }
-            for at in (0..count).step_by(RUN) {
-                // SAFETY: `count` is within the padded rows of `x` and `shift`, and the first
-                // `spilling` rows have `count` places of `out` from their start.
-                unsafe {
-                    let [run, shift] = [source, shift].map(|all| all.as_ptr().add(at).cast::<[T; RUN]>().read());
-                    let run: [U; RUN] = std::array::from_fn(|i| U::of((run[i] - shift[i]).wide()));
-                    out.as_mut_ptr().add(row * width + at).cast::<[U; RUN]>().write(run);
-                }
-            }
-        }
+        pack_rows(out, x, shift.values());
         let mut is_finite = true;
         for value in &*out {
             is_finite &= value.abs() < U::infinity();
         }
         is_finite
     })
+}
+
+#[inline(always)]
+fn pack_rows<T: Real, U: Real>(out: &mut [U], x: Panel<T>, shift: &[T]) {
+    const RUN: usize = 8;
+    // Whole runs spill into the next rows' places, which are written after them.
+    let (width, count) = (x.width(), x.width().next_multiple_of(RUN));
+    let spilling = (out.len() + width).saturating_sub(count) / width.max(1);
+    assert!(count <= x.stride().min(shift.len()));
+    for (row, source) in x.values().chunks_exact(x.stride()).enumerate() {
+        if row >= spilling {
+            for at in 0..width {
+                out[row * width + at] = U::of((source[at] - shift[at]).wide());
+            }
+            continue;
+        }
+        for at in (0..count).step_by(RUN) {
+            // SAFETY: `count` was asserted to be within a row and `shift`, and each of the first
+            // `spilling` rows has `count` places of `out` from its start.
+            unsafe {
+                let read = |values: &[T]| values.as_ptr().add(at).cast::<[T; RUN]>().read();
+                let (run, shift) = (read(source), read(shift));
+                let run: [U; RUN] = std::array::from_fn(|i| U::of((run[i] - shift[i]).wide()));
+                out.as_mut_ptr().add(row * width + at).cast::<[U; RUN]>().write(run);
+            }
+        }
+    }
 }

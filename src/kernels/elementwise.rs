@@ -1,20 +1,15 @@
-//! Updates and totals that treat each entry of a factor alike.
+//! Updates that treat each entry of a factor alike.
 
 use super::cells::power;
 use crate::error::Result;
 use crate::matrix::{Factor, Panel, PanelMut};
-use crate::parallel::steps;
 use crate::simd::{Isa, Pack, Real, dispatch};
-use serde::{Deserialize, Serialize};
 use std::iter::StepBy;
 use std::ops::Range;
 
-/// Rows that are summed in the working type before the sum moves to `f64`.
-const SHORT_SUM: usize = 64;
-
 /// Where each register of a row of `width` values starts.
 #[inline(always)]
-fn pack_starts<T: Real, S: Isa>(_: S, width: usize) -> StepBy<Range<usize>> {
+pub(super) fn pack_starts<T: Real, S: Isa>(_: S, width: usize) -> StepBy<Range<usize>> {
     (0..width).step_by(Pack::<T, S>::LANES)
 }
 
@@ -67,7 +62,8 @@ pub fn extrapolate<T: Real>(mut w: PanelMut<T>, mut previous: PanelMut<T>, momen
     });
 }
 
-/// The least that an entry may be: `Σ_c w[c] masses[c]`, over its row, times `shares` of its column.
+/// The least that an entry may be: `Σ_c w[c] masses[c]`, over its row, times `shares` of its
+/// column.
 ///
 /// From zero a multiplicative update never returns, and from far below its row only slowly.
 pub struct Floor<T> {
@@ -152,100 +148,6 @@ pub fn add_outer<T: Real>(mut factor: PanelMut<T>, scale: impl Fn(usize) -> f64,
         for at in pack_starts::<T, _>(isa, row.width()) {
             let term = Pack::load(isa, &row.values()[at..]);
             scale.mul_add(term, Pack::load(isa, &values[at..])).store(&mut values[at..]);
-        }
-    });
-}
-
-/// Adds each row's sum of squares to `out`, with column j times entry j of the one row `weights`.
-pub fn add_row_squares(out: &mut [f64], x: Panel<f64>, weights: Option<Panel<f64>>) {
-    assert_eq!(out.len(), x.rows());
-    dispatch!(isa => for (total, row) in out.iter_mut().zip(x.values().chunks_exact(x.stride())) {
-        let mut squares = Pack::zero(isa);
-        for at in pack_starts::<f64, _>(isa, x.width()) {
-            let value = Pack::load(isa, &row[at..]);
-            let weighted = match weights {
-                Some(weights) => value * Pack::load(isa, &weights.values()[at..]),
-                None => value,
-            };
-            squares = value.mul_add(weighted, squares);
-        }
-        *total += squares.sum();
-    });
-}
-
-/// For each column of a pair of factors a and b, the sum of b and the sum of a times b.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[allow(clippy::unsafe_derive_deserialize, reason = "the unchecked reads are of panels alone")]
-pub struct ColumnTotals {
-    pub sums: Vec<f64>,
-    pub products: Vec<f64>,
-}
-
-impl ColumnTotals {
-    pub fn new(width: usize) -> Self {
-        Self { sums: vec![0.0; width], products: vec![0.0; width] }
-    }
-
-    pub fn of<T: Real>(a: Panel<T>, b: Panel<T>) -> Self {
-        let mut totals = Self::new(a.width());
-        totals.include(a, b);
-        totals
-    }
-
-    pub fn include<T: Real>(&mut self, a: Panel<T>, b: Panel<T>) {
-        /// Independent chains of additions hide the latency of each.
-        const CHAINS: usize = 4;
-        assert!(a.shape() == b.shape() && a.width() == self.sums.len());
-        dispatch!(isa => for rows in steps(0..a.rows(), SHORT_SUM) {
-            for at in pack_starts::<T, _>(isa, a.width()) {
-                let mut chains = [[Pack::zero(isa); 2]; CHAINS];
-                for first in rows.clone().step_by(CHAINS) {
-                    for chain in 0..CHAINS {
-                        if first + chain < rows.end {
-                            let ([sum, product], offset) = (&mut chains[chain], (first + chain) * a.stride() + at);
-                            // SAFETY: both panels have this row, and `at` is a multiple of the lanes
-                            // below their width.
-                            let (a, b) = unsafe {
-                                (Pack::read(isa, a.values().as_ptr().add(offset)), Pack::read(isa, b.values().as_ptr().add(offset)))
-                            };
-                            (*sum, *product) = (*sum + b, a.mul_add(b, *product));
-                        }
-                    }
-                }
-                for (kind, totals) in [&mut self.sums, &mut self.products].into_iter().enumerate() {
-                    let pack = (chains[0][kind] + chains[1][kind]) + (chains[2][kind] + chains[3][kind]);
-                    for (total, lane) in totals[at..].iter_mut().zip(pack.lanes()) {
-                        *total += lane.wide();
-                    }
-                }
-            }
-        });
-    }
-
-    /// The totals once column j of both factors is multiplied by `scales[j]`.
-    pub fn scale(&mut self, scales: &[f64]) {
-        for (column, scale) in scales.iter().enumerate() {
-            self.sums[column] *= scale;
-            self.products[column] *= scale * scale;
-        }
-    }
-
-    pub fn add(&mut self, other: &Self) {
-        for column in 0..self.sums.len() {
-            self.sums[column] += other.sums[column];
-            self.products[column] += other.products[column];
-        }
-    }
-}
-
-/// `sum += term`, in `f64`.
-pub fn add_widened<T: Real>(mut sum: PanelMut<f64>, term: Panel<T>) {
-    assert_eq!(sum.shape(), term.shape());
-    dispatch!(isa => for row in 0..term.rows() {
-        let (sum, values) = (sum.padded_row_mut(row), term.padded_row(row));
-        for at in pack_starts::<f64, _>(isa, term.width()) {
-            let total = Pack::load(isa, &sum[at..]) + Pack::load_converted(isa, &values[at..]);
-            total.store(&mut sum[at..]);
         }
     });
 }

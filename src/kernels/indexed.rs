@@ -75,7 +75,9 @@ impl<const KNOWN: usize> Width<KNOWN> {
         let start = factor.values().as_ptr();
         // SAFETY: the caller's promise; `of` asserted that the groups fit in the stride.
         unsafe {
-            for_groups!(self, first => gather_group(isa, target, indices, values, start, self.stride, first))
+            for_groups!(self, first => gather_group(
+                isa, target, indices, values, start, self.stride, first
+            ))
         }
     }
 
@@ -95,7 +97,9 @@ impl<const KNOWN: usize> Width<KNOWN> {
         let start = out.values_mut().as_mut_ptr().wrapping_sub(skipped * self.stride);
         // SAFETY: as in `gather`.
         unsafe {
-            for_groups!(self, first => scatter_group(isa, row, indices, values, start, self.stride, first))
+            for_groups!(self, first => scatter_group(
+                isa, row, indices, values, start, self.stride, first
+            ))
         }
     }
 
@@ -114,7 +118,9 @@ impl<const KNOWN: usize> Width<KNOWN> {
         let (mut products, start) = ([Pack::zero(isa); MAX_LANES], factor.values().as_ptr());
         // SAFETY: as in `gather`.
         unsafe {
-            for_groups!(self, first => dots_group(isa, &mut products, row, indices, start, self.stride, first))
+            for_groups!(self, first => dots_group(
+                isa, &mut products, row, indices, start, self.stride, first
+            ))
         };
         Pack::sums(products)
     }

@@ -16,16 +16,14 @@ mod sparse_cells;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod totals;
 mod tridiagonal;
 
 pub use cells::{Terms, dense_terms};
 pub use copy::{Affine, as_type, convert, convert_values, transpose, unpad};
 pub use decompose::{Eigen, Reduction, eigen, inverse_cholesky, singular_vectors};
 pub use dense::{Strided, Write, multiply, multiply_lower};
-pub use elementwise::{
-    ColumnTotals, Floor, Rescale, accelerate, add_outer, add_row_squares, add_widened, extrapolate,
-    rescale, scale_rows,
-};
+pub use elementwise::{Floor, Rescale, accelerate, add_outer, extrapolate, rescale, scale_rows};
 pub use neuron::oja_epoch;
 pub use pivot::{PIVOT_ROWS, Pivoting, RIDGE, SLACK, pivot};
 pub use row_model::{combine, curvatures, dots, model_change, row_loss, row_slopes, weighted_gram};
@@ -34,4 +32,5 @@ pub use small::{residual, secant_update, solve_definite};
 pub use sparse::{Centring, gather, gather_and_scatter, scatter};
 pub use sparse_cells::{CellFactors, CellSums, gather_terms, scatter_terms};
 pub use sweep::{Quadratic, SWEEP_ROWS, SweepScratch, sweep, sweep_with_history};
+pub use totals::{ColumnTotals, add_row_squares, add_widened};
 pub use tridiagonal::{BISECTED, Tridiagonal};

@@ -50,8 +50,12 @@ pub fn pivot(
     dispatch!(isa => {
         transpose_with(isa, scratch.w.view_mut(), w.view());
         transpose_with(isa, scratch.b.view_mut(), b);
-        for first in (0..w.rows()).step_by(Pack::<f64, _>::zero(isa).lanes().len()) {
-            exchange(isa, first, gram, l1, scratch).store(&mut violations[first..]);
+        for first in (0..w.rows()).step_by(isa.lanes::<f64>()) {
+            assert!(first <= PIVOT_ROWS - isa.lanes::<f64>());
+            let round = Round { isa, first, gram, l1 };
+            round.factorize(scratch);
+            round.substitute(scratch);
+            round.exchange(scratch).store(&mut violations[first..]);
         }
         transpose_with(isa, w.reborrow(), scratch.w.view());
     });
@@ -63,75 +67,98 @@ fn lines(factor: &mut Factor<f64>) -> &mut [Line] {
     factor.view_mut().into_values().as_chunks_mut().0
 }
 
-/// The round for the register of lanes from `first`. Counts each lane's violators.
+/// Where a row of L starts, among the rows that follow one another.
 #[inline(always)]
-fn exchange<S: Isa>(
+fn row_start(row: usize) -> usize {
+    (row * row - row) / 2
+}
+
+/// One round, for the register of lanes from `first`.
+struct Round<'a, S> {
     isa: S,
     first: usize,
-    gram: Panel<f64>,
-    l1: &[f64],
-    scratch: &mut Pivoting,
-) -> Pack<f64, S> {
-    assert!(first <= PIVOT_ROWS - Pack::<f64, S>::LANES);
-    let Pivoting { w, b, inverses, scaled, lower } = scratch;
-    let (w, b, inverses, scaled, lower) =
-        (lines(w), lines(b), lines(inverses), lines(scaled), lines(lower));
-    let (k, zero) = (w.len(), Pack::zero(isa));
-    let load = {
-        #[inline(always)]
-        |line: &Line| Pack::load(isa, &line[first..])
-    };
-    let dot = {
-        #[inline(always)]
-        |a: &[Line], b: &[Line]| {
-            let mut sum = zero;
-            for (a, b) in a.iter().zip(b) {
-                sum = load(a).mul_add(load(b), sum);
+    gram: Panel<'a, f64>,
+    l1: &'a [f64],
+}
+
+impl<S: Isa> Round<'_, S> {
+    #[inline(always)]
+    fn load(&self, line: &Line) -> Pack<f64, S> {
+        Pack::load(self.isa, &line[self.first..])
+    }
+
+    #[inline(always)]
+    fn splat(&self, value: f64) -> Pack<f64, S> {
+        Pack::splat(self.isa, value)
+    }
+
+    #[inline(always)]
+    fn dot(&self, a: &[Line], b: &[Line]) -> Pack<f64, S> {
+        let mut sum = self.splat(0.0);
+        for (a, b) in a.iter().zip(b) {
+            sum = self.load(a).mul_add(self.load(b), sum);
+        }
+        sum
+    }
+
+    /// Forms L a row at a time. The right-hand side, as a last row, becomes `D⁻¹ L⁻¹ (b - l1)`.
+    #[inline(always)]
+    fn factorize(&self, Pivoting { w, b, inverses, scaled, lower }: &mut Pivoting) {
+        let [w, b, inverses, scaled, lower] = [w, b, inverses, scaled, lower].map(lines);
+        let (k, first, zero) = (w.len(), self.first, self.splat(0.0));
+        for i in 0..=k {
+            let (above, own) = lower.split_at_mut(row_start(i));
+            for j in 0..i {
+                let entry = if i < k {
+                    self.splat(self.gram.row(i)[j])
+                } else {
+                    self.load(&b[j]) - self.splat(self.l1[j])
+                };
+                let rest = entry - self.dot(&scaled[..j], &above[row_start(j)..]);
+                rest.store(&mut scaled[j][first..]);
+                (rest * self.load(&inverses[j])).store(&mut own[j][first..]);
             }
-            sum
-        }
-    };
-    let start = |row: usize| (row * row - row) / 2;
-    let mut violations = zero;
-    for i in 0..=k {
-        let (above, own) = lower.split_at_mut(start(i));
-        for j in 0..i {
-            let entry = if i < k {
-                zero.constant(gram.row(i)[j])
-            } else {
-                load(&b[j]) - zero.constant(l1[j])
-            };
-            let rest = entry - dot(&scaled[..j], &above[start(j)..]);
-            rest.store(&mut scaled[j][first..]);
-            (rest * load(&inverses[j])).store(&mut own[j][first..]);
-        }
-        if i < k {
-            let pivot = zero.constant(gram.row(i)[i] * (1.0 + RIDGE)) - dot(&scaled[..i], own);
-            let inverse = pivot.if_above(zero, zero.constant(1.0) / pivot, zero);
-            load(&w[i]).if_above(zero, inverse, zero).store(&mut inverses[i][first..]);
+            if i < k {
+                let diagonal = self.splat(self.gram.row(i)[i] * (1.0 + RIDGE));
+                let pivot = diagonal - self.dot(&scaled[..i], own);
+                let inverse = pivot.if_above(zero, self.splat(1.0) / pivot, zero);
+                self.load(&w[i]).if_above(zero, inverse, zero).store(&mut inverses[i][first..]);
+            }
         }
     }
-    let (lower, minimum) = lower.split_at_mut(start(k));
-    for i in (1..k).rev() {
-        let known = zero - load(&minimum[i]);
-        for (target, entry) in minimum[..i].iter_mut().zip(&lower[start(i)..]) {
-            known.mul_add(load(entry), load(target)).store(&mut target[first..]);
+
+    /// Turns that last row into the minimum over the support, signs ignored.
+    #[inline(always)]
+    fn substitute(&self, scratch: &mut Pivoting) {
+        let k = self.gram.rows();
+        let (lower, minimum) = lines(&mut scratch.lower).split_at_mut(row_start(k));
+        for i in (1..k).rev() {
+            let known = self.splat(0.0) - self.load(&minimum[i]);
+            for (target, entry) in minimum[..i].iter_mut().zip(&lower[row_start(i)..]) {
+                known.mul_add(self.load(entry), self.load(target)).store(&mut target[self.first..]);
+            }
         }
     }
-    for a in 0..k {
-        let mut fitted = zero;
-        for (&entry, value) in gram.row(a).iter().zip(&*minimum) {
-            fitted = zero.constant(entry).mul_add(load(value), fitted);
+
+    /// Moves w to that minimum, with every violator on its other side. Counts the violators.
+    #[inline(always)]
+    fn exchange(&self, Pivoting { w, b, lower, .. }: &mut Pivoting) -> Pack<f64, S> {
+        let [w, b, lower] = [w, b, lower].map(lines);
+        let (minimum, zero, one) = (&lower[row_start(w.len())..], self.splat(0.0), self.splat(1.0));
+        let mut violations = zero;
+        for a in 0..w.len() {
+            let (target, mut fitted) = (self.load(&b[a]) - self.splat(self.l1[a]), zero);
+            for (&entry, value) in self.gram.row(a).iter().zip(minimum) {
+                fitted = self.splat(entry).mul_add(self.load(value), fitted);
+            }
+            // A newcomer gets the value that a sweep would give it.
+            let step = (target - fitted) / self.splat(self.gram.row(a)[a]);
+            let grown = (target - fitted).if_above(target.abs() * self.splat(SLACK), step, zero);
+            let (old, value) = (self.load(&w[a]), self.load(&minimum[a]));
+            let new = old.if_above(zero, value.if_above(zero, value, zero), grown);
+            violations += (old.if_above(zero, one, zero) - new.if_above(zero, one, zero)).abs();
+            new.store(&mut w[a][self.first..]);
         }
-        let (target, value, one) =
-            (load(&b[a]) - zero.constant(l1[a]), load(&minimum[a]), zero.constant(1.0));
-        // A newcomer gets the value that a sweep would give it.
-        let step = (target - fitted) / zero.constant(gram.row(a)[a]);
-        let grown = (target - fitted).if_above(target.abs() * zero.constant(SLACK), step, zero);
-        let is_in = load(&w[a]);
-        violations +=
-            is_in.if_above(zero, value.if_above(zero, zero, one), grown.if_above(zero, one, zero));
-        is_in.if_above(zero, value.if_above(zero, value, zero), grown).store(&mut w[a][first..]);
+        violations
     }
-    violations
 }

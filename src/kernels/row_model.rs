@@ -51,7 +51,7 @@ fn combine_with<T: Real, S: Isa>(
 /// Runs `$body` on each register of `$cells`, from cell `$at`. Lanes past the end are unobserved.
 macro_rules! for_cells {
     ($isa:ident, $cells:expr, |$at:ident, $x:ident, $y:ident| $body:block) => {{
-        let ((xs, ys, count), lanes) = ($cells, Pack::<f64, _>::zero($isa).lanes().len());
+        let ((xs, ys, count), lanes) = ($cells, $isa.lanes::<f64>());
         let length = count.next_multiple_of(lanes);
         let packs = xs[..length].chunks_exact(lanes).zip(ys[..length].chunks_exact(lanes));
         for (index, (xs, ys)) in packs.enumerate() {
@@ -206,7 +206,8 @@ pub fn model_change(cells: RowCells, new: &[f64]) -> (f64, f64) {
         let (zero, one) = (Pack::zero(isa), Pack::splat(isa, 1.0));
         let (mut least, mut greatest) = (one, one);
         for_cells!(isa, cells, |at, x, old| {
-            let ratio = x.if_above(zero, old.if_above(zero, Pack::load(isa, &new[at..]) / old, one), one);
+            let ratio = old.if_above(zero, Pack::load(isa, &new[at..]) / old, one);
+            let ratio = x.if_above(zero, ratio, one);
             (least, greatest) = (least.min(ratio), greatest.max(ratio));
         });
         (least.least(), greatest.greatest())

@@ -175,7 +175,7 @@ pub fn sum_sparse_columns<U: Real>(
     match weights {
         None => visit((x.layout().indices(), x.values()), 1.0),
         Some(weights) => {
-            weights.iter().enumerate().for_each(|(row, &weight)| visit(x.row(row), weight))
+            weights.iter().enumerate().for_each(|(row, &weight)| visit(x.row(row), weight));
         }
     }
 }

@@ -60,8 +60,8 @@ fn eliminate<S: Isa, const COUNT: usize>(
     let (inverses, values) = (&inverses[first..][..COUNT], system.values_mut().as_mut_ptr());
     let mut at = (first + COUNT) / lanes * lanes;
     while at < system.width() && first + COUNT < end {
-        // SAFETY: `at` is a multiple of the lanes below the width of a padded row, and the assertion
-        // keeps every row, and every column that is named by a row, within the system.
+        // SAFETY: `at` is a multiple of the lanes below the width of a padded row, and the
+        // assertion keeps every row, and every column that is named by a row, within the system.
         unsafe {
             let (top, mut scaled) = (values.add(first * stride), [Pack::zero(isa); COUNT]);
             for i in 0..COUNT {
@@ -110,8 +110,8 @@ fn residual_with<S: Isa>(
 pub fn secant_update(mut matrix: PanelMut<f64>, step: &[f64], change: &[f64], spare: &mut [f64]) {
     let size = matrix.rows();
     dispatch!(isa => {
-        let zero = Pack::<f64, _>::zero(isa);
-        let (starts, [mut expected, mut found]) = ((0..size).step_by(zero.lanes().len()), [zero; 2]);
+        let (zero, starts) = (Pack::zero(isa), (0..size).step_by(isa.lanes::<f64>()));
+        let [mut expected, mut found] = [zero; 2];
         for at in starts.clone() {
             let mut image = zero;
             for row in 0..size {

@@ -3,7 +3,7 @@
 use super::indexed::{Width, with_width};
 use crate::matrix::{Csr, Layout, Panel, PanelMut};
 use crate::parallel::steps;
-use crate::simd::{Pack, Real, dispatch};
+use crate::simd::{Isa, Pack, Real, dispatch};
 use std::ops::Range;
 
 /// Rows that are zeroed just before they are summed, while they fit in the first-level cache.
@@ -17,29 +17,49 @@ const FEW_CELLS: usize = 2 * CLEARED_ROWS;
 /// `out = x factor`.
 pub fn gather<T: Real>(mut out: PanelMut<T>, x: Csr<T>, factor: Panel<T>) {
     assert!(x.layout().shape() == (out.rows(), factor.rows()) && out.width() == factor.width());
-    dispatch!(isa => with_width!(isa, factor, width => for rows in steps(0..out.rows(), CLEARED_ROWS) {
-        let (mut out, x) = (out.slice_mut(rows.clone()), x.slice_rows(rows));
-        out.clear();
-        let mut remaining = u64::MAX >> (u64::BITS as usize - out.rows());
-        if x.layout().stored() <= FEW_CELLS {
-            let owners;
-            (owners, remaining) = owners_of_cells(x.layout());
-            for ((owner, &column), &value) in owners.iter().zip(x.layout().indices()).zip(x.values()) {
-                let cell = (std::slice::from_ref(owner), &[value][..]);
-                // SAFETY: an owner is 0 or another row of `x`, asserted to be the rows of `out`.
-                unsafe { width.scatter(isa, &mut out, 0, cell, factor.padded_row(column as usize)) };
-            }
-        }
-        while remaining != 0 {
-            let row = remaining.trailing_zeros() as usize;
-            remaining &= remaining - 1;
-            if x.layout().stored() <= FEW_CELLS {
-                out.padded_row_mut(row).fill(T::zero());
-            }
-            // SAFETY: a checked index is below the columns of `x`, asserted to be the rows of `factor`.
-            unsafe { width.gather(isa, out.padded_row_mut(row), x.row(row), factor) };
+    dispatch!(isa => with_width!(isa, factor, width => {
+        for rows in steps(0..out.rows(), CLEARED_ROWS) {
+            let (out, x) = (out.slice_mut(rows.clone()), x.slice_rows(rows));
+            // SAFETY: this is the width of `factor`, whose rows were asserted to be the columns of
+            // `x`.
+            unsafe { gather_rows(isa, width, out, x, factor) };
         }
     }));
+}
+
+/// # Safety
+/// `out` and `factor` must have this width, and `factor` a row for each column of `x`.
+#[inline(always)]
+unsafe fn gather_rows<T: Real, S: Isa, const KNOWN: usize>(
+    isa: S,
+    width: Width<KNOWN>,
+    mut out: PanelMut<T>,
+    x: Csr<T>,
+    factor: Panel<T>,
+) {
+    assert_eq!(out.rows(), x.layout().shape().0);
+    out.clear();
+    if x.layout().stored() > FEW_CELLS {
+        for row in 0..out.rows() {
+            // SAFETY: a checked index is below the columns of `x`; the rest is the caller's
+            // promise.
+            unsafe { width.gather(isa, out.padded_row_mut(row), x.row(row), factor) };
+        }
+        return;
+    }
+    let (owners, mut long) = owners_of_cells(x.layout());
+    for ((&owner, &column), &value) in owners.iter().zip(x.layout().indices()).zip(x.values()) {
+        let term = factor.padded_row(column as usize);
+        // SAFETY: an owner is a row of `x`, asserted to be one of `out`.
+        unsafe { width.scatter(isa, &mut out, 0, (&[owner], &[value]), term) };
+    }
+    while long != 0 {
+        let row = long.trailing_zeros() as usize;
+        long &= long - 1;
+        out.padded_row_mut(row).fill(T::zero());
+        // SAFETY: as for the rows above.
+        unsafe { width.gather(isa, out.padded_row_mut(row), x.row(row), factor) };
+    }
 }
 
 /// The row of each of a few cells, and a bit for each row that is not short.
@@ -90,8 +110,7 @@ pub fn gather_and_scatter<T: Real>(
 ) {
     assert!(out.shape() == factor.shape() && x.layout().shape().1 == factor.rows());
     dispatch!(isa => with_width!(isa, factor, width => for row in 0..x.layout().shape().0 {
-        let zero = Pack::<T, _>::zero(isa);
-        let (cells, lanes) = (x.row(row), zero.lanes().len());
+        let (cells, zero, lanes) = (x.row(row), Pack::<T, _>::zero(isa), isa.lanes::<T>());
         let level = centring.as_ref().and_then(|all| all.levels).map_or(1.0, |levels| levels[row]);
         for at in (0..width.packs()).map(|pack| pack * lanes) {
             match &centring {

@@ -83,7 +83,8 @@ pub fn gather_terms<T: Real>(
     dispatch!(isa => specialised!(gather_with(isa, terms, factors, sums, x, losses)));
 }
 
-/// Adds to the sums, for each column in `band`, its slopes times `summed`, in the order of the rows.
+/// Adds to the sums, for each column in `band`, its slopes times `summed`, in the order of the
+/// rows.
 pub fn scatter_terms<T: Real>(
     terms: Terms,
     x: Csr<T>,

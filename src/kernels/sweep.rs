@@ -64,7 +64,8 @@ pub fn sweep<T: Real>(
     sweep_tile(w, b, problem, (count, None), scratch)
 }
 
-/// As [`sweep`], once for each entry of `history`, to which that sweep's sizes for all rows are added.
+/// As [`sweep`], once for each entry of `history`, to which that sweep's sizes for all rows are
+/// added.
 pub fn sweep_with_history<T: Real>(
     w: PanelMut<T>,
     b: Panel<T>,
@@ -146,7 +147,8 @@ fn sweep_groups<T: Real, S: Isa, const PACKS: usize>(
                             new.store(&mut w[a][at..]);
                             if is_measured {
                                 let size = old.if_above(zero, gradient, gradient.min(zero)).abs();
-                                (Pack::load(isa, &violations[at..]) + size).store(&mut violations[at..]);
+                                let total = Pack::load(isa, &violations[at..]) + size;
+                                total.store(&mut violations[at..]);
                             }
                             for later in (0..BLOCK).filter(|&later| later > $i) {
                                 let entry = Pack::splat(isa, gram[a][later]);

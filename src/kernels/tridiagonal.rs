@@ -78,14 +78,15 @@ impl Tridiagonal {
     pub fn solve_shifted(&self, mut columns: PanelMut<f64>, shifts: Panel<f64>) -> Result<()> {
         assert_eq!(columns.shape(), (self.size(), shifts.width()));
         let mut upper = Factor::zeros(self.size(), 3 * MAX_LANES / 2)?;
-        dispatch!(isa => for at in (0..shifts.width()).step_by(Pack::<f64, _>::zero(isa).lanes().len()) {
+        dispatch!(isa => for at in (0..shifts.width()).step_by(isa.lanes::<f64>()) {
             let shift = Pack::load(isa, &shifts.values()[at..]);
             self.solve_lanes(isa, &mut columns, at, shift, upper.view_mut());
         });
         Ok(())
     }
 
-    /// Elimination with row exchanges. `upper` gets each pivot's inverse and the two entries after it.
+    /// Elimination with row exchanges. `upper` gets each pivot's inverse and the two entries after
+    /// it.
     #[inline(always)]
     fn solve_lanes<S: Isa>(
         &self,

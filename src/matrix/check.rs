@@ -1,6 +1,7 @@
 //! From the caller's three arrays to a [`Pattern`] that kernels can trust.
 //!
-//! Python may change its arrays while we read them, so each is copied first and the copy is checked.
+//! Python may change its arrays while we read them, so each is copied first and the copy is
+//! checked.
 
 use super::Pattern;
 use crate::error::{Error, Result};

@@ -65,7 +65,8 @@ impl<T: Real> Destination<T> {
     /// Moves each cell of `rows` to its column's position, and advances that.
     ///
     /// # Safety
-    /// From each position there must be room, of no other thread's, for the column's cells in `rows`.
+    /// From each position there must be room, of no other thread's, for the column's cells in
+    /// `rows`.
     unsafe fn fill(
         &self,
         x: Csr<T>,

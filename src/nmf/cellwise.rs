@@ -6,11 +6,11 @@ use super::slopes::Cells;
 use super::update::{Step, Update};
 use super::weights::Weights;
 use crate::error::Result;
-use crate::kernels::{ColumnTotals, Terms, rescale};
+use crate::kernels::{ColumnTotals, Extent, Terms, rescale};
 use crate::matrix::{Factor, padded};
 use crate::parallel::{Workers, steps};
 use crate::simd::Real;
-use crate::source::{Block, Pass, Sums, TILE_ROWS};
+use crate::source::{Block, Pass, Source, Sums, TILE_ROWS};
 use crate::tall::{self, TOUCH, inner};
 use serde::{Deserialize, Serialize};
 
@@ -147,4 +147,23 @@ pub fn update_components<T: Real>(
         totals.add(part);
     }
     Ok(totals)
+}
+
+/// A Frobenius `loss` from Gram matrices or, if that has cancelled away, from the residuals.
+pub fn exact_if_cancelled<T: Real>(
+    source: &mut Source,
+    model: Model<T>,
+    loss: f64,
+    extent: &Extent,
+) -> Result<f64> {
+    /// A loss below this share of `‖X‖²` has lost too many digits.
+    const CANCELLED: f64 = 1e-6;
+    /// Cells that may be visited for each positive one, and in any case.
+    const AFFORDABLE: (f64, f64) = (100.0, 1e8);
+    let cells = source.shape().0 as f64 * source.shape().1 as f64;
+    let cancelled = if T::IS_SINGLE { CANCELLED.sqrt() } else { CANCELLED };
+    if loss > cancelled * extent.squares || cells > AFFORDABLE.0 * extent.positives + AFFORDABLE.1 {
+        return Ok(loss);
+    }
+    source.run(&Divergence { model, terms: Terms::exact::<T>(2.0), by_gram: false })
 }

@@ -1,18 +1,17 @@
 //! The default solver from end to end: choose the units, start, descend, and solve W exactly.
 
-use super::cellwise::Divergence;
+use super::cellwise::exact_if_cancelled;
 use super::descent::{Ending, Gauge, Problem, descend};
 use super::objective::{Loss, Model, Penalty, Strengths, column_totals, error_of};
-use super::project::Projection;
-use super::start::{Init, Start, Starter};
+use super::run::{Fit, Limits, Observer};
+use super::start::{Init, Starter};
 use super::warm_up::warmed;
-use super::weights::TakeWeights;
+use super::weights::{Projection, Start, TakeWeights};
 use crate::error::Result;
-use crate::kernels::{Extent, Terms, inverse_cholesky};
+use crate::kernels::{Extent, inverse_cholesky};
 use crate::matrix::{Factor, padded};
 use crate::memory::ensure_room;
 use crate::parallel::Workers;
-use crate::simd::Real;
 use crate::source::{Source, Units};
 use crate::tall::{inner, scaled};
 
@@ -20,48 +19,6 @@ use crate::tall::{inner, scaled};
 const SINGLE_FROM: f64 = 2e4;
 /// The least eigenvalue of the components' cosines at which they count as independent.
 const INDEPENDENT: f64 = 1e-3;
-
-#[derive(Clone, Copy)]
-pub struct Limits {
-    pub max_iterations: usize,
-    pub tolerance: f64,
-}
-
-/// What a solver needs from its caller as it runs.
-pub trait Observer: Sync {
-    /// An iteration has ended, at this error if it is known.
-    fn iteration(&self, error: Option<f64>) -> Result<()>;
-    /// The order in which a replayed sweep visits `0..length`.
-    fn permutation(&self, length: usize) -> Result<Vec<usize>>;
-    /// Whether that order differs from sweep to sweep.
-    fn shuffles(&self) -> bool;
-}
-
-/// A factorization, in the user's units.
-pub struct Fit {
-    /// Hᵀ.
-    pub components: Factor<f64>,
-    /// W, unless it is left to a later transform.
-    pub weights: Option<Factor<f64>>,
-    /// The length of each column of W.
-    pub weight_lengths: Vec<f64>,
-    pub error: f64,
-    /// The error after each iteration.
-    pub curve: Vec<f64>,
-    pub iterations: usize,
-    pub is_converged: bool,
-}
-
-impl Fit {
-    /// The components, those from `first_free` on in falling order of `‖w‖ ‖h‖`.
-    pub fn order(&self, first_free: usize, workers: &Workers) -> Result<Vec<usize>> {
-        let squares = column_totals(&self.components, &self.components, workers)?.products;
-        let size = |a: usize| self.weight_lengths[a] * squares[a].sqrt();
-        let mut order = Vec::from_iter(0..squares.len());
-        order[first_free..].sort_by(|&a, &b| size(b).total_cmp(&size(a)));
-        Ok(order)
-    }
-}
 
 /// One fit by the default solver.
 #[derive(Clone, Copy)]
@@ -309,23 +266,4 @@ impl Job<'_> {
         };
         Ok((fit, scales.iter().map(|scale| (scale * units.factor).recip()).collect()))
     }
-}
-
-/// A Frobenius `loss` from Gram matrices or, if that has cancelled away, from the residuals.
-pub fn exact_if_cancelled<T: Real>(
-    source: &mut Source,
-    model: Model<T>,
-    loss: f64,
-    extent: &Extent,
-) -> Result<f64> {
-    /// A loss below this share of `‖X‖²` has lost too many digits.
-    const CANCELLED: f64 = 1e-6;
-    /// Cells that may be visited for each positive one, and in any case.
-    const AFFORDABLE: (f64, f64) = (100.0, 1e8);
-    let cells = source.shape().0 as f64 * source.shape().1 as f64;
-    let cancelled = if T::IS_SINGLE { CANCELLED.sqrt() } else { CANCELLED };
-    if loss > cancelled * extent.squares || cells > AFFORDABLE.0 * extent.positives + AFFORDABLE.1 {
-        return Ok(loss);
-    }
-    source.run(&Divergence { model, terms: Terms::exact::<T>(2.0), by_gram: false })
 }

@@ -9,6 +9,7 @@ use crate::source::Units;
 use crate::tall::{self, TOUCH};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
+use std::ops::Range;
 
 /// Which cells are unobserved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +74,15 @@ impl Penalty {
     }
 }
 
+/// `gram` with the L2 penalty on its diagonal.
+pub fn with_ridge(gram: &Factor<f64>, penalty: &Penalty) -> Result<Factor<f64>> {
+    let mut ridged = gram.cast()?;
+    for (a, l2) in penalty.l2.iter().enumerate() {
+        ridged[(a, a)] += l2;
+    }
+    Ok(ridged)
+}
+
 /// The user's penalties, as `(l1, l2)` on each factor.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Strengths {
@@ -111,7 +121,7 @@ pub fn column_totals<T: Real>(
     workers: &Workers,
 ) -> Result<ColumnTotals> {
     let chunks = tall::chunks(factor.rows(), TOUCH * factor.view().stride());
-    let of_rows = |rows: std::ops::Range<usize>| {
+    let of_rows = |rows: Range<usize>| {
         Ok(ColumnTotals::of(factor.view().slice(rows.clone()), weighted.view().slice(rows)))
     };
     let mut totals = ColumnTotals::new(factor.width());

@@ -1,7 +1,7 @@
 //! The Frobenius half-step. With H fixed, each row of W minimises `½ wᵀ(H Hᵀ)w - (x Hᵀ)w`, and
 //! likewise each column of H with W fixed, so one [`Step`] serves both.
 
-use super::objective::{Model, Penalty};
+use super::objective::{Model, Penalty, column_totals, with_ridge};
 use super::weights::Weights;
 use crate::error::Result;
 use crate::kernels::{
@@ -11,9 +11,10 @@ use crate::matrix::{Factor, Panel, PanelMut};
 use crate::parallel::{Workers, steps};
 use crate::simd::Real;
 use crate::source::{Block, Pass, Sums, TILE_ROWS, Trip};
-use crate::tall::{TOUCH, add_inner, summing_chunks};
+use crate::tall::{TOUCH, add_inner, inner, summing_chunks};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
+use std::ops::Range;
 
 /// How a row moves toward its minimum.
 #[derive(Clone, Serialize, Deserialize)]
@@ -45,15 +46,6 @@ impl<T: Real> Scratch<T> {
             square: Factor::zeros(k, k)?,
         })
     }
-}
-
-/// `gram` with the L2 penalty on its diagonal.
-pub fn with_ridge(gram: &Factor<f64>, penalty: &Penalty) -> Result<Factor<f64>> {
-    let mut ridged = gram.cast()?;
-    for (a, l2) in penalty.l2.iter().enumerate() {
-        ridged[(a, a)] += l2;
-    }
-    Ok(ridged)
 }
 
 impl<T: Real> Step<T> {
@@ -121,8 +113,8 @@ impl Totals {
     }
 
     pub fn of<T: Real>(factor: &Factor<T>, workers: &Workers) -> Result<Self> {
-        let gram = crate::tall::inner(factor.view(), factor.view(), workers)?;
-        Ok(Self { gram, columns: super::objective::column_totals(factor, factor, workers)? })
+        let gram = inner(factor.view(), factor.view(), workers)?;
+        Ok(Self { gram, columns: column_totals(factor, factor, workers)? })
     }
 
     fn include<T: Real>(&mut self, tile: Panel<T>, weighted: Panel<T>, square: &mut Factor<T>) {
@@ -186,9 +178,7 @@ impl<T: Real> Pass for QuadraticPass<'_, T> {
         } else {
             (&mut weights.current, Vec::new().into_iter())
         };
-        let task = |chunk: &std::ops::Range<usize>| {
-            Ok((chunk.start, previous.next(), Totals::new(k)?, 0.0))
-        };
+        let task = |chunk: &Range<usize>| Ok((chunk.start, previous.next(), Totals::new(k)?, 0.0));
         let tasks = chunks.iter().map(task).collect::<Result<_>>()?;
         let trip = Trip {
             chunks,

@@ -1,18 +1,17 @@
 //! Where the iteration begins.
 
+use super::nndsvd::nndsvd;
 use super::objective::{Loss, Missing, Model, Penalty, column_totals};
-use super::project::Projection;
-use super::weights::{SetWeights, Weights};
+use super::weights::{Projection, SetWeights, Start, StartWeights, clip};
 use crate::error::Result;
 use crate::kernels::ColumnTotals;
 use crate::matrix::{Factor, padded};
 use crate::parallel::Workers;
 use crate::simd::Real;
-use crate::source::{Block, Moments, Pass, Source, Sums, Units};
-use crate::svd::{Sketch, range_of_columns};
-use crate::tall::{for_tiles, inner, random, scaled};
-use serde::{Deserialize, Serialize};
-use std::borrow::Cow::{self, Borrowed};
+use crate::source::{Moments, Source, Units};
+use crate::svd::range_of_columns;
+use crate::tall::{inner, random, scaled};
+use std::borrow::Cow::Borrowed;
 
 /// Power steps of the rough decomposition: more move the start, but not to a better place.
 const POWER_STEPS: usize = 2;
@@ -37,12 +36,6 @@ pub enum Init<'a> {
         components: &'a Factor<f64>,
         weights: Option<&'a Factor<f64>>,
     },
-}
-
-/// H, and the column totals of the W that was left with the blocks.
-pub struct Start<T> {
-    pub components: Factor<T>,
-    pub weight_totals: ColumnTotals,
 }
 
 /// What a start is made for.
@@ -202,126 +195,4 @@ pub fn start_weights_evenly<T: Real>(
         coefficients: Borrowed(&even),
         fill: vec![0.0; k],
     })
-}
-
-/// Non-negative double SVD (Boutsidis and Gallopoulos 2008): each singular pair gives way to the
-/// larger of its positive and negative parts. W's zeros become `fill` times their column's mean.
-pub fn nndsvd<T: Real>(
-    source: &mut Source,
-    units: &Units,
-    sketch: &Sketch<T>,
-    fill: f64,
-) -> Result<Start<T>> {
-    let (k, workers) = (sketch.values.len(), &source.workers.clone());
-    let left = source
-        .run(&SignedScores { units: Borrowed(units), coefficients: Borrowed(&sketch.left) })?;
-    let right = SignedParts::of(&sketch.right, |factor| Ok(Borrowed(factor)), workers)?;
-    let (mut left_scales, mut right_scales, mut fills) = (vec![0.0; k], vec![0.0; k], vec![0.0; k]);
-    for a in 0..k {
-        let lengths = |side: usize| {
-            (left.sides[side].products[a].sqrt(), right.sides[side].products[a].sqrt())
-        };
-        let size = |side: usize| lengths(side).0 * lengths(side).1;
-        let (side, sign) = if size(0) > size(1) { (0, 1.0) } else { (1, -1.0) };
-        if size(side) > 0.0 {
-            let length = (sketch.values[a] * size(side)).sqrt();
-            (left_scales[a], right_scales[a]) =
-                (sign * length / lengths(side).0, sign * length / lengths(side).1);
-            fills[a] = fill * left_scales[a].abs() * left.sides[side].sums[a] / left.weight;
-        }
-    }
-    let mut components = scaled::<T, T>(&sketch.right, Some(&right_scales), workers)?;
-    clip(&mut components, &vec![0.0; k], workers)?;
-    let coefficients = scaled::<T, T>(&sketch.left, Some(&left_scales), workers)?;
-    // A component that the decomposition left empty must still be able to grow.
-    let least = fills.iter().copied().filter(|&fill| fill > 0.0).reduce(f64::min).unwrap_or(0.0);
-    let fill = fills.iter().map(|fill| fill.max(least)).collect();
-    let weight_totals = source.run(&StartWeights {
-        units: Borrowed(units),
-        coefficients: Borrowed(&coefficients),
-        fill,
-    })?;
-    Ok(Start { components, weight_totals })
-}
-
-/// Replaces each value that is not positive by its column's `fill`.
-fn clip<T: Real>(factor: &mut Factor<T>, fill: &[f64], workers: &Workers) -> Result<()> {
-    let fill = Vec::from_iter(fill.iter().map(|&fill| T::of(fill)));
-    for_tiles(factor, 0, workers, |rows, mut tile| {
-        for row in 0..rows.len() {
-            for (value, &fill) in tile.row_mut(row).iter_mut().zip(&fill) {
-                *value = if *value > T::zero() { *value } else { fill };
-            }
-        }
-    })
-}
-
-/// The column totals of a factor's positive part and of its negative part.
-#[derive(Default, Serialize, Deserialize)]
-pub struct SignedParts {
-    sides: [ColumnTotals; 2],
-    /// Of all the rows.
-    weight: f64,
-}
-
-impl SignedParts {
-    fn of<T: Real>(
-        factor: &Factor<T>,
-        weigh: impl Fn(&Factor<T>) -> Result<Cow<'_, Factor<T>>>,
-        workers: &Workers,
-    ) -> Result<Self> {
-        let side = |sign: f64| {
-            let mut part = scaled::<T, T>(factor, Some(&vec![sign; factor.width()]), workers)?;
-            clip(&mut part, &vec![0.0; factor.width()], workers)?;
-            column_totals(&part, &*weigh(&part)?, workers)
-        };
-        Ok(Self { sides: [side(1.0)?, side(-1.0)?], weight: factor.rows() as f64 })
-    }
-}
-
-impl Sums for SignedParts {
-    fn add(&mut self, later: Self) {
-        self.sides.iter_mut().zip(&later.sides).for_each(|(side, later)| side.add(later));
-        self.weight += later.weight;
-    }
-}
-
-/// The signed parts of `X coefficients`.
-#[derive(Serialize, Deserialize)]
-#[serde(bound = "")]
-pub struct SignedScores<'a, T: Real> {
-    units: Cow<'a, Units>,
-    coefficients: Cow<'a, Factor<T>>,
-}
-
-impl<T: Real> Pass for SignedScores<'_, T> {
-    type Sums = SignedParts;
-
-    fn run(&self, block: &mut Block, sums: &mut SignedParts) -> Result<()> {
-        let x = block.read::<T>(&self.units)?;
-        *sums =
-            SignedParts::of(&x.times(self.coefficients.view())?, |part| x.weigh(part), &x.workers)?;
-        sums.weight = x.weights.map_or(sums.weight, |weights| weights.iter().sum());
-        Ok(())
-    }
-}
-
-/// Sets W to `X coefficients`, with `fill` where that is not positive.
-#[derive(Serialize, Deserialize)]
-#[serde(bound = "")]
-pub struct StartWeights<'a, T: Real> {
-    units: Cow<'a, Units>,
-    coefficients: Cow<'a, Factor<T>>,
-    fill: Vec<f64>,
-}
-
-impl<T: Real> Pass for StartWeights<'_, T> {
-    type Sums = ColumnTotals;
-
-    fn run(&self, block: &mut Block, sums: &mut ColumnTotals) -> Result<()> {
-        let mut weights = block.read::<T>(&self.units)?.times(self.coefficients.view())?;
-        clip(&mut weights, &self.fill, &block.workers)?;
-        *sums = Weights::put_and_total(block, weights, &self.units)?;
-        Ok(())
-    }
 }

@@ -1,10 +1,10 @@
 //! Better starts for multiplicative updates, from a few iterations under an easier loss.
 
 use super::descent::{Gauge, Problem, descend};
-use super::fit::Limits;
 use super::objective::{Loss, Missing, Strengths, column_totals};
-use super::start::{Init, Start, Starter};
-use super::weights::RescaleWeights;
+use super::run::Limits;
+use super::start::{Init, Starter};
+use super::weights::{RescaleWeights, Start};
 use crate::error::Result;
 use crate::kernels::{Extent, add_outer, scale_rows};
 use crate::matrix::Factor;

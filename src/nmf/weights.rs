@@ -1,15 +1,22 @@
-//! W, which stays with its block between passes, and the passes that only move it.
+//! W, which stays with its block between passes, and the passes that set or fetch it.
 
 use super::objective::{Model, column_totals};
 use super::project::project;
 use crate::error::{Error, Result};
 use crate::kernels::{ColumnTotals, add_outer};
 use crate::matrix::Factor;
+use crate::parallel::Workers;
 use crate::simd::Real;
 use crate::source::{Block, Pass, Sums, Units};
-use crate::tall::{from_array, scaled};
+use crate::tall::{for_tiles, from_array, scaled};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
+
+/// H, and the column totals of the W that was left with the blocks.
+pub struct Start<T> {
+    pub components: Factor<T>,
+    pub weight_totals: ColumnTotals,
+}
 
 /// A block's rows of W.
 pub struct Weights<T> {
@@ -160,6 +167,76 @@ impl RescaleWeights {
             add_outer(w.view_mut(), |_| 1.0, Factor::from_row(&self.floors)?.view());
             Weights::put(block, w);
         }
+        Ok(())
+    }
+}
+
+/// Replaces each value that is not positive by its column's `fill`.
+pub fn clip<T: Real>(factor: &mut Factor<T>, fill: &[f64], workers: &Workers) -> Result<()> {
+    let fill = Vec::from_iter(fill.iter().map(|&fill| T::of(fill)));
+    for_tiles(factor, 0, workers, |rows, mut tile| {
+        for row in 0..rows.len() {
+            for (value, &fill) in tile.row_mut(row).iter_mut().zip(&fill) {
+                *value = if *value > T::zero() { *value } else { fill };
+            }
+        }
+    })
+}
+
+/// Sets W to `X coefficients`, with `fill` where that is not positive.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct StartWeights<'a, T: Real> {
+    pub units: Cow<'a, Units>,
+    pub coefficients: Cow<'a, Factor<T>>,
+    pub fill: Vec<f64>,
+}
+
+impl<T: Real> Pass for StartWeights<'_, T> {
+    type Sums = ColumnTotals;
+
+    fn run(&self, block: &mut Block, sums: &mut ColumnTotals) -> Result<()> {
+        let mut weights = block.read::<T>(&self.units)?.times(self.coefficients.view())?;
+        clip(&mut weights, &self.fill, &block.workers)?;
+        *sums = Weights::put_and_total(block, weights, &self.units)?;
+        Ok(())
+    }
+}
+
+/// Leaves the optimal W with each block.
+#[derive(Serialize, Deserialize)]
+pub struct Projection<'a> {
+    pub model: Model<'a, f64>,
+    /// What the columns of the blocks' W must be multiplied by to be a good guess, if they are one.
+    pub guess: Option<Vec<f64>>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Projected {
+    /// As [`project`] gives it.
+    pub loss: f64,
+    pub weights: ColumnTotals,
+}
+
+impl Sums for Projected {
+    fn add(&mut self, later: Self) {
+        self.loss += later.loss;
+        self.weights.add(&later.weights);
+    }
+}
+
+impl Pass for Projection<'_> {
+    type Sums = Projected;
+
+    fn run(&self, block: &mut Block, sums: &mut Projected) -> Result<()> {
+        let held = if self.guess.is_some() { Weights::<f64>::take_held(block)? } else { None };
+        let guess = held
+            .map(|held| scaled(&held.current, self.guess.as_deref(), &block.workers))
+            .transpose()?;
+        block.state.rows = None;
+        let (solved, loss) = project(block, &self.model, guess, true)?;
+        *sums =
+            Projected { loss, weights: Weights::put_and_total(block, solved, &self.model.units)? };
         Ok(())
     }
 }

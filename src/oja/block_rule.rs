@@ -72,8 +72,8 @@ impl<T: Real> Stack<'_, T> {
                 return Ok(Some(sketch));
             }
             variances.copy_from_slice(&gathered[..wanted]);
-            // The unwanted variances lie between 0 and the least one kept. Centring that range on zero
-            // nearly doubles the rate at which they fade.
+            // The unwanted variances lie between 0 and the least one kept. Centring that range on
+            // zero nearly doubles the rate at which they fade.
             let (image, shift) = (self.forward(&sketch)?, gathered[width - 1].max(0.0) / 2.0);
             left.update(|i, j, value| image[(i, j)] - shift * value);
         }

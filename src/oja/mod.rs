@@ -1,6 +1,8 @@
 //! Principal components of a stream, by Oja's rule.
 
 mod block_rule;
+mod pooling;
+mod reading;
 mod sequential;
 mod summary;
 

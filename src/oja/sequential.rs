@@ -24,7 +24,8 @@ pub struct Neurons {
     pub epochs: usize,
 }
 
-/// Component j gets `min(10^j, max_epochs)` epochs, fewer once one moves it by less than `tolerance`.
+/// Component j gets `min(10^j, max_epochs)` epochs, fewer once one moves it by less than
+/// `tolerance`.
 pub fn sequential(
     rows: &Rows<f64>,
     start: &[f64],

@@ -1,14 +1,14 @@
 //! All that a stream remembers. A summary is never changed: each block gives a new one.
 
 use super::block_rule::{Stack, shorten};
+use super::pooling::{pool, pooled_scatter, side_by_side};
 use crate::error::Result;
-use crate::kernels::{Affine, Eigen, add_outer, convert_values, scale_rows, transpose};
+use crate::kernels::{scale_rows, transpose};
 use crate::matrix::{Factor, Matrix};
 use crate::memory::ensure_room;
 use crate::parallel::Workers;
 use crate::source::{Block, Covariance, Moments, Source, Units, decayed_weights};
-use crate::svd::{Spectrum, fix_signs, leading_eigenpairs, leading_pairs};
-use crate::tall::{Orthonormal, TOUCH, for_tiles, inner, orthonormalize, product, project_out};
+use crate::tall::for_tiles;
 use std::borrow::Cow::Borrowed;
 
 /// The fewest directions carried beyond those asked for, so that one can overtake another.
@@ -165,7 +165,7 @@ impl Settings {
                 let inverse = |gain: &f64| if *gain > 0.0 { gain.recip() } else { 0.0 };
                 let inverses = Vec::from_iter(gains.iter().map(inverse));
                 for_tiles(&mut sketch, 0, workers, |columns, tile| {
-                    scale_rows(tile, &inverses[columns])
+                    scale_rows(tile, &inverses[columns]);
                 })?;
                 Scatter::Sketch(sketch)
             }
@@ -218,66 +218,6 @@ impl Settings {
         let stack = Stack::<f64> { past, rows: block.read_often(units)? };
         Ok(stack.compress(width, wanted, seed)?.expect("double precision always serves"))
     }
-
-    /// The leading `count` principal axes of the scaled rows, and the roots of their scatters.
-    pub fn spectrum(&self, summary: &Summary, count: usize, workers: &Workers) -> Result<Spectrum> {
-        let mut scaled = summary.scatter.matrix().cast::<f64>()?;
-        let gains = self.gains(&summary.moments);
-        let Eigen { values, mut vectors } = if let Scatter::Whole(_) = summary.scatter {
-            if let Some(gains) = gains {
-                scaled.update(|i, j, value| value * gains[i] * gains[j]);
-            }
-            leading_eigenpairs(&scaled, count, false, workers)?
-        } else {
-            if let Some(gains) = gains {
-                scale_rows(scaled.view_mut(), &gains);
-            }
-            let pairs = leading_pairs(
-                inner(scaled.view(), scaled.view(), workers)?.view(),
-                count,
-                workers,
-            )?;
-            let mut vectors = product(scaled.view(), &pairs.vectors, workers)?;
-            orthonormalize(&mut vectors, &[], Orthonormal::Fully, workers)?;
-            Eigen { values: pairs.values, vectors }
-        };
-        fix_signs(&mut vectors);
-        // A Gram matrix cannot tell a smaller value from zero.
-        let noise = 8.0 * f64::EPSILON * values[0];
-        let root = |&value: &f64| if value > noise { value.sqrt() } else { 0.0 };
-        Ok(Spectrum {
-            values: values[..count].iter().map(root).collect(),
-            vectors,
-            passes: 1,
-            is_converged: true,
-        })
-    }
-
-    /// `summary` with its sketch made to agree with an exact `spectrum` of the same rows.
-    pub fn corrected(
-        &self,
-        summary: &Summary,
-        spectrum: &Spectrum,
-        workers: &Workers,
-    ) -> Result<Summary> {
-        let scatter = match &summary.scatter {
-            Scatter::Whole(whole) => Scatter::Whole(whole.cast()?),
-            Scatter::Sketch(_) => {
-                // The exact axes, then the spare ones with the exact directions taken out.
-                let (count, gains) = (spectrum.values.len(), self.gains(&summary.moments));
-                let mut sketch = self.spectrum(summary, self.sketch_width(), workers)?;
-                project_out(&mut sketch.vectors, &[spectrum.vectors.view()], workers)?;
-                let gain = |i: usize| gains.as_ref().map_or(1.0, |gains| gains[i]);
-                sketch.vectors.update(|i, j, spare| match gain(i) {
-                    0.0 => 0.0,
-                    gain if j < count => spectrum.vectors[(i, j)] * spectrum.values[j] / gain,
-                    gain => spare * sketch.values[j].min(spectrum.values[count - 1]) / gain,
-                });
-                Scatter::Sketch(sketch.vectors)
-            }
-        };
-        Ok(Summary { moments: summary.moments.clone(), scatter, ..*summary })
-    }
 }
 
 impl Summary {
@@ -298,70 +238,4 @@ impl Scatter {
         let (Self::Whole(matrix) | Self::Sketch(matrix)) = self;
         matrix
     }
-}
-
-/// The moments of `a`, its weights times `kept`, and `b` together (Chan, Golub and LeVeque 1979),
-/// and the one extra row whose square the move of the mean adds to the scatter.
-fn pool(a: &Moments, kept: f64, b: &Moments) -> (Moments, Vec<f64>) {
-    let (mut pooled, mut shift) = (b.clone(), vec![0.0; b.mean.len()]);
-    for j in 0..shift.len() {
-        let (earlier, step) = (kept * a.weight[j], a.mean[j] - b.mean[j]);
-        pooled.weight[j] += earlier;
-        let share = earlier / pooled.weight[j];
-        shift[j] = step * (share * b.weight[j]).sqrt();
-        pooled.mean[j] += share * step;
-        pooled.scatter[j] += kept * a.scatter[j] + shift[j] * shift[j];
-        pooled.least[j] = pooled.least[j].min(a.least[j]);
-        pooled.greatest[j] = pooled.greatest[j].max(a.greatest[j]);
-    }
-    (pooled, shift)
-}
-
-/// `kept * earlier + later + shift shiftᵀ`.
-fn pooled_scatter(
-    earlier: Option<&Factor<f64>>,
-    kept: f64,
-    later: &Factor<f64>,
-    shift: &[f64],
-    workers: &Workers,
-) -> Result<Factor<f64>> {
-    let (mut sum, shift_row) =
-        (Factor::zeros(later.rows(), later.width())?, Factor::from_row(shift)?);
-    for_tiles(&mut sum, 2 * TOUCH * later.width(), workers, |rows, mut tile| {
-        if let Some(earlier) = earlier {
-            let aged = Affine { factor: kept, ..Affine::IDENTITY };
-            convert_values(tile.values_mut(), earlier.view().slice(rows.clone()).values(), aged);
-            add_outer(tile.reborrow(), |i| shift[rows.start + i], shift_row.view());
-            tile.add(later.view().slice(rows));
-        } else {
-            tile.copy_from(later.view().slice(rows));
-        }
-    })?;
-    Ok(sum)
-}
-
-/// The columns of `scale * earlier`, then those of `later`, then `shift`; row j times `gains[j]`.
-fn side_by_side(
-    (earlier, scale): (Option<&Factor<f64>>, f64),
-    later: &Factor<f64>,
-    shift: &[f64],
-    gains: &[f64],
-    workers: &Workers,
-) -> Result<Factor<f64>> {
-    let first = earlier.map_or(0, Factor::width);
-    let mut joined = Factor::zeros(shift.len(), first + later.width() + 1)?;
-    for_tiles(&mut joined, 0, workers, |rows, mut tile| {
-        for (local, row) in rows.clone().enumerate() {
-            let target = tile.row_mut(local);
-            for (target, value) in
-                target.iter_mut().zip(earlier.map_or(&[][..], |all| all.row(row)))
-            {
-                *target = scale * value;
-            }
-            target[first..first + later.width()].copy_from_slice(later.row(row));
-            target[first + later.width()] = shift[row];
-        }
-        scale_rows(tile, &gains[rows]);
-    })?;
-    Ok(joined)
 }

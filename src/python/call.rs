@@ -1,6 +1,7 @@
 //! Runs Rust without the GIL, while Ctrl-C and the errors of callbacks still get through.
 
 use crate::error::{Error, Result};
+use crate::memory::ensure_room;
 use crate::parallel::{Workers, lock};
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
@@ -34,7 +35,7 @@ pub fn call<R: Send>(
     threads: usize,
     job: impl FnOnce(&Workers, &Host) -> Result<R> + Send,
 ) -> PyResult<R> {
-    crate::memory::ensure_room(0.0)?;
+    ensure_room(0.0)?;
     let host = Host::default();
     #[allow(clippy::redundant_closure_for_method_calls)]
     let poll = || host.attach(|py: Python| py.check_signals()).is_err();

@@ -2,7 +2,7 @@
 
 use super::arrays::{Floats, FloatsView, extract_either};
 use super::call::call;
-use crate::error::Result;
+use crate::error::{Result, expect_shape};
 use crate::matrix::{Csr, Matrix, Pattern, Storage, check, transpose};
 use crate::memory::zeros;
 use crate::simd::Real;
@@ -10,6 +10,7 @@ use crate::source::find_cell;
 use numpy::{Element, IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PySlice;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -78,9 +79,11 @@ impl PyMatrix {
         either!(&data.extract::<Values>()?, Values::Double, Values::Single, values =>
             either!(&indptr, Indices::Narrow, Indices::Wide, pointers =>
                 either!(&indices, Indices::Narrow, Indices::Wide, indices => {
-                    let (pattern, sorted) = call(py, threads, |workers, _| check(shape, pointers, indices, values, workers))?;
-                    let values_array = sorted.map_or_else(|| data.clone(), |sorted| sorted.into_pyarray(py).into_any());
-                    Ok(Self::sparse(pattern, values_array, is_single(values)))
+                    let (pattern, sorted) = call(py, threads, |workers, _| {
+                        check(shape, pointers, indices, values, workers)
+                    })?;
+                    let sorted = sorted.map(|sorted| sorted.into_pyarray(py).into_any());
+                    Ok(Self::sparse(pattern, sorted.unwrap_or(data.clone()), is_single(values)))
                 })
             )
         )
@@ -126,7 +129,7 @@ impl PyMatrix {
     #[getter]
     fn values<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let span = self.cells().unwrap_or(self.rows.clone());
-        self.values.bind(py).get_item(pyo3::types::PySlice::new(
+        self.values.bind(py).get_item(PySlice::new(
             py,
             span.start.cast_signed(),
             span.end.cast_signed(),
@@ -199,11 +202,7 @@ impl PyMatrix {
         let whole = |matrix: Result<Matrix>| {
             let matrix = matrix?;
             let (rows, columns) = matrix.shape();
-            crate::error::expect_shape(
-                "X",
-                (rows, columns),
-                (rows.max(self.rows.end), self.columns),
-            )?;
+            expect_shape("X", (rows, columns), (rows.max(self.rows.end), self.columns))?;
             job(matrix.slice_rows(self.rows.clone()))
         };
         let Some(pattern) = &self.pattern else {

@@ -4,11 +4,13 @@ mod arrays;
 mod call;
 mod matrix;
 mod nmf;
+mod nmf_fit;
 mod oja;
 mod online;
 mod remote;
 mod source;
 mod svd;
+mod watcher;
 
 use pyo3::prelude::*;
 
@@ -17,7 +19,8 @@ mod _rankfold {
     #[pymodule_export]
     use super::{
         matrix::PyMatrix,
-        nmf::{NmfFit, NmfSolver},
+        nmf::NmfSolver,
+        nmf_fit::NmfFit,
         oja::{OjaRule, OjaSummary, oja_sequential},
         online::{OnlineMemory, OnlineRule},
         remote::{PyBlockState, add_sums},

@@ -1,8 +1,10 @@
 //! The NMF solvers. Every H here is transposed: it has a row for each column of X.
 
-use super::arrays::{Floats, FloatsView, Output, Vector, field, units, vector_field};
-use super::call::Host;
+use super::arrays::{Floats, FloatsView, Output, Vector, units};
+use super::nmf_fit::{NmfFit, Ready};
 use super::source::{PyExtent, PySource};
+use super::svd::sketch;
+use super::watcher::Watcher;
 use crate::error::{Result, expect_shape};
 use crate::kernels::{Extent, Terms};
 use crate::matrix::Factor;
@@ -10,94 +12,12 @@ use crate::nmf::{
     Divergence, Fit, Init, Job, Limits, Loss, Method, Missing, Model, Observer, Penalty, Replay,
     SetWeights, Strengths, TakeWeights, ensure_room_for_factors, fit, nndsvd, project, restarts,
 };
-use crate::parallel::Workers;
 use crate::simd::Real;
 use crate::source::{Source, Units};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use std::borrow::Cow::Borrowed;
-
-/// A factorization.
-#[pyclass(frozen, get_all, module = "rankfold._rankfold")]
-pub struct NmfFit {
-    components: Py<PyAny>,
-    /// None if W is left to a transform.
-    weights: Py<PyAny>,
-    /// Whether each column of W is other than zero. Empty for a replayed solver.
-    is_used: Vec<bool>,
-    error: f64,
-    curve: Py<PyAny>,
-    iterations: usize,
-    is_converged: bool,
-}
-
-/// A [`Fit`] that is ready to be handed over.
-struct Ready {
-    fit: Fit,
-    components: Output,
-    weights: Option<Output>,
-}
-
-impl Ready {
-    /// The components from `first_free` on are put in order of how much they explain.
-    fn new(
-        mut fit: Fit,
-        first_free: Option<usize>,
-        is_single: bool,
-        workers: &Workers,
-    ) -> Result<Self> {
-        let order = first_free.map(|first| fit.order(first, workers)).transpose()?;
-        let export =
-            |factor: Factor<f64>| Output::of_columns(&factor, order.as_deref(), is_single, workers);
-        let (components, weights) = (
-            export(std::mem::take(&mut fit.components))?,
-            fit.weights.take().map(export).transpose()?,
-        );
-        if let Some(order) = order {
-            fit.weight_lengths = order.iter().map(|&a| fit.weight_lengths[a]).collect();
-        }
-        Ok(Self { fit, components, weights })
-    }
-
-    fn into_class(self, py: Python) -> PyResult<NmfFit> {
-        let Fit { weight_lengths, error, curve, iterations, is_converged, .. } = self.fit;
-        Ok(NmfFit {
-            components: field(py, self.components)?,
-            weights: field(py, self.weights)?,
-            is_used: weight_lengths.iter().map(|&length| length > 0.0).collect(),
-            error,
-            curve: vector_field(py, curve),
-            iterations,
-            is_converged,
-        })
-    }
-}
-
-/// `progress(error)` and `permutation(length)`.
-type Callbacks = (Option<Py<PyAny>>, Option<Py<PyAny>>);
-
-struct Watcher<'a>(&'a Host, &'a Callbacks);
-
-impl Observer for Watcher<'_> {
-    fn iteration(&self, error: Option<f64>) -> Result<()> {
-        let (progress, _) = self.1;
-        progress
-            .as_ref()
-            .map_or(Ok(()), |progress| self.0.attach(|py| progress.call1(py, (error,)).map(drop)))
-    }
-
-    fn shuffles(&self) -> bool {
-        self.1.1.is_some()
-    }
-
-    fn permutation(&self, length: usize) -> Result<Vec<usize>> {
-        let (_, Some(permutation)) = self.1 else { return Ok((0..length).collect()) };
-        let order: Vec<usize> = self.0.attach(|py| {
-            permutation.call1(py, (length,))?.call_method0(py, "tolist")?.extract(py)
-        })?;
-        Ok(order.into_iter().filter(|&a| a < length).collect())
-    }
-}
+use std::num::NonZeroUsize;
 
 /// The frozen settings of a fit.
 #[pyclass(frozen, module = "rankfold._rankfold")]
@@ -149,7 +69,10 @@ impl NmfSolver {
     ///
     /// `init` is "nndsvd", "nndsvda", "random" or "custom", which takes `components` and perhaps
     /// `weights`. A replayed solver needs both.
-    #[pyo3(signature = (source, extent, k, *, init, weight, seed, gain=None, fixed=None, components=None, weights=None, progress=None, permutation=None))]
+    #[pyo3(signature = (
+        source, extent, k, *, init, weight, seed, gain=None, fixed=None, components=None,
+        weights=None, progress=None, permutation=None
+    ))]
     #[allow(clippy::too_many_arguments)]
     fn fit(
         &self,
@@ -214,7 +137,7 @@ impl NmfSolver {
         py: Python,
         source: &PySource,
         extent: &PyExtent,
-        k: std::num::NonZeroUsize,
+        k: NonZeroUsize,
         seeds: Vec<u64>,
         weight: f64,
         gain: Option<Vector>,
@@ -308,7 +231,7 @@ impl NmfSolver {
             (&units(None, gain, source.shape.1)?, draws.view()?, source.is_single);
         source.run_at_length(py, true, |source, _| {
             ensure_room_for_factors(source, k)?;
-            let sketch = super::svd::sketch(source, units, draws, steps, k)?;
+            let sketch = sketch(source, units, draws, steps, k)?;
             let h = nndsvd(source, units, &sketch, 0.0)?.components;
             let model =
                 Model::new(units, Loss { beta: 2.0, missing: Missing::None }, &h, Penalty::none(k));

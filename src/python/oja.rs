@@ -8,7 +8,7 @@ use super::svd::{PySpectrum, Ready};
 use crate::error::{Result, expect_shape};
 use crate::oja::{Scale, Scatter, Settings, Summary, sequential};
 use crate::source::Moments;
-use crate::svd::Spectrum;
+use crate::svd::{Spectrum, fix_signs};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -214,7 +214,8 @@ impl OjaRule {
     }
 }
 
-/// The single-neuron rule on `(X - offset) * gain`: its components, and those that did not converge.
+/// The single-neuron rule on `(X - offset) * gain`: its components, and those that did not
+/// converge.
 #[pyfunction]
 #[pyo3(signature = (source, count, *, offset, gain, start, max_epochs, tolerance))]
 #[allow(clippy::too_many_arguments)]
@@ -234,7 +235,7 @@ pub fn oja_sequential(
     let (ready, unconverged) = source.run(py, |source, _| {
         let rows = source.block_for("solver=\"sequential\"")?.read(&units)?;
         let mut found = sequential(&rows, &start, count, max_epochs, tolerance)?;
-        crate::svd::fix_signs(&mut found.components);
+        fix_signs(&mut found.components);
         let values = found.scatters.iter().map(|scatter| scatter.max(0.0).sqrt()).collect();
         let spectrum = Spectrum {
             values,

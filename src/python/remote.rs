@@ -3,7 +3,7 @@
 use super::arrays::{Vector, owned};
 use super::call::call;
 use super::matrix::PyMatrix;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, expect_shape};
 use crate::nmf::{
     CellPass, Divergence, Projection, QuadraticPass, RescaleWeights, SetWeights, SignedScores,
     StartWeights, TakeWeights,
@@ -46,7 +46,8 @@ fn open(message: &[u8]) -> Result<(Handler, &[u8])> {
     }
     let handlers = handlers! {
         Survey ShiftedSums Covariance BackProduct ScoreTotals Projection RescaleWeights;
-        GramProduct SignedScores StartWeights SetWeights TakeWeights QuadraticPass CellPass Divergence
+        GramProduct SignedScores StartWeights SetWeights TakeWeights
+        QuadraticPass CellPass Divergence
     };
     let (name, rest) = postcard::take_from_bytes::<&str>(message)?;
     let handler = handlers.into_iter().find(|handler| handler.name == name);
@@ -85,11 +86,7 @@ impl PyBlockState {
         let Self { first_row, is_resident, .. } = *self;
         let (handler, pass) = open(request)?;
         let (rows, weights) = (matrix.shape().0, self.weights.as_deref());
-        crate::error::expect_shape(
-            "sample_weight",
-            (weights.map_or(rows, <[f64]>::len), 1),
-            (rows, 1),
-        )?;
+        expect_shape("sample_weight", (weights.map_or(rows, <[f64]>::len), 1), (rows, 1))?;
         matrix.borrowed(py, |matrix| {
             call(py, threads, |workers, _| {
                 let state = std::mem::take(&mut *lock(&self.state));

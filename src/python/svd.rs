@@ -6,6 +6,7 @@ use crate::error::{Result, expect_shape};
 use crate::kernels::{add_row_squares, unpad};
 use crate::matrix::Factor;
 use crate::memory::zeros;
+use crate::parallel::Workers;
 use crate::simd::Real;
 use crate::source::{Block, Source, Units};
 use crate::svd::{Accuracy, Plan, ScoreTotals, Sketch, Spectrum, exact, fix_signs, randomized};
@@ -26,7 +27,7 @@ pub struct PySpectrum {
 pub struct Ready(Vec<f64>, Output, usize, bool);
 
 impl Ready {
-    pub fn new(spectrum: Spectrum, workers: &crate::parallel::Workers) -> Result<Self> {
+    pub fn new(spectrum: Spectrum, workers: &Workers) -> Result<Self> {
         let vectors = Output::of(&spectrum.vectors, false, workers)?;
         Ok(Self(spectrum.values, vectors, spectrum.passes, spectrum.is_converged))
     }
@@ -48,7 +49,10 @@ fn expect_count(count: usize, (rows, columns): (usize, usize)) -> Result<()> {
 
 /// The leading `count` singular pairs of `(X - offset) * gain`, to a relative `tolerance`.
 #[pyfunction]
-#[pyo3(signature = (source, count, *, tolerance, max_passes, seed, is_single, offset=None, is_offset_mild=false, gain=None, start=None))]
+#[pyo3(signature = (
+    source, count, *, tolerance, max_passes, seed, is_single, offset=None, is_offset_mild=false,
+    gain=None, start=None
+))]
 #[allow(clippy::too_many_arguments)]
 pub fn exact_svd(
     py: Python,

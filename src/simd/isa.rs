@@ -10,6 +10,12 @@ pub trait Isa: pulp::Simd {
     /// Whether a fused multiply-add is one instruction, rather than a library call.
     const FUSED: bool = true;
 
+    /// How many `T` fill a register.
+    #[inline(always)]
+    fn lanes<T>(self) -> usize {
+        size_of::<Self::f32s>() / size_of::<T>()
+    }
+
     /// A register of `f64` from the first `values`.
     #[inline(always)]
     fn widen(self, values: &[f32]) -> Self::f32s {

@@ -30,7 +30,8 @@ impl<T: Real, S: Isa> Pack<T, S> {
         series.mul_add(s, exponent * self.constant(LN_2))
     }
 
-    /// `self` to a power, for `self ≥ 0`. A result out of range becomes the nearest normal power of 2.
+    /// `self` to a power, for `self ≥ 0`. A result out of range becomes the nearest normal power of
+    /// 2.
     #[inline(always)]
     pub fn pow(self, exponent: f64) -> Self {
         let one = self.constant(1.0);

@@ -2,7 +2,8 @@
 
 use bytemuck::Pod;
 use num_traits::{Float, NumAssign};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use std::fmt::Debug;
 
 /// `f32` or `f64`.

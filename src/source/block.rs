@@ -1,52 +1,14 @@
 //! Some rows of the user's matrix, and what passes leave with them.
 
-use super::rows::{Prepared, Rows};
+use super::prepared::Prepared;
+use super::rows::Rows;
+use super::units::Units;
 use crate::error::Result;
-use crate::kernels::Affine;
 use crate::matrix::Matrix;
 use crate::parallel::Workers;
 use crate::simd::Real;
-use serde::{Deserialize, Serialize};
 use std::any::Any;
-use std::ops::Range;
 use std::sync::Arc;
-
-/// The units that a solver sees the matrix in: `(x - offset[j]) * gain[j] * factor`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Units {
-    pub offset: Option<Vec<f64>>,
-    pub gain: Option<Vec<f64>>,
-    pub factor: f64,
-    /// What NaN in column j is read as, in these units.
-    pub fill: Option<Vec<f64>>,
-    /// Whether the offset is so small beside each column's spread that dense products may take it
-    /// off afterwards, as sparse ones do, and so read the matrix without converting it.
-    pub is_offset_mild: bool,
-}
-
-impl Default for Units {
-    fn default() -> Self {
-        Self { offset: None, gain: None, factor: 1.0, fill: None, is_offset_mild: false }
-    }
-}
-
-impl Units {
-    pub fn new(offset: Option<Vec<f64>>, gain: Option<Vec<f64>>) -> Self {
-        Self { offset, gain, ..Self::default() }
-    }
-
-    /// What `column` is multiplied by in all.
-    pub fn total_gain(&self, column: usize) -> f64 {
-        self.factor * self.gain.as_ref().map_or(1.0, |gain| gain[column])
-    }
-
-    /// The change of units for some columns, counted from the first of them.
-    pub(super) fn affine(&self, columns: &Range<usize>) -> Affine<'_> {
-        let [offset, gain] =
-            [&self.offset, &self.gain].map(|all| all.as_ref().map(|all| &all[columns.clone()]));
-        Affine { offset, gain, factor: self.factor }
-    }
-}
 
 /// The weights of a stream's newest `rows`, if each row multiplies those before it by `decay`.
 pub fn decayed_weights(decay: f64, rows: usize) -> Option<Vec<f64>> {
@@ -104,7 +66,7 @@ impl<'a> Block<'a> {
             None => Arc::new(Prepared::new(self.matrix, units, &self.workers)?),
         };
         self.state.prepared = Some(prepared.clone());
-        Ok(Rows::new(self, units, prepared))
+        Ok(Rows::new(self.matrix, self.weights, units, prepared, self.workers.clone()))
     }
 
     /// As [`Self::read`], for a solver that will make many passes: a sparse block that stays in

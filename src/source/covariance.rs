@@ -6,6 +6,7 @@ use crate::kernels::{Strided, add_widened, multiply_lower, scale_rows, transpose
 use crate::matrix::{Factor, PanelMut};
 use crate::parallel::{Workers, split_by_cost, split_evenly, steps, task_count};
 use crate::simd::Real;
+use crate::tall::for_tiles;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::ops::Range;
@@ -91,7 +92,7 @@ fn symmetric_product<T: Real>(
         Ok(())
     })?;
     let mut gram = Factor::zeros(size, size)?;
-    crate::tall::for_tiles(&mut gram, size * partials.len(), workers, |rows, mut tile| {
+    for_tiles(&mut gram, size * partials.len(), workers, |rows, mut tile| {
         for partial in &partials {
             add_widened(tile.reborrow(), partial.view().slice(rows.clone()));
         }

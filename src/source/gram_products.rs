@@ -23,8 +23,7 @@ const LOPSIDED: usize = 8;
 /// Rows between checks for cancellation.
 const ROWS_PER_CHECK: usize = 1024;
 
-/// Where the offset of a sparse matrix is: the matrix stands for `x - levels bᵀ`, and the other of
-/// those two is all ones.
+/// What a sparse matrix has yet to lose: a value from each of its columns, or from each row.
 #[derive(Clone, Copy)]
 enum Offset<'a> {
     OfColumns(&'a [f64]),
@@ -64,6 +63,7 @@ impl<T: Real> Rows<'_, '_, T> {
         v: Panel<T>,
         out: &mut Factor<T>,
     ) -> Result<()> {
+        // The matrix stands for `x - levels bᵀ`, where one of the two vectors is all ones.
         let (levels, b) = match offset {
             Some(Offset::OfColumns(b)) => (None, Some(b)),
             Some(Offset::OfRows(levels)) => (Some(levels), None),

@@ -4,27 +4,33 @@
 //! works on its own rows and answers with sums. A matrix in memory is one block; the blocks of a
 //! file or a cluster are reached through a [`Transport`], which sees only bytes.
 
+mod back_products;
 mod block;
 mod covariance;
 mod gram_products;
 mod lengths;
 mod moments;
+mod prepared;
 mod products;
 mod rows;
 mod survey;
+mod units;
 
-pub use block::{Block, BlockState, Units, decayed_weights};
+pub use block::{Block, BlockState, decayed_weights};
 pub use covariance::{Covariance, row_gram};
 pub use moments::{Moments, ShiftedSums};
 pub use products::Trip;
 pub use rows::{Rows, TILE_ROWS};
 pub use survey::{Survey, find_cell};
+pub use units::Units;
 
 use crate::error::{Error, Result};
+use crate::kernels::ColumnTotals;
 use crate::matrix::Factor;
 use crate::parallel::Workers;
 use crate::simd::Real;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 /// One visit to every block.
 pub trait Pass: Serialize + DeserializeOwned {
@@ -55,7 +61,7 @@ impl<T: Real> Sums for Factor<T> {
     }
 }
 
-impl Sums for crate::kernels::ColumnTotals {
+impl Sums for ColumnTotals {
     fn add(&mut self, later: Self) {
         Self::add(self, &later);
     }

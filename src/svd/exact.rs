@@ -195,7 +195,8 @@ impl Gram<'_, '_> {
         let count = self.plan.count;
         let width = self.block_width(count);
         let passes = 8 + 2 * count / width;
-        // A sparse product gets a quarter of a dense one's speed; a thin dense one waits for memory.
+        // A sparse product gets a quarter of a dense one's speed; a thin dense one waits for
+        // memory.
         let pass = self
             .plan
             .sparse_cells

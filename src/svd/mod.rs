@@ -2,6 +2,7 @@
 
 mod exact;
 mod gram;
+mod krylov;
 mod lanczos;
 mod randomized;
 mod symmetric;

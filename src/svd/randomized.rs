@@ -131,10 +131,12 @@ fn whitener(gram: &Factor<f64>, epsilon: f64) -> Result<Factor<f64>> {
     let scales = Vec::from_iter(
         (0..size).map(|j| if is_noise(j) { 0.0 } else { gram[(j, j)].sqrt().recip() }),
     );
-    // Gram-Schmidt in the order of the columns, so that noise in a late one cannot spoil an early one.
+    // Gram-Schmidt in the order of the columns, so that noise in a late one cannot spoil an early
+    // one.
     let mut rows = Factor::<f64>::zeros(size, size)?;
     for j in 0..size {
-        // Above the diagonal: below it, a small column's product is swamped by a large one's rounding.
+        // Above the diagonal: below it, a small column's product is swamped by a large one's
+        // rounding.
         let cosines = Vec::from_iter((0..=j).map(|i| gram[(i, j)] * scales[i] * scales[j]));
         let overlap = |earlier: usize| {
             rows.row(earlier).iter().zip(&cosines).map(|(a, b)| a * b).sum::<f64>()

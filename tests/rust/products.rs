@@ -17,7 +17,8 @@ struct Setting {
     weighted: Array2<f64>,
 }
 
-/// Calls `test` on a matrix in each storage: plain, shifted mildly, and shifted, scaled and weighted.
+/// Calls `test` on a matrix in each storage: plain, shifted mildly, and shifted, scaled and
+/// weighted.
 fn for_each_form(rows: usize, columns: usize, test: impl Fn(Matrix, &Setting)) {
     let sparse = Triple::random(rows, signed(columns), columns).check(1).unwrap();
     let dense = sparse.to_sprs().to_dense();

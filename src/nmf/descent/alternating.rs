@@ -9,8 +9,7 @@ use crate::nmf::objective::Model;
 use crate::nmf::quadratic::{
     Momentum, QuadraticPass, QuadraticSums, Rule, Step, Totals, update_factor,
 };
-use crate::nmf::start::Start;
-use crate::nmf::weights::RescaleWeights;
+use crate::nmf::weights::{RescaleWeights, Start};
 use crate::parallel::Workers;
 use crate::simd::Real;
 use crate::source::{Moments, Source};

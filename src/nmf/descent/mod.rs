@@ -7,9 +7,9 @@ mod multiplicative;
 pub use gauge::{Charges, Gauge};
 pub use multiplicative::OVER_RELAXATION;
 
-use super::fit::Limits;
 use super::objective::{Loss, error_of};
-use super::start::Start;
+use super::run::Limits;
+use super::weights::Start;
 use crate::error::{Error, Result};
 use crate::kernels::Extent;
 use crate::matrix::Factor;
@@ -44,7 +44,8 @@ impl Problem<'_> {
         }
     }
 
-    /// The least share of a row of either factor that multiplicative updates keep in every component.
+    /// The least share of a row of either factor that multiplicative updates keep in every
+    /// component.
     fn lowest_floor(&self) -> f64 {
         // Below β = 1 a cell matters however small it is, so the model must be able to reach it.
         let needed = if self.loss.beta < 1.0 { 1e-3 * self.extent.least_positive } else { 1.0 };

@@ -10,9 +10,8 @@ use crate::kernels::{ColumnTotals, Floor, Terms};
 use crate::matrix::Factor;
 use crate::nmf::cellwise::{CellPass, SlopeSums, update_components};
 use crate::nmf::objective::{Model, column_totals};
-use crate::nmf::start::Start;
 use crate::nmf::update::Update;
-use crate::nmf::weights::RescaleWeights;
+use crate::nmf::weights::{RescaleWeights, Start};
 use crate::parallel::Workers;
 use crate::simd::Real;
 use crate::source::Source;
@@ -110,7 +109,8 @@ impl<'a, T: Real> Multiplicative<'a, T> {
             self.run += 1.0;
             self.failures *= usize::from(objective > least);
         }
-        // The floor must cost less than an iteration gains, and much less than the loss that is left.
+        // The floor must cost less than an iteration gains, and much less than the loss that is
+        // left.
         let affordable = ((least - objective) / (2.0 * objective))
             .min(0.03 * objective / self.problem.magnitude());
         self.floor = affordable.min(self.floor_ceiling).max(self.problem.lowest_floor());

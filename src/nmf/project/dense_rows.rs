@@ -1,7 +1,8 @@
 //! Dense rows, several at a time: their searches share H, so evaluating them is a matrix product.
 
-use super::hessian::{RoughBasis, Workspace};
-use super::newton::{Search, Setting};
+use super::hessian::Workspace;
+use super::newton::Search;
+use super::point::{RoughBasis, Setting};
 use super::task::{Task, is_unseen};
 use crate::error::Result;
 use crate::kernels::{Write, multiply, row_slopes, transpose};

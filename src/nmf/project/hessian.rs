@@ -3,13 +3,13 @@
 //! The Hessian is what a Newton step costs, and it decides only how soon a search ends, not where.
 //! So it is formed in single precision where that will do, and kept for as long as it serves.
 
-use super::newton::{Point, Setting};
 use super::nnls::Nnls;
+use super::point::{Point, RoughBasis, Setting};
 use crate::error::Result;
 use crate::kernels::{
     Affine, Extent, convert_values, curvatures, residual, secant_update, weighted_gram,
 };
-use crate::matrix::{Factor, Panel, padded};
+use crate::matrix::{Factor, padded};
 use crate::memory::zeros;
 
 /// Added to the diagonal, as a share of it, for rows with fewer cells than components.
@@ -20,29 +20,6 @@ const ROUGH_DAMPING: f64 = 1e-6;
 const ROUGH_CELLS: f64 = 8.0;
 /// Cells times components from which correcting a Hessian costs less than forming a new one.
 const WORTH_KEEPING: usize = 6000;
-/// A smaller share of a component is left out in single precision: its square would be subnormal.
-const NEGLIGIBLE: f32 = 1e-14;
-
-/// H in single precision, each component divided by its sum.
-pub struct RoughBasis {
-    values: Factor<f32>,
-    sums: Vec<f64>,
-}
-
-impl RoughBasis {
-    pub fn new(basis: Panel<f64>, sums: &[f64]) -> Result<Self> {
-        let mut values = Factor::zeros(basis.rows(), basis.width())?;
-        for (a, sum) in sums.iter().enumerate() {
-            let (mut view, factor) = (values.view_mut(), sum.recip());
-            convert_values(view.row_mut(a), basis.row(a), Affine { factor, ..Affine::IDENTITY });
-            for value in view.row_mut(a) {
-                *value = if *value > NEGLIGIBLE { *value } else { 0.0 };
-            }
-        }
-        Ok(Self { values, sums: sums.to_vec() })
-    }
-}
-
 /// One thread's buffers.
 pub struct Workspace {
     curvatures: Vec<f64>,

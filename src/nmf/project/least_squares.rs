@@ -6,8 +6,7 @@ use crate::kernels::{
     ColumnTotals, PIVOT_ROWS, Pivoting, Quadratic, SweepScratch, Write, multiply, pivot, sweep,
 };
 use crate::matrix::{Factor, Panel, PanelMut};
-use crate::nmf::objective::Model;
-use crate::nmf::quadratic::with_ridge;
+use crate::nmf::objective::{Model, with_ridge};
 use crate::parallel::Workers;
 use crate::source::{Rows, TILE_ROWS, Trip};
 use crate::tall::inner;

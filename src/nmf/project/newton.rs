@@ -4,11 +4,10 @@
 //! so that the searches of many dense rows can share each pass over H.
 
 use super::hessian::{Curved, Hessian, Workspace};
+use super::point::{Point, Setting};
 use crate::error::Result;
 use crate::kernels::{Extent, Terms, curvatures, dots, model_change, row_loss, scan};
-use crate::matrix::{Factor, Panel};
-use crate::memory::zeros;
-use crate::nmf::objective::{Loss, Penalty};
+use crate::matrix::Factor;
 
 /// Multiplicative steps before the first of Newton's, and the momentum of those in the middle.
 const WARM_STEPS: usize = 7;
@@ -39,53 +38,6 @@ const LEAP: f64 = 1.5;
 /// A rise of the objective by this share is rounding error.
 const ROUNDING: f64 = 1e-14;
 const MAX_HALVINGS: i32 = 30;
-
-/// What the searches of some rows have in common.
-#[derive(Clone, Copy)]
-pub struct Setting<'a> {
-    pub loss: Loss,
-    pub terms: Terms,
-    pub penalty: &'a Penalty,
-    /// Each component's values in the row's cells.
-    pub basis: Panel<'a, f64>,
-    /// The sum of each component over all columns, if that is at hand.
-    pub sums: Option<&'a [f64]>,
-    /// Whether the row's cells leave out zeros that count.
-    pub skips_zeros: bool,
-    pub rough: Option<&'a super::hessian::RoughBasis>,
-    /// Whether the loss at the optimum will be asked for.
-    pub with_loss: bool,
-}
-
-/// A value of w, and the loss's slopes there.
-pub struct Point {
-    pub w: Vec<f64>,
-    /// y, in each cell.
-    pub model: Vec<f64>,
-    /// For each component: the gradient is `push - pull`.
-    pub pull: Vec<f64>,
-    pub push: Vec<f64>,
-}
-
-impl Point {
-    fn new(k: usize, cells: usize) -> Result<Self> {
-        Ok(Self { w: vec![0.0; k], model: zeros(cells)?, pull: vec![0.0; k], push: vec![0.0; k] })
-    }
-
-    pub fn gradient(&self, a: usize) -> f64 {
-        self.push[a] - self.pull[a]
-    }
-
-    /// The largest share of its positive part that a gradient has, among those that point inward.
-    fn violation(&self) -> f64 {
-        let mut worst = 0.0;
-        for ((&w, &pull), &push) in self.w.iter().zip(&self.pull).zip(&self.push) {
-            let size = if w > 0.0 { (pull - push).abs() } else { pull - push };
-            worst = if size > worst * push { size / push } else { worst };
-        }
-        worst
-    }
-}
 
 /// What the trial point is.
 #[derive(Clone, Copy)]

@@ -1,7 +1,7 @@
 //! Every loss but the plain Frobenius one: each row gets a search of its own.
 
 use super::dense_rows::{DenseBasis, DenseRows};
-use super::newton::Setting;
+use super::point::Setting;
 use super::sparse_rows::SparseRows;
 use super::task::Task;
 use crate::error::Result;

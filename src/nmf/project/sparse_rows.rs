@@ -1,7 +1,8 @@
 //! Sparse rows, one at a time: the columns of H that a row stores are laid out for its search.
 
 use super::hessian::Workspace;
-use super::newton::{Point, Search, Setting};
+use super::newton::Search;
+use super::point::{Point, Setting};
 use super::task::{Task, is_unseen};
 use crate::error::Result;
 use crate::kernels::{combine, dots, row_slopes, transpose};

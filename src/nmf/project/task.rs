@@ -1,6 +1,7 @@
 //! Some rows that one thread searches, and where their results go.
 
-use super::newton::{Search, Setting};
+use super::newton::Search;
+use super::point::Setting;
 use crate::matrix::PanelMut;
 use crate::nmf::objective::Loss;
 use std::ops::Range;

@@ -2,10 +2,10 @@
 
 mod transform;
 
-use super::cellwise::{CellPass, Divergence, SlopeSums, update_components};
-use super::fit::{Fit, Limits, Observer, exact_if_cancelled};
+use super::cellwise::{CellPass, Divergence, SlopeSums, exact_if_cancelled, update_components};
 use super::objective::{Loss, Missing, Model, Penalty, Strengths, column_totals, error_of};
 use super::quadratic::{QuadraticPass, QuadraticSums, Rule, Step, update_factor};
+use super::run::{Fit, Limits, Observer};
 use super::update::Update;
 use super::weights::{SetWeights, TakeWeights};
 use crate::error::Result;
@@ -132,7 +132,8 @@ impl Replay<'_> {
         Ok(max_iterations)
     }
 
-    /// Coordinate descent's stopping rule, on the sizes of the first projected gradient and the last.
+    /// Coordinate descent's stopping rule, on the sizes of the first projected gradient and the
+    /// last.
     fn is_settled(&self, first: f64, last: f64) -> bool {
         first == 0.0 || last / first <= self.limits.tolerance
     }

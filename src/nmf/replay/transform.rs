@@ -4,8 +4,8 @@ use super::{Method, Progress, Replay};
 use crate::error::Result;
 use crate::kernels::{Quadratic, SweepScratch, sweep_with_history};
 use crate::matrix::Factor;
-use crate::nmf::objective::{Penalty, column_totals};
-use crate::nmf::quadratic::{Step, update_factor, with_ridge};
+use crate::nmf::objective::{Penalty, column_totals, with_ridge};
+use crate::nmf::quadratic::{Step, update_factor};
 use crate::nmf::weights::{SetWeights, TakeWeights, Weights};
 use crate::parallel::{Workers, steps};
 use crate::simd::Real;
@@ -85,7 +85,7 @@ impl Replay<'_> {
         let start = T::of((self.extent.sum / (rows as f64 * columns as f64) / k as f64).sqrt());
         let mut w = Factor::zeros(rows, k)?;
         for_tiles(&mut w, 0, workers, |rows, mut tile| {
-            (0..rows.len()).for_each(|row| tile.row_mut(row).fill(start))
+            (0..rows.len()).for_each(|row| tile.row_mut(row).fill(start));
         })?;
         if !self.loss().is_quadratic() {
             Weights::put(source.block_for("transform")?, w);

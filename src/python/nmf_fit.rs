@@ -1,0 +1,64 @@
+//! The result of an NMF fit, on its way to Python.
+
+use super::arrays::{Output, field, vector_field};
+use crate::error::Result;
+use crate::matrix::Factor;
+use crate::nmf::Fit;
+use crate::parallel::Workers;
+use pyo3::prelude::*;
+
+/// A factorization.
+#[pyclass(frozen, get_all, module = "rankfold._rankfold")]
+pub struct NmfFit {
+    components: Py<PyAny>,
+    /// None if W is left to a transform.
+    weights: Py<PyAny>,
+    /// Whether each column of W is other than zero. Empty for a replayed solver.
+    is_used: Vec<bool>,
+    error: f64,
+    curve: Py<PyAny>,
+    iterations: usize,
+    is_converged: bool,
+}
+
+/// A [`Fit`] that is ready to be handed over.
+pub struct Ready {
+    fit: Fit,
+    components: Output,
+    weights: Option<Output>,
+}
+
+impl Ready {
+    /// The components from `first_free` on are put in order of how much they explain.
+    pub fn new(
+        mut fit: Fit,
+        first_free: Option<usize>,
+        is_single: bool,
+        workers: &Workers,
+    ) -> Result<Self> {
+        let order = first_free.map(|first| fit.order(first, workers)).transpose()?;
+        let export =
+            |factor: Factor<f64>| Output::of_columns(&factor, order.as_deref(), is_single, workers);
+        let (components, weights) = (
+            export(std::mem::take(&mut fit.components))?,
+            fit.weights.take().map(export).transpose()?,
+        );
+        if let Some(order) = order {
+            fit.weight_lengths = order.iter().map(|&a| fit.weight_lengths[a]).collect();
+        }
+        Ok(Self { fit, components, weights })
+    }
+
+    pub fn into_class(self, py: Python) -> PyResult<NmfFit> {
+        let Fit { weight_lengths, error, curve, iterations, is_converged, .. } = self.fit;
+        Ok(NmfFit {
+            components: field(py, self.components)?,
+            weights: field(py, self.weights)?,
+            is_used: weight_lengths.iter().map(|&length| length > 0.0).collect(),
+            error,
+            curve: vector_field(py, curve),
+            iterations,
+            is_converged,
+        })
+    }
+}
