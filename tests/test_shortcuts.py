@@ -81,3 +81,17 @@ def test_a_short_stream_is_exact_and_can_go_on(columns, settings):
     assert_close(short.components_, absorbed.components_, 1e-7)
     whole = OjaPCA(4, **settings).partial_fit(X)
     assert_close(short.partial_fit(X[25:]).components_, whole.components_, 1e-7)
+
+
+def test_float32_of_low_rank_takes_few_passes(capsys):
+    X = with_spectrum(1100, 1000, [5, 4, 3]).astype(np.float32)
+    values = TruncatedSVD(8, verbose=1).fit(X).singular_values_
+    np.testing.assert_allclose(values, [5, 4, 3, 0, 0, 0, 0, 0], atol=1e-4)
+    assert int(capsys.readouterr().out.split()[-4]) < 100
+
+
+@pytest.mark.parametrize("beta", [2, 1])
+def test_a_transform_of_many_rows_puts_each_in_its_place(beta):
+    X = np.random.default_rng(0).random((140_000, 3))
+    known = NMF.from_components([[1, 2, 0], [0, 1, 1]], beta_loss=beta)
+    np.testing.assert_array_equal(known.transform(X)[::997], known.transform(X[::997]))

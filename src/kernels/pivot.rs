@@ -104,7 +104,8 @@ impl<S: Isa> Round<'_, S> {
     /// Forms L a row at a time. The right-hand side, as a last row, becomes `D⁻¹ L⁻¹ (b - l1)`.
     #[inline(always)]
     fn factorize(&self, Pivoting { w, b, inverses, scaled, lower }: &mut Pivoting) {
-        let [w, b, inverses, scaled, lower] = [w, b, inverses, scaled, lower].map(lines);
+        let (w, b, lower) = (lines(w), lines(b), lines(lower));
+        let (inverses, scaled) = (lines(inverses), lines(scaled));
         let (k, first, zero) = (w.len(), self.first, self.splat(0.0));
         for i in 0..=k {
             let (above, own) = lower.split_at_mut(row_start(i));
@@ -143,7 +144,7 @@ impl<S: Isa> Round<'_, S> {
     /// Moves w to that minimum, with every violator on its other side. Counts the violators.
     #[inline(always)]
     fn exchange(&self, Pivoting { w, b, lower, .. }: &mut Pivoting) -> Pack<f64, S> {
-        let [w, b, lower] = [w, b, lower].map(lines);
+        let (w, b, lower) = (lines(w), lines(b), lines(lower));
         let (minimum, zero, one) = (&lower[row_start(w.len())..], self.splat(0.0), self.splat(1.0));
         let mut violations = zero;
         for a in 0..w.len() {

@@ -120,38 +120,60 @@ impl Output {
         is_single: bool,
         workers: &Workers,
     ) -> Result<Self> {
+        let mut output = Self::zeros(factor.shape(), is_single)?;
+        output.write(0, factor, order, workers)?;
+        Ok(output)
+    }
+
+    pub fn zeros(shape: (usize, usize), is_single: bool) -> Result<Self> {
+        let length = shape.0.saturating_mul(shape.1);
         Ok(if is_single {
-            Self::Single(unpadded(factor, order, workers)?)
+            Self::Single(table(shape, zeros(length)?))
         } else {
-            Self::Double(unpadded(factor, order, workers)?)
+            Self::Double(table(shape, zeros(length)?))
         })
+    }
+
+    /// Fills the rows from `first_row` on.
+    pub fn write<T: Real>(
+        &mut self,
+        first_row: usize,
+        factor: &Factor<T>,
+        order: Option<&[usize]>,
+        workers: &Workers,
+    ) -> Result<()> {
+        match self {
+            Self::Double(array) => write_rows(array, first_row, factor, order, workers),
+            Self::Single(array) => write_rows(array, first_row, factor, order, workers),
+        }
     }
 }
 
-fn unpadded<T: Real, U: Real>(
+fn write_rows<T: Real, U: Real>(
+    array: &mut Array2<U>,
+    first_row: usize,
     factor: &Factor<T>,
     order: Option<&[usize]>,
     workers: &Workers,
-) -> Result<Array2<U>> {
+) -> Result<()> {
     let (rows, width) = factor.shape();
-    let mut values = zeros::<U>(rows * width)?;
+    let values = &mut array.as_slice_mut().expect("an output is row-major")[first_row * width..];
     let (chunks, no_shift) = (tall::chunks(rows, 4 * TOUCH * width), Factor::zeros(1, width)?);
-    let pieces = carve(&mut values, chunks.iter().map(|rows| rows.len() * width));
-    workers.map(chunks.iter().zip(pieces), |(rows, piece)| {
+    let pieces = carve(values, chunks.iter().map(|rows| rows.len() * width));
+    let done = workers.map(chunks.iter().zip(pieces), |(rows, piece)| {
         let panel = factor.view().slice(rows.clone());
         let Some(order) = order else {
             unpad(piece, panel, no_shift.view());
             return Ok(());
         };
         for (row, target) in piece.chunks_mut(width.max(1)).enumerate() {
-            target
-                .iter_mut()
-                .zip(order)
-                .for_each(|(target, &j)| *target = U::of(panel.row(row)[j].wide()));
+            for (target, &j) in target.iter_mut().zip(order) {
+                *target = U::of(panel.row(row)[j].wide());
+            }
         }
         Ok(())
-    })?;
-    Ok(table((rows, width), values))
+    });
+    done.map(drop)
 }
 
 pub fn table<T>(shape: (usize, usize), values: Vec<T>) -> Array2<T> {

@@ -12,8 +12,9 @@ use crate::nmf::{
     Divergence, Fit, Init, Job, Limits, Loss, Method, Missing, Model, Observer, Penalty, Replay,
     SetWeights, Strengths, TakeWeights, ensure_room_for_factors, fit, nndsvd, project, restarts,
 };
+use crate::parallel::steps;
 use crate::simd::Real;
-use crate::source::{Source, Units};
+use crate::source::{Block, Source, Units};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use std::borrow::Cow::Borrowed;
@@ -180,8 +181,7 @@ impl NmfSolver {
             }
             let h = h.factor("components_.T", source.shape().1, &source.workers)?;
             let model = Model::new(units, self.loss, &h, Penalty::uniform(k, self.strengths.on_w));
-            let (w, _) = project(source.block_for("transform")?, &model, None, false)?;
-            Ok((Output::of(&w, is_single, &source.workers)?, true))
+            Ok((solved_transform(source.block_for("transform")?, &model, is_single)?, true))
         })
     }
 
@@ -275,6 +275,19 @@ impl NmfSolver {
         let Self { loss, strengths, limits, .. } = *self;
         Job { k, loss, strengths, limits, units, extent, weight, fixed, is_single }
     }
+}
+
+/// W a slab of rows at a time, so that it is never held whole in padded `f64`.
+fn solved_transform(block: &Block, model: &Model<f64>, is_single: bool) -> Result<Output> {
+    /// Rows in a slab, at least, and for each column, since each slab prepares H anew.
+    const SLAB: (usize, usize) = (1 << 16, 16);
+    let ((rows, columns), workers) = (block.matrix.shape(), &block.workers);
+    let mut output = Output::zeros((rows, model.components.width()), is_single)?;
+    for slab in steps(0..rows, SLAB.0.max(SLAB.1 * columns)) {
+        let mut part = Block::new(block.matrix.slice_rows(slab.clone()), None, workers.clone());
+        output.write(slab.start, &project(&mut part, model, None, false)?.0, None, workers)?;
+    }
+    Ok(output)
 }
 
 fn replayed_fit<T: Real>(

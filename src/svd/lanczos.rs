@@ -29,6 +29,8 @@ pub struct Search<'a> {
     pub width: usize,
     /// The relative error allowed in each eigenvalue.
     pub tolerance: f64,
+    /// The share of the largest eigenvalue below which the caller has no use for one.
+    pub ignored: f64,
     pub max_products: usize,
     pub seed: u64,
     /// Orthonormal eigenvectors found earlier, which the search stays orthogonal to.
@@ -68,7 +70,7 @@ impl Search<'_> {
             let values = &found.pairs.values;
             let least = values[self.count - 1]
                 + self.tolerance * values[self.count - 1]
-                + NOISE * values[0];
+                + NOISE.max(self.ignored) * values[0];
             let may_hide =
                 |run: &[f64]| run[0] > least && run[width - 1] > (1.0 - CLUSTER) * run[0];
             if width >= self.count || !found.is_converged || !values.windows(width).any(may_hide) {
@@ -171,7 +173,7 @@ impl Search<'_> {
             } else {
                 r
             };
-            if r <= NOISE * values[0].abs() {
+            if r <= NOISE * values[0].abs() || values[pair] + r < self.ignored * values[0] {
                 0.0
             } else {
                 error / (self.tolerance * values[pair].abs())
