@@ -95,3 +95,21 @@ def test_a_transform_of_many_rows_puts_each_in_its_place(beta):
     X = np.random.default_rng(0).random((140_000, 3))
     known = NMF.from_components([[1, 2, 0], [0, 1, 1]], beta_loss=beta)
     np.testing.assert_array_equal(known.transform(X)[::997], known.transform(X[::997]))
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("decay", "k", "dtype", "tol"), [(0.7, 62, "f8", 1e-6), (0.6, 40, "f4", 1e-4)]
+)
+def test_a_graded_spectrum_gains_no_false_values(decay, k, dtype, tol, seed):
+    values = (decay ** np.arange(1500.0)).astype(dtype)
+    model = TruncatedSVD(k, random_state=seed).fit(sp.diags_array(values).tocsr())
+    np.testing.assert_allclose(model.singular_values_, values[:k], rtol=tol)
+
+
+@pytest.mark.parametrize("mean", [0, 0.01, 30])
+def test_float32_power_steps_follow_those_in_float64_under_any_mean(mean):
+    X = np.random.default_rng(0).normal(mean, np.linspace(0.02, 0.01, 100), (600, 100)).astype("f4")
+    model = TruncatedSVD(10, algorithm="randomized", random_state=0)
+    expected = model.fit(X.astype(np.float64)).singular_values_
+    np.testing.assert_allclose(model.fit(X).singular_values_, expected, rtol=1e-5)

@@ -96,7 +96,7 @@ pub fn leading_eigenpairs(
             count,
             width,
             tolerance,
-            ignored: 0.0,
+            least_share: None,
             max_products,
             seed: 0,
             known: &[],
@@ -151,12 +151,7 @@ impl Gram<'_, '_> {
             }
             (Found { pairs, products: 1, is_converged: true }, trusted)
         } else {
-            // Sparse products gain nothing from it, a block being one cache line in any case.
-            let is_single = self.plan.is_single && self.plan.sparse_cells.is_none();
-            (
-                self.search(count, &[], is_single)?,
-                if is_single { TRUSTED_SINGLE_PRODUCTS } else { TRUSTED },
-            )
+            (self.first_search()?, TRUSTED)
         };
 
         let (largest, mut settled, mut left) = (stage.pairs.values[0], Vec::new(), count);
@@ -235,6 +230,22 @@ impl Gram<'_, '_> {
         block.read_often(units)?.row_gram_times(vectors.view())
     }
 
+    /// In single precision if that is quicker and settles every value: its vectors would be too
+    /// rough for a later stage to stay clear of.
+    fn first_search(&mut self) -> Result<Found> {
+        let Plan { count, is_single, sparse_cells, accuracy, .. } = *self.plan;
+        // Sparse products gain nothing from it, a block being one cache line in any case.
+        if !is_single || sparse_cells.is_some() {
+            return self.search(count, &[], false);
+        }
+        let rough = self.search(count, &[], true)?;
+        if rough.is_converged || rough.products >= accuracy.max_passes {
+            return Ok(rough);
+        }
+        let found = self.search(count, &[], false)?;
+        Ok(Found { products: rough.products + found.products, ..found })
+    }
+
     fn search(&mut self, count: usize, known: &[Panel<f64>], is_single: bool) -> Result<Found> {
         let (plan, workers) = (self.plan, self.source.workers.clone());
         let Accuracy { tolerance, max_passes, seed } = plan.accuracy;
@@ -256,7 +267,7 @@ impl Gram<'_, '_> {
             count,
             width,
             tolerance,
-            ignored: if is_single { TRUSTED_SINGLE_PRODUCTS } else { 0.0 },
+            least_share: is_single.then_some(TRUSTED_SINGLE_PRODUCTS),
             max_products: max_passes,
             seed,
             known,

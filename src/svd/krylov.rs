@@ -21,13 +21,15 @@ pub struct Krylov {
     probe: Factor<f64>,
     /// How many more blocks must be orthogonalised in full, whatever the probe shows.
     owed: usize,
+    /// The largest cosine that the probe has let pass.
+    pub leaning: f64,
 }
 
 impl Krylov {
     pub fn new(capacity: usize, dimension: usize, width: usize) -> Result<Self> {
         let (projected, probe) =
             (Factor::zeros(capacity, capacity)?, Factor::zeros(dimension, width)?);
-        Ok(Self { blocks: Vec::new(), projected, probe, owed: 0 })
+        Ok(Self { blocks: Vec::new(), projected, probe, owed: 0, leaning: 0.0 })
     }
 
     /// Makes `block` orthonormal, and orthogonal enough to the basis to move no value by
@@ -45,8 +47,11 @@ impl Krylov {
         let allowed = (tolerance * spread).min(f64::EPSILON.sqrt());
         if self.owed == 0 && known.is_empty() && allowed > LEAST_LEANING {
             orthonormalize(block, &[], Orthonormal::Fully, workers)?;
-            let leaning = inner(self.probe.view(), block.view(), workers)?;
-            if leaning.view().values().iter().all(|cosine| cosine.abs() < allowed) {
+            let cosines = inner(self.probe.view(), block.view(), workers)?;
+            let leaning =
+                cosines.view().values().iter().fold(0.0, |most, cosine| cosine.abs().max(most));
+            if leaning < allowed {
+                self.leaning = self.leaning.max(leaning);
                 return Ok(());
             }
             // The next block is made from this one and the one before, which also leans.

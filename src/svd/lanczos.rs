@@ -12,6 +12,9 @@ use crate::tall::{Orthonormal, combine, inner, orthonormalize, project_out, rand
 const NARROWEST: usize = 8;
 /// Below this share of the largest eigenvalue, a residual is rounding error.
 const NOISE: f64 = 1e-14;
+/// If the last value is below this share of the first, the caller may go on to smaller ones, for
+/// which the vectors must be right to the last digit.
+const GRADED: f64 = 1e-6;
 /// Values this close, relative to their size, may hide further copies from a narrow block.
 const CLUSTER: f64 = 1e-3;
 
@@ -29,8 +32,8 @@ pub struct Search<'a> {
     pub width: usize,
     /// The relative error allowed in each eigenvalue.
     pub tolerance: f64,
-    /// The share of the largest eigenvalue below which the caller has no use for one.
-    pub ignored: f64,
+    /// The search gives up, unconverged, once a wanted value is below this share of the largest.
+    pub least_share: Option<f64>,
     pub max_products: usize,
     pub seed: u64,
     /// Orthonormal eigenvectors found earlier, which the search stays orthogonal to.
@@ -62,15 +65,24 @@ impl Search<'_> {
     pub fn run(&self, operator: &mut Operator) -> Result<Found> {
         // If few products are allowed they must be wide, or they would not yield `count` vectors.
         let mut width = self.width.max(self.count.div_ceil(self.max_products.max(1)));
-        let mut products = 0;
+        let (mut products, mut slack) = (0, self.tolerance / SAFETY_FACTOR);
         loop {
-            let mut found = self.run_with(width, operator)?;
+            let (mut found, leaning) = self.run_with(width, slack, operator)?;
             products += found.products;
+            let share = found.pairs.values[self.count - 1] / found.pairs.values[0];
+            if found.is_converged
+                && leaning > 0.0
+                && (share < GRADED || leaning > self.tolerance * share)
+            {
+                // The values proved to be further apart than the basis had allowed for.
+                slack = 0.0;
+                continue;
+            }
             // A block finds no more copies of a value than it has columns.
             let values = &found.pairs.values;
             let least = values[self.count - 1]
                 + self.tolerance * values[self.count - 1]
-                + NOISE.max(self.ignored) * values[0];
+                + NOISE * values[0];
             let may_hide =
                 |run: &[f64]| run[0] > least && run[width - 1] > (1.0 - CLUSTER) * run[0];
             if width >= self.count || !found.is_converged || !values.windows(width).any(may_hide) {
@@ -81,7 +93,8 @@ impl Search<'_> {
         }
     }
 
-    fn run_with(&self, width: usize, operator: &mut Operator) -> Result<Found> {
+    /// Also gives the most that a block was left to lean on the basis, which `slack` limits.
+    fn run_with(&self, width: usize, slack: f64, operator: &mut Operator) -> Result<(Found, f64)> {
         let (workers, count) = (self.workers, self.count);
         let room = self.dimension - self.known.iter().map(Panel::width).sum::<usize>();
         let capacity = capacity(count, width).min(room - width);
@@ -89,12 +102,7 @@ impl Search<'_> {
         let mut block = self.first_block(width)?;
         let (mut products, mut next_check) = (0, 2 * count.div_ceil(width) + 1);
         loop {
-            krylov.orthonormalize(
-                &mut block,
-                self.known,
-                self.tolerance / SAFETY_FACTOR,
-                workers,
-            )?;
+            krylov.orthonormalize(&mut block, self.known, slack, workers)?;
             let mut image = operator(&block)?;
             products += 1;
             project_out(&mut image, self.known, workers)?;
@@ -112,15 +120,19 @@ impl Search<'_> {
                 krylov.ritz(size.min(if is_full { kept } else { 0 }.max(count + 1)), workers)?;
             let excess = self.excess(&ritz, &inner(block.view(), block.view(), workers)?);
 
-            if excess <= 1.0 || is_last {
+            let is_futile = size >= count
+                && self
+                    .least_share
+                    .is_some_and(|share| ritz.values[count - 1] < share * ritz.values[0]);
+            if excess <= 1.0 || is_last || is_futile {
                 let (values, mut vectors) =
                     (ritz.values[..count].to_vec(), krylov.vectors(&ritz, count, workers)?);
                 orthonormalize(&mut vectors, self.known, Orthonormal::Fully, workers)?;
-                return Ok(Found {
-                    pairs: Eigen { values, vectors },
-                    products,
-                    is_converged: excess <= 1.0,
-                });
+                let is_converged = excess <= 1.0 && !is_futile;
+                return Ok((
+                    Found { pairs: Eigen { values, vectors }, products, is_converged },
+                    krylov.leaning,
+                ));
             }
             // A product gains two digits at best, and a check should cost no more than the
             // products.
@@ -173,7 +185,7 @@ impl Search<'_> {
             } else {
                 r
             };
-            if r <= NOISE * values[0].abs() || values[pair] + r < self.ignored * values[0] {
+            if r <= NOISE * values[0].abs() {
                 0.0
             } else {
                 error / (self.tolerance * values[pair].abs())

@@ -5,7 +5,7 @@
 
 use super::gram::{BackProduct, GramProduct};
 use crate::error::Result;
-use crate::kernels::{eigen, singular_vectors};
+use crate::kernels::{ColumnTotals, eigen, singular_vectors};
 use crate::matrix::{Factor, Matrix};
 use crate::simd::Real;
 use crate::source::{Source, Survey, Units};
@@ -37,13 +37,9 @@ pub fn randomized(
     } else {
         source.run(&BackProduct { units: Borrowed(units), vectors: Borrowed(&draws) })?
     };
-    let (start, steps) = if steps > 0 && suits_single(source, units)? {
-        let workers = &source.workers.clone();
-        let start = scaled::<f64, f32>(&start, None, workers)?;
-        let (_, image) = iterate(source, units, start, steps - 1, Orthonormal::Roughly, false)?;
-        (scaled(&image, None, workers)?, 0)
-    } else {
-        (start, steps)
+    let (start, steps) = match steps_in_single(source, units, &start, steps)? {
+        Some(image) => (image, 0),
+        None => (start, steps),
     };
     if rows >= columns {
         return range_of_columns(source, units, start, steps, count, false);
@@ -57,6 +53,31 @@ pub fn randomized(
     let right = product(basis.view(), &rotation, workers)?;
     rotation.update(|_, j, value| value * inverse_or_zero(values[j]));
     Ok(Sketch { values, right, left: product(basis.view(), &rotation, workers)? })
+}
+
+/// `(XᵀX)^steps start`, up to a change of basis, if single precision is enough for it.
+fn steps_in_single(
+    source: &mut Source,
+    units: &Units,
+    start: &Factor<f64>,
+    steps: usize,
+) -> Result<Option<Factor<f64>>> {
+    /// The first step would have lost a direction with a smaller share of the largest variance.
+    const RESOLVED: f64 = 1e-4;
+    if steps < 2 || !suits_single(source, units)? {
+        return Ok(None);
+    }
+    let workers = &source.workers.clone();
+    let start = scaled::<f64, f32>(start, None, workers)?;
+    let (basis, mut image) = iterate(source, units, start, 1, Orthonormal::Fully, false)?;
+    let variances = ColumnTotals::of(basis.view(), image.view()).products;
+    if variances.iter().any(|&variance| variance < RESOLVED * variances[0]) {
+        return Ok(None);
+    }
+    if steps > 2 {
+        (_, image) = iterate(source, units, image, steps - 3, Orthonormal::Roughly, false)?;
+    }
+    scaled(&image, None, workers).map(Some)
 }
 
 /// Whether the power steps may be in single precision: X is held so, in memory, and is well within

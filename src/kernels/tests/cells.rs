@@ -1,6 +1,6 @@
 //! The β-divergence and its slopes, over dense tiles and over stored cells.
 
-use super::{Case, Sparse, assert_close, assert_entries, at, in_both_precisions, sum};
+use super::{Case, Sparse, assert_close, assert_entries, at, in_both_precisions, stale, sum};
 use crate::kernels::{CellFactors, CellSums, Terms, dense_terms, gather_terms, scatter_terms};
 use crate::matrix::Factor;
 use crate::simd::Real;
@@ -81,7 +81,7 @@ fn dense_terms_follow_the_definition<T: Real>(case: &mut Case) {
             assert_close::<T>(loss, 1.0 + sum(case.k, |j| cell(i, j).loss));
         }
 
-        let source = std::mem::replace(&mut x, super::stale(case.rows, case.k));
+        let source = std::mem::replace(&mut x, stale(rows, case.k));
         dense_terms(terms, Some(source.view().array()), x.view_mut(), y.view_mut(), None);
         assert_eq!(x.view().values(), pull.view().values());
         assert_eq!(y.view().values(), push.view().values());
