@@ -142,7 +142,10 @@ fn tile_terms<T: Real, S: Isa>(
     mut ys: PanelMut<T>,
     mut losses: Option<&mut [f64]>,
 ) {
+    /// A tile's rows are too short for the hardware to foresee, so they are asked for this early.
+    const ROWS_AHEAD: isize = 8;
     let (lanes, width) = (Pack::<T, S>::LANES, xs.width());
+    let ahead = source.map_or(0, |all| ROWS_AHEAD * all.strides()[0]);
     for row in 0..xs.rows() {
         let x_packs = xs.padded_row_mut(row).chunks_exact_mut(lanes);
         let y_packs = ys.padded_row_mut(row).chunks_exact_mut(lanes);
@@ -151,7 +154,11 @@ fn tile_terms<T: Real, S: Isa>(
             .map(|all| all.index_axis_move(Axis(0), row).to_slice().expect("a row is contiguous"));
         for (x_lanes, y_lanes) in x_packs.zip(y_packs) {
             let mut x = match source {
-                Some(values) => Pack::load_converted(isa, &values[width - left..]),
+                Some(values) => {
+                    let rest = &values[width - left..];
+                    isa.prefetch(rest.as_ptr().wrapping_offset(ahead));
+                    Pack::load_converted(isa, rest)
+                }
                 None => Pack::load(isa, x_lanes),
             };
             let mut y = Pack::load(isa, y_lanes);

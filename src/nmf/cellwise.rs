@@ -58,7 +58,9 @@ impl<T: Real> Pass for CellPass<'_, T> {
     fn run(&self, block: &mut Block, sums: &mut Self::Sums) -> Result<()> {
         let Model { units, loss, penalty, .. } = &self.model;
         let mut weights = Weights::take(block, &self.model)?;
-        let x = if self.with_slopes && loss.is_sparse() {
+        // A sparse block whose zeros must be visited has no use for a transpose.
+        let is_dense = block.matrix.layout().is_none();
+        let x = if is_dense || (self.with_slopes && loss.is_sparse()) {
             block.read_often(units)
         } else {
             block.read(units)

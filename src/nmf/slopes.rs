@@ -15,7 +15,7 @@ use crate::tall::TOUCH;
 use std::ops::Range;
 
 /// Bytes in a row of a dense tile, so that the tiles of X and of W H stay near the core together.
-const TILE_BYTES: usize = 512;
+const TILE_BYTES: usize = 1024;
 
 /// The cells of a block under one model.
 pub struct Cells<'a, T> {
@@ -70,7 +70,7 @@ impl<T: Real> Cells<'_, T> {
             tiles.x.scratch(rows.len(), columns.len()),
             tiles.y.scratch(rows.len(), columns.len()),
         );
-        let source = self.x.own_tile(rows, columns).filter(|own| own.strides()[1] == 1);
+        let source = self.x.own_tile(rows, columns);
         if source.is_none() {
             self.x.load(rows, columns, x.reborrow());
         }

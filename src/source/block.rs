@@ -69,12 +69,12 @@ impl<'a> Block<'a> {
         Ok(Rows::new(self.matrix, self.weights, units, prepared, self.workers.clone()))
     }
 
-    /// As [`Self::read`], for a solver that will make many passes: a sparse block that stays in
-    /// memory gets a transpose, to gather where it would scatter.
+    /// As [`Self::read`], for a solver that will make many passes: a block that stays in memory
+    /// gets a transpose if it is sparse, to gather where it would scatter, or else is converted once.
     pub fn read_often<'u, T: Real>(&mut self, units: &'u Units) -> Result<Rows<'a, 'u, T>> {
         let rows = self.read(units)?;
         if self.is_resident {
-            rows.prepare_transpose()?;
+            rows.prepare_for_reuse()?;
         }
         Ok(rows)
     }

@@ -79,6 +79,8 @@ fn symmetric_product<T: Real>(
     });
     let buffers = || Ok((Factor::zeros(depth.min(DEPTH), size)?, Factor::zeros(size, DEPTH)?));
     workers.map_with(tasks, buffers, |(buffer, spare), (group, band, mut out)| {
+        // Written before it is read, or the system would map each fresh page twice.
+        out.clear();
         for terms in steps(group.clone(), DEPTH) {
             let mut tile = buffer.scratch(terms.len(), size);
             load(terms, tile.reborrow(), spare);
@@ -93,6 +95,7 @@ fn symmetric_product<T: Real>(
     })?;
     let mut gram = Factor::zeros(size, size)?;
     for_tiles(&mut gram, size * partials.len(), workers, |rows, mut tile| {
+        tile.clear();
         for partial in &partials {
             add_widened(tile.reborrow(), partial.view().slice(rows.clone()));
         }

@@ -3,7 +3,7 @@
 use super::units::Units;
 use crate::error::Result;
 use crate::kernels::{as_type, convert_values};
-use crate::matrix::{Csr, Matrix, Pattern, Storage, with_storage};
+use crate::matrix::{Csr, Factor, Matrix, Pattern, Storage, with_storage};
 use crate::memory::zeros;
 use crate::parallel::{Workers, carve};
 use crate::simd::Real;
@@ -26,12 +26,19 @@ pub(super) struct Prepared<T> {
     /// What the products must still take off each column, in the solver's units.
     pub offset: Option<Vec<f64>>,
     pub transposed: OnceLock<(Pattern, Vec<T>)>,
+    /// A small dense block in these units, with spare columns.
+    pub converted: OnceLock<Factor<T>>,
 }
 
 impl<T: Real> Prepared<T> {
     pub(super) fn new(matrix: Matrix, units: &Units, workers: &Workers) -> Result<Self> {
-        let mut prepared =
-            Self { units: units.clone(), values: None, offset: None, transposed: OnceLock::new() };
+        let mut prepared = Self {
+            units: units.clone(),
+            values: None,
+            offset: None,
+            transposed: OnceLock::new(),
+            converted: OnceLock::new(),
+        };
         with_storage!(matrix, x => if let Storage::Sparse(x) = x {
             prepared.scale(x, own_values::<T>(matrix).is_some(), workers)?;
         });

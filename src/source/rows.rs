@@ -1,19 +1,23 @@
-//! A block's values in a solver's units and precision. Dense input is never copied whole: it is
+//! A block's values in a solver's units and precision. Large dense input is never copied: it is
 //! converted a tile at a time, as it is used.
 
 use super::prepared::{Prepared, is_uncrowded, own_array, own_values};
 use super::units::Units;
 use crate::error::Result;
 use crate::kernels::{Affine, SWEEP_ROWS, Strided, convert};
-use crate::matrix::{Csr, Factor, Matrix, PanelMut, Storage, transpose, with_storage};
-use crate::parallel::Workers;
+use crate::matrix::{Csr, Factor, Matrix, PanelMut, Storage, padded, transpose, with_storage};
+use crate::parallel::{Workers, steps};
 use crate::simd::Real;
+use crate::tall::{TOUCH, chunks};
 use ndarray::{ArrayView2, s};
 use std::ops::Range;
 use std::sync::Arc;
 
 /// Rows that are converted, multiplied and updated together.
 pub const TILE_ROWS: usize = SWEEP_ROWS;
+
+/// The bytes that a converted copy of a dense block may take: about a last-level cache.
+const MOST_CONVERTED: usize = 24 << 20;
 
 /// A block as a solver reads it.
 pub struct Rows<'a, 'u, T> {
@@ -56,22 +60,63 @@ impl<'a, 'u, T: Real> Rows<'a, 'u, T> {
         Csr::new(pattern.layout(), values).ok()
     }
 
-    pub(super) fn prepare_transpose(&self) -> Result<()> {
-        if let (Some(x), None) = (self.sparse(), self.transposed()) {
-            let transposed = transpose(x, &self.workers)?;
-            self.prepared.transposed.get_or_init(|| transposed);
+    /// Makes what repays its cost over many passes: a sparse block's transpose, or a converted copy
+    /// of a small dense one.
+    pub(super) fn prepare_for_reuse(&self) -> Result<()> {
+        let (Prepared { transposed, converted, .. }, (rows, columns)) =
+            (&*self.prepared, self.shape());
+        if let Some(x) = self.sparse() {
+            if transposed.get().is_none() {
+                let made = transpose(x, &self.workers)?;
+                transposed.get_or_init(|| made);
+            }
+            return Ok(());
+        }
+        // An odd number of cache lines in a row, so that the rows do not crowd the same sets.
+        let width = ((padded::<T>(columns) / padded::<T>(1)) | 1) * padded::<T>(1);
+        let is_small = rows.saturating_mul(width * size_of::<T>()) <= MOST_CONVERTED;
+        let serves = |x: ArrayView2<T>| x.strides()[1] == 1 || self.late_offset().is_some();
+        if is_small && !self.as_array().is_some_and(serves) {
+            let mut made = Factor::zeros(rows, width)?;
+            let spare = || Factor::zeros(TILE_ROWS.min(rows), columns);
+            let chunks = chunks(rows, TOUCH * width);
+            self.workers.map_with(
+                chunks.iter().zip(made.split(&chunks)),
+                spare,
+                |spare, (chunk, mut out)| {
+                    for rows in steps(chunk.clone(), TILE_ROWS) {
+                        let mut tile = spare.scratch(rows.len(), columns);
+                        self.load(&rows, &(0..columns), tile.reborrow());
+                        for (local, row) in rows.enumerate() {
+                            out.row_mut(row - chunk.start)[..columns]
+                                .copy_from_slice(tile.row_mut(local));
+                        }
+                    }
+                    Ok(())
+                },
+            )?;
+            converted.get_or_init(|| made);
         }
         Ok(())
     }
 
-    /// Some cells of a dense block, if they need no conversion.
+    /// A dense block but for [`Self::late_offset`], if that needs no conversion.
+    fn as_array(&self) -> Option<ArrayView2<'_, T>> {
+        if let Some(converted) = self.prepared.converted.get() {
+            return Some(converted.view().array().slice_move(s![.., ..self.shape().1]));
+        }
+        let is_as_it_is = self.prepared.offset.is_some() || *self.units == Units::default();
+        own_array(self.matrix).filter(|&x| is_as_it_is && is_uncrowded(x))
+    }
+
+    /// Some cells of a dense block, if they need no conversion and each row's are contiguous.
     pub fn own_tile(
         &self,
         rows: &Range<usize>,
         columns: &Range<usize>,
-    ) -> Option<ArrayView2<'a, T>> {
-        let own = own_array(self.matrix).filter(|_| *self.units == Units::default());
-        own.map(|x| x.slice_move(s![rows.clone(), columns.clone()]))
+    ) -> Option<ArrayView2<'_, T>> {
+        let whole = self.as_array().filter(|x| x.strides()[1] == 1 && self.late_offset().is_none());
+        whole.map(|x| x.slice_move(s![rows.clone(), columns.clone()]))
     }
 
     /// Some cells of a dense block but for [`Self::late_offset`], by way of `buffer` if need be.
@@ -81,8 +126,7 @@ impl<'a, 'u, T: Real> Rows<'a, 'u, T> {
         columns: &Range<usize>,
         buffer: &'t mut Factor<T>,
     ) -> Strided<'t, T> {
-        let is_as_it_is = self.prepared.offset.is_some() || *self.units == Units::default();
-        if let Some(x) = own_array(self.matrix).filter(|&x| is_as_it_is && is_uncrowded(x)) {
+        if let Some(x) = self.as_array() {
             return x.slice_move(s![rows.clone(), columns.clone()]).into();
         }
         let mut tile = buffer.scratch(rows.len(), columns.len());
