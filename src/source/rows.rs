@@ -16,8 +16,8 @@ use std::sync::Arc;
 /// Rows that are converted, multiplied and updated together.
 pub const TILE_ROWS: usize = SWEEP_ROWS;
 
-/// The bytes that a converted copy of a dense block may take: about a last-level cache.
-const MOST_CONVERTED: usize = 24 << 20;
+/// The bytes that a converted copy of a dense block may take: what a last-level cache holds.
+const MOST_CONVERTED: usize = 16 << 20;
 
 /// A block as a solver reads it.
 pub struct Rows<'a, 'u, T> {
