@@ -32,8 +32,7 @@ impl Krylov {
         Ok(Self { blocks: Vec::new(), projected, probe, owed: 0, leaning: 0.0 })
     }
 
-    /// Makes `block` orthonormal, and orthogonal enough to the basis to move no value by
-    /// `tolerance`.
+    /// Makes `block` orthonormal, and leaning too little to move a value by `tolerance`.
     pub fn orthonormalize(
         &mut self,
         block: &mut Factor<f64>,
@@ -57,7 +56,6 @@ impl Krylov {
             // The next block is made from this one and the one before, which also leans.
             self.owed = 2;
         }
-
         self.owed = self.owed.saturating_sub(1);
         orthonormalize(block, &[known, &self.basis()].concat(), Orthonormal::Fully, workers)
     }
@@ -70,8 +68,7 @@ impl Krylov {
         self.blocks.iter().map(Factor::width).sum()
     }
 
-    /// Adds `block`, and takes from its `image` the part within the basis: all in the last two
-    /// blocks.
+    /// Adds `block`, and takes from its `image` the part in the basis: all in the last two blocks.
     pub fn extend(
         &mut self,
         block: Factor<f64>,

@@ -116,10 +116,10 @@ impl Search<'_> {
                 continue;
             }
             let kept = usize::midpoint(count, size).min(size - width);
-            let ritz =
-                krylov.ritz(size.min(if is_full { kept } else { 0 }.max(count + 1)), workers)?;
+            // One pair beyond the wanted ones shows their gap, and a restart needs more.
+            let needed = if is_full { kept.max(count + 1) } else { count + 1 };
+            let ritz = krylov.ritz(needed.min(size), workers)?;
             let excess = self.excess(&ritz, &inner(block.view(), block.view(), workers)?);
-
             let is_futile = size >= count
                 && self
                     .least_share
@@ -134,11 +134,9 @@ impl Search<'_> {
                     krylov.leaning,
                 ));
             }
-            // A product gains two digits at best, and a check should cost no more than the
-            // products.
+            // A product gains two digits at best, and checks should not cost more than products.
             let for_digits = (excess.log10() / 1.5).clamp(1.0, 8.0) as usize;
-            // The last five digits come in the last quarter of the products, which bounds that
-            // wait.
+            // The last five digits take the last quarter of the products, which caps that wait.
             let near_end = (products as f64 * excess.log10().min(5.0) / 16.0) as usize;
             let for_cost = (3 * size * size / (self.dimension * width)).min(near_end);
             next_check = products + for_digits.max(for_cost);

@@ -135,7 +135,6 @@ impl Search {
         }
         self.velocity.fill(1.0);
         let is_zero = self.trial.w.iter().all(|&w| w == 0.0);
-
         self.stage = if is_zero { Stage::Optimum } else { Stage::Safe(WARM_STEPS) };
     }
 
