@@ -14,7 +14,8 @@ import scipy.sparse as sp
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
-from rankfold import NMF, PCA, CsrMatrix, OjaPCA, _storage, _storage_state, load
+from rankfold import NMF, PCA, CsrMatrix, OjaPCA, _storage, load
+from rankfold._io import nmf_stream, oja_stream, solver
 from suite import (
     COUNTS,
     B,
@@ -258,9 +259,9 @@ def test_the_format_leaves_out_no_field_of_the_private_state(make):
 @pytest.mark.parametrize(
     ("kind", "fields"),
     [
-        (_storage_state.Settings, _storage_state.SOLVER),
-        (_storage_state.StreamSettings, _storage_state.OJA_SETTINGS),
-        (_storage_state.OnlineSettings, _storage_state.NMF_SETTINGS),
+        (solver.Settings, solver.SOLVER),
+        (oja_stream.StreamSettings, oja_stream.OJA_SETTINGS),
+        (nmf_stream.OnlineSettings, nmf_stream.NMF_SETTINGS),
     ],
 )
 def test_the_format_has_every_setting(kind, fields):

@@ -10,10 +10,11 @@ from typing import IO, Any, TypeVar
 
 from sklearn.base import BaseEstimator
 
+from ._io.archive import read_array, read_header, write_archive
+from ._io.records import Record
+from ._io.state import PARTS, join_fitted, split_fitted
+from ._io.values import decode, encode
 from ._rankfold import __version__
-from ._storage_file import read_array, read_header, write_archive
-from ._storage_state import PARTS, Record, join_fitted, split_fitted
-from ._storage_values import decode, encode
 from ._types import Array
 
 Kind = TypeVar("Kind", bound=type)

@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from ._types import Array
+from .._types import Array
 
 HEADER = "rankfold"
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ._dense import is_instance
-from ._input import as_factor
-from ._sparse import CsrMatrix
-from ._types import Array
+from .._dense import is_instance
+from .._input import as_factor
+from .._sparse import CsrMatrix
+from .._types import Array
 
 #: The class that stands for a table with column names, in each library that has one.
 FRAMES = {"pandas": "DataFrame", "polars": "DataFrame", "anndata": "AnnData"}

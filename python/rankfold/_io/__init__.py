@@ -1,0 +1,1 @@
+"""The saved format, which files and pickles share."""

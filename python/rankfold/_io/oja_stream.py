@@ -1,0 +1,58 @@
+"""The state of an `OjaPCA`, as a record."""
+
+import copyreg
+
+from .._linear.oja_stream import OjaStream, StreamSettings
+from .._rankfold import OjaSummary
+from .records import Fields, Record, doubles, read_fields, write_fields
+from .waiting import read_waiting, write_waiting
+
+OJA_SETTINGS: Fields = {
+    "n_features": int,
+    "n_components": int,
+    "scale": str | None,
+    "decay": float,
+    "seed": int,
+    "block_rows": int,
+    "dtype": str,
+}
+MOMENTS = ("weight", "mean", "scatter", "least", "greatest")
+
+
+def _write_summary(summary: OjaSummary) -> Record:
+    moments = summary.moments()
+    return {
+        "rows": summary.rows,
+        "squared_weight": summary.squared_weight,
+        "columns": {name: getattr(moments, name) for name in MOMENTS},
+        "scatter": summary.scatter(),
+        "is_whole": summary.is_whole,
+    }
+
+
+def _read_summary(record: Record) -> OjaSummary:
+    return OjaSummary(
+        record["rows"],
+        record["squared_weight"],
+        [doubles(record["columns"][name]) for name in MOMENTS],
+        doubles(record["scatter"]),
+        record["is_whole"],
+    )
+
+
+# So that a stream can travel between the workers of a cluster.
+copyreg.pickle(OjaSummary, lambda summary: (_read_summary, (_write_summary(summary),)))
+
+
+def write_oja(stream: OjaStream) -> Record:
+    return {
+        "settings": write_fields(stream.settings, OJA_SETTINGS),
+        "summary": None if stream.summary is None else _write_summary(stream.summary),
+        "waiting": write_waiting(stream.pending),
+    }
+
+
+def read_oja(record: Record) -> OjaStream:
+    settings = StreamSettings(**read_fields(record["settings"], OJA_SETTINGS))
+    summary = None if record["summary"] is None else _read_summary(record["summary"])
+    return OjaStream(settings, summary, read_waiting(record["waiting"], settings))
