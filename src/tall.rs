@@ -3,7 +3,7 @@
 use crate::error::{Error, Result};
 use crate::kernels::{Affine, Strided, Write, add_widened, convert, inverse_cholesky, multiply};
 use crate::matrix::{Factor, Panel, PanelMut, padded};
-use crate::parallel::{Workers, split_evenly, steps, task_count};
+use crate::parallel::{Workers, carve, split_evenly, steps, task_count};
 use crate::simd::Real;
 use ndarray::{ArrayView2, s};
 use std::ops::Range;
@@ -41,6 +41,17 @@ pub fn for_tiles<T: Real>(
         })
     });
     done.map(drop)
+}
+
+/// Calls `job` on each of `chunks`, with its part of `values`, which has one for each row.
+pub fn for_values(
+    values: &mut [f64],
+    chunks: Vec<Range<usize>>,
+    workers: &Workers,
+    job: impl Fn(Range<usize>, &mut [f64]) -> Result<()> + Sync,
+) -> Result<()> {
+    let parts = carve(values, chunks.iter().map(Range::len));
+    workers.map(chunks.into_iter().zip(parts), |(rows, values)| job(rows, values)).map(drop)
 }
 
 /// A padded copy of an array with any strides.

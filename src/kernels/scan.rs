@@ -32,6 +32,18 @@ impl Default for Extent {
 }
 
 impl Extent {
+    /// Of the same values times a positive `factor`.
+    pub fn times(self, factor: f64) -> Self {
+        Self {
+            sum: self.sum * factor,
+            squares: self.squares * factor * factor,
+            least: self.least * factor,
+            least_positive: self.least_positive * factor,
+            greatest: self.greatest * factor,
+            ..self
+        }
+    }
+
     /// Adds `other`, as if its values came `weight` times.
     pub fn add(&mut self, other: &Self, weight: f64) {
         self.sum += weight * other.sum;

@@ -1,12 +1,12 @@
 //! The default solver from end to end: choose the units, start, descend, and solve W exactly.
 
 use super::cellwise::exact_if_cancelled;
-use super::descent::{Ending, Gauge, Problem, descend};
+use super::descent::{Ending, Gauge, Minimum, Problem};
+use super::minimise::Minimiser;
 use super::objective::{Loss, Model, Penalty, Strengths, column_totals, error_of};
 use super::run::{Fit, Limits, Observer};
 use super::start::{Init, Starter};
-use super::warm_up::warmed;
-use super::weights::{Projection, Start, TakeWeights};
+use super::weights::{Projection, TakeWeights};
 use crate::error::Result;
 use crate::kernels::{Extent, inverse_cholesky};
 use crate::matrix::{Factor, padded};
@@ -46,41 +46,8 @@ pub fn ensure_room_for_factors(source: &mut Source, k: usize) -> Result<()> {
     ensure_room(8.0 * vectors * padded::<f64>(k) as f64)
 }
 
-/// Fits, and goes on while a component that was left unused may yet lower the error.
-pub fn fit(
-    source: &mut Source,
-    job: &Job,
-    init: &Init,
-    seed: u64,
-    observer: &dyn Observer,
-) -> Result<Fit> {
-    const REVIVALS: u64 = 4;
-    let mut best = fit_once(source, job, init, seed, observer)?;
-    // Coordinate descent revives its own; a penalty may want them dead.
-    for round in (1..=REVIVALS).filter(|_| !job.loss.is_quadratic() && job.strengths.are_zero()) {
-        let is_dead = |a: usize| a >= job.fixed.width() && best.weight_lengths[a] == 0.0;
-        let max_iterations = job.limits.max_iterations - best.iterations;
-        if !(0..job.k).any(is_dead) || max_iterations == 0 || best.error == 0.0 {
-            break;
-        }
-        // A start gives random values to a component of zeros.
-        let kept = Vec::from_iter((0..job.k).map(|a| f64::from(!is_dead(a))));
-        let components = &scaled(&best.components, Some(&kept), &source.workers)?;
-        let rest = Job { limits: Limits { max_iterations, ..job.limits }, ..*job };
-        let init = Init::Given { components, weights: None };
-        let next = fit_once(source, &rest, &init, seed.wrapping_add(round), observer)?;
-        if next.error >= (1.0 - job.limits.tolerance) * best.error {
-            continue;
-        }
-        let (curve, iterations) =
-            ([best.curve, next.curve].concat(), best.iterations + next.iterations);
-        best = Fit { curve, iterations, ..next };
-    }
-    Ok(best)
-}
-
 /// Fits H, and then solves each row of W to its own optimum, as a transform would.
-fn fit_once(
+pub fn fit(
     source: &mut Source,
     job: &Job,
     init: &Init,
@@ -170,14 +137,7 @@ impl Job<'_> {
         gauge: &'p Gauge,
         fixed: &'p Factor<f64>,
     ) -> Problem<'p> {
-        let Extent { sum, squares, least_positive, .. } = self.extent;
-        let factor = units.factor;
-        let extent = Extent {
-            sum: sum * factor,
-            squares: squares * factor * factor,
-            least_positive: least_positive * factor,
-            ..self.extent
-        };
+        let extent = self.extent.times(units.factor);
         Problem { units, loss: self.loss, gauge, extent, weight: self.weight, fixed }
     }
 
@@ -204,8 +164,7 @@ impl Job<'_> {
         Ok(inverse_cholesky(gram.view())?.is_some())
     }
 
-    /// Iterates in single precision for as long as that can see the gains, and then in double.
-    /// Also gives what the blocks' columns of W must be multiplied by to go with this H.
+    /// Fits H. Also gives what the blocks' columns of W must be multiplied by to go with this H.
     pub(super) fn find_components(
         &self,
         source: &mut Source,
@@ -225,19 +184,10 @@ impl Job<'_> {
         let user_error = |loss: f64| error_of(loss) * units.factor.powf(-self.loss.beta / 2.0);
         let report = |loss| report(user_error(loss));
 
-        let mut losses = Vec::new();
-        let (mut reached, mut ending) = if self.starts_single(&units) {
-            let start = warmed::<f32>(source, &starter, &problem, init)?;
-            let (Start { components, weight_totals }, ending) =
-                descend(source, &problem, start, self.limits, &mut losses, &report)?;
-            (Start { components: scaled(&components, None, &workers)?, weight_totals }, ending)
-        } else {
-            (warmed::<f64>(source, &starter, &problem, init)?, Ending::OutOfPrecision)
-        };
-        if ending == Ending::OutOfPrecision {
-            (reached, ending) =
-                descend(source, &problem, reached, self.limits, &mut losses, &report)?;
-        }
+        let (problem, starter, limits) = (&problem, &starter, self.limits);
+        let mut run =
+            Minimiser { problem, starter, init, limits, report: &report, losses: Vec::new() };
+        let Minimum { start: reached, ending, .. } = run.run(source, self.starts_single(&units))?;
 
         let totals = column_totals(&reached.components, &reached.components, &workers)?;
         let scales =
@@ -252,7 +202,7 @@ impl Job<'_> {
             scaled(&reached.components, Some(&scales), &workers)?
         };
         components.overwrite_columns(self.fixed);
-        let curve = Vec::from_iter(losses.into_iter().map(user_error));
+        let curve = Vec::from_iter(run.losses.into_iter().map(user_error));
         let (error, iterations) = (curve.last().copied().unwrap_or_default(), curve.len());
         let is_converged = ending != Ending::OutOfIterations;
         let fit = Fit {

@@ -4,14 +4,15 @@ use super::objective::Loss;
 use super::update::Step;
 use crate::error::Result;
 use crate::kernels::{
-    CellFactors, CellSums, ColumnTotals, Strided, Terms, Write, dense_terms, gather_terms,
-    multiply, rescale, scatter_terms, transpose,
+    CellFactors, CellSums, ColumnTotals, Strided, Terms, Write, dense_terms, dots, gather_terms,
+    multiply, rescale, scan, scatter_terms, transpose,
 };
 use crate::matrix::{Csr, Factor, Panel, PanelMut, padded};
+use crate::memory::zeros;
 use crate::parallel::{split_evenly, steps, task_count};
 use crate::simd::Real;
 use crate::source::{Rows, TILE_ROWS};
-use crate::tall::TOUCH;
+use crate::tall::{TOUCH, for_values, inner, product};
 use std::ops::Range;
 
 /// Bytes in a row of a dense tile, so that the tiles of X and of W H stay near the core together.
@@ -164,6 +165,43 @@ impl<T: Real> Cells<'_, T> {
             loss += totals[0].sums.iter().zip(sums).map(|(w, h)| w * h).sum::<f64>();
         }
         Ok((loss, totals))
+    }
+
+    /// The loss of each row, without its weight.
+    pub fn row_losses(&self, w: &Factor<T>) -> Result<Vec<f64>> {
+        let (x, k, workers) = (self.x, w.width(), &self.x.workers);
+        let mut losses = zeros(w.rows())?;
+        if let Some(sparse) = x.sparse().filter(|_| self.loss.is_quadratic()) {
+            let fitted = product(w.view(), &inner(self.h, self.h, workers)?, workers)?;
+            let cross = x.times(self.h)?;
+            for_values(&mut losses, x.chunks(k, 0), workers, |rows, losses| {
+                for (row, loss) in rows.zip(losses) {
+                    let term = |a| {
+                        w[(row, a)].wide()
+                            * (fitted[(row, a)].wide() - 2.0 * cross[(row, a)].wide())
+                    };
+                    *loss = 0.5 * (scan(sparse.row(row).1).squares + (0..k).map(term).sum::<f64>());
+                }
+                Ok(())
+            })?;
+            return Ok(losses);
+        }
+        let masses = Factor::<T>::from_row(&ColumnTotals::of(self.h, self.h).sums)?;
+        for_values(&mut losses, x.chunks(2 * k, 0), workers, |chunk, losses| {
+            let mut tiles = self.tiles()?;
+            let [mut pull, mut push] = [Factor::zeros(TILE_ROWS, k)?, Factor::zeros(TILE_ROWS, k)?];
+            for (rows, losses) in steps(chunk, TILE_ROWS).zip(losses.chunks_mut(TILE_ROWS)) {
+                let (w, has_push) = (w.view().slice(rows.clone()), !self.loss.has_constant_push());
+                if !has_push && self.sparse().is_some() {
+                    dots(losses, w, masses.view().values());
+                }
+                let push = has_push.then(|| push.scratch(rows.len(), k));
+                let sums = CellSums { pull: pull.scratch(rows.len(), k), push };
+                self.sum_rows(&mut tiles, &rows, w, sums, false, Some(losses))?;
+            }
+            Ok(())
+        })?;
+        Ok(losses)
     }
 
     /// The slopes of some rows times Hᵀ, if `is_needed`, and their losses.

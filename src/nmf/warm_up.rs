@@ -1,8 +1,9 @@
 //! Better starts for multiplicative updates, from a few iterations under an easier loss.
 
-use super::descent::{Gauge, Problem, descend};
+use super::descent::{Gauge, Problem, descend_quietly};
 use super::objective::{Loss, Missing, Strengths, column_totals};
 use super::run::Limits;
+use super::search::KeptWeights;
 use super::start::{Init, Starter};
 use super::weights::{RescaleWeights, Start};
 use crate::error::Result;
@@ -18,6 +19,8 @@ const FROBENIUS: Limits = Limits { max_iterations: 30, tolerance: 0.03 };
 const TRIAL: Limits = Limits { max_iterations: 9, tolerance: 0.0 };
 /// The share of the plain start's loss that the other must come under: a narrow lead does not last.
 const CLEAR_LEAD: f64 = 0.95;
+/// A column with a smaller mean is levelled as if it had this one.
+const FAINT: f64 = 1e-12;
 /// What is added to every entry after a change of loss, as a share of its component's mean.
 const LIFT: f64 = 0.05;
 
@@ -45,38 +48,60 @@ pub fn warmed<T: Real>(
 }
 
 /// Data with few zeros has nearly parallel components, which multiplicative updates part only
-/// slowly. Near a column's mean m the divergence is `½ m^(β-2) (x - y)²`, so Frobenius iterations
-/// on columns scaled to match do that work first. On mostly zeros they lead to worse minima.
+/// slowly, so Frobenius iterations do that work first. On mostly zeros they lead to worse minima.
 fn by_frobenius<T: Real>(
     source: &mut Source,
     starter: &Starter,
     problem: &Problem,
     init: &Init,
 ) -> Result<Start<T>> {
-    let Problem { units, loss, extent, weight, .. } = *problem;
-    let (columns, moments) = (source.shape().1, Moments::of(source, false)?);
-    let gain = |j| units.total_gain(j);
-    let means = Vec::from_iter((0..columns).map(|j| moments.mean[j] * gain(j)));
-    let scale = |mean: &f64| {
-        if *mean > 0.0 { mean.max(1e-6).powf(loss.beta.min(4.0) / 2.0 - 1.0) } else { 1.0 }
-    };
-    let scales = Vec::from_iter(means.iter().map(scale));
-    let gains = Vec::from_iter((0..columns).map(|j| gain(j) * scales[j]));
-    let squares = (0..columns)
-        .map(|j| (moments.scatter[j] + weight * moments.mean[j].powi(2)) * gains[j].powi(2))
-        .sum();
-    let fill = (loss.missing == Missing::Nan)
-        .then(|| (0..columns).map(|j| means[j] * scales[j]).collect());
-    let units = &Units { gain: Some(gains), fill, ..Units::default() };
-
-    let loss = Loss { beta: 2.0, missing: Missing::None };
-    let problem = Problem { units, loss, extent: Extent { squares, ..extent }, ..*problem };
+    let levelled = Levelled::new(source, problem)?;
+    let (units, loss) = (&levelled.units, Loss { beta: 2.0, missing: Missing::None });
+    let extent = Extent { squares: levelled.squares, ..problem.extent };
     let start = Starter { units, loss, ..*starter }.start::<T>(source, init)?;
-    let (reached, _) = iterate(source, &problem, start, FROBENIUS)?;
-    let mut start = lifted(source, reached, weight)?;
-    let inverses = Vec::from_iter(scales.iter().map(|scale| scale.recip()));
-    scale_rows(start.components.view_mut(), &inverses);
-    Ok(start)
+    let reached =
+        descend_quietly(source, &Problem { units, loss, extent, ..*problem }, start, FROBENIUS)?;
+    Ok(levelled.undo(lifted(source, reached.start, problem.weight)?))
+}
+
+/// Near a column's mean m the divergence is `½ m^(β-2) (x - y)²`. In these units that is `½ (x - y)²`,
+/// so that a decomposition of X sees each column as the loss does.
+struct Levelled {
+    units: Units,
+    scales: Vec<f64>,
+    /// Of X in these units.
+    squares: f64,
+}
+
+impl Levelled {
+    fn new(source: &mut Source, problem: &Problem) -> Result<Self> {
+        let Problem { units, loss, weight, .. } = *problem;
+        let columns = source.shape().1;
+        let moments = Moments::of(source, loss.missing == Missing::Unstored)?;
+        let gain = |j| units.total_gain(j);
+        let means = Vec::from_iter((0..columns).map(|j| moments.mean[j] * gain(j)));
+        let scale = |mean: &f64| {
+            if *mean > 0.0 {
+                mean.max(FAINT).powf(loss.beta.clamp(0.0, 4.0) / 2.0 - 1.0)
+            } else {
+                1.0
+            }
+        };
+        let scales = Vec::from_iter(means.iter().map(scale));
+        let gains = Vec::from_iter((0..columns).map(|j| gain(j) * scales[j]));
+        let squares = (0..columns)
+            .map(|j| (moments.scatter[j] + weight * moments.mean[j].powi(2)) * gains[j].powi(2))
+            .sum();
+        let fill = (loss.missing == Missing::Nan)
+            .then(|| (0..columns).map(|j| means[j] * scales[j]).collect());
+        Ok(Self { units: Units { gain: Some(gains), fill, ..Units::default() }, scales, squares })
+    }
+
+    fn undo<T: Real>(&self, mut start: Start<T>) -> Start<T> {
+        let inverses = Vec::from_iter(self.scales.iter().map(|scale| scale.recip()));
+        scale_rows(start.components.view_mut(), &inverses);
+        start
+    }
 }
 
 /// Below β = 1 there are many poor minima. A start by way of Kullback-Leibler avoids most of them,
@@ -87,33 +112,20 @@ fn by_race<T: Real>(
     problem: &Problem,
     init: &Init,
 ) -> Result<Start<T>> {
-    let plain = starter.start::<T>(source, init)?;
-    let (_, plain_loss) = iterate(source, problem, plain, TRIAL)?;
+    let levelled = Levelled::new(source, problem)?;
+    let plain = levelled.undo(Starter { units: &levelled.units, ..*starter }.start(source, init)?);
+    let plain = descend_quietly(source, problem, plain, TRIAL)?;
+    source.run(&KeptWeights::Keep)?;
 
     let loss = Loss { beta: 1.0, ..problem.loss };
     let easier = Problem { loss, ..*problem };
     let start = warmed::<T>(source, &Starter { loss, ..*starter }, &easier, init)?;
-    let (reached, _) = iterate(source, &easier, start, TRIAL)?;
+    let reached = descend_quietly(source, &easier, start, TRIAL)?.start;
     let start = lifted(source, reached, problem.weight)?;
-    let (tempered, tempered_loss) = iterate(source, problem, start, TRIAL)?;
-    // The blocks hold only the last W, so the plain start must be made anew.
-    if tempered_loss <= CLEAR_LEAD * plain_loss {
-        Ok(tempered)
-    } else {
-        starter.start(source, init)
-    }
-}
-
-/// Where some iterations lead, and the loss there.
-fn iterate<T: Real>(
-    source: &mut Source,
-    problem: &Problem,
-    start: Start<T>,
-    limits: Limits,
-) -> Result<(Start<T>, f64)> {
-    let mut losses = Vec::new();
-    let (reached, _) = descend(source, problem, start, limits, &mut losses, &|_| Ok(()))?;
-    Ok((reached, losses.into_iter().fold(f64::INFINITY, f64::min)))
+    let eased = descend_quietly(source, problem, start, TRIAL)?;
+    let is_eased = eased.objective <= CLEAR_LEAD * plain.objective;
+    source.run(if is_eased { &KeptWeights::Forget } else { &KeptWeights::Restore })?;
+    Ok(if is_eased { eased.start } else { plain.start })
 }
 
 /// Moves both factors away from zero. `weight` is the sum of the rows' weights.

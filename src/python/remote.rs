@@ -5,11 +5,13 @@ use super::call::call;
 use super::matrix::PyMatrix;
 use crate::error::{Error, Result, expect_shape};
 use crate::nmf::{
-    CellPass, Divergence, Projection, QuadraticPass, RescaleWeights, SetWeights, SignedScores,
-    StartWeights, TakeWeights,
+    CellPass, Divergence, KeptWeights, MixWeights, Projection, QuadraticPass, RescaleWeights,
+    SetWeights, SignedScores, StartWeights, TakeWeights, WeightGram, WorstRows,
 };
 use crate::parallel::lock;
-use crate::source::{Block, BlockState, Covariance, Pass, ShiftedSums, Sums, Survey, pass_name};
+use crate::source::{
+    Block, BlockState, Covariance, Loudness, Pass, RowCap, ShiftedSums, Sums, Survey, pass_name,
+};
 use crate::svd::{BackProduct, GramProduct, ScoreTotals};
 use pyo3::prelude::*;
 use std::sync::Mutex;
@@ -26,7 +28,8 @@ fn handler<P: Pass>() -> Handler {
         name: pass_name::<P>(),
         run: |pass, block| {
             let mut sums = P::Sums::default();
-            postcard::from_bytes::<P>(pass)?.run(block, &mut sums)?;
+            let (cap, pass): (Option<RowCap>, P) = postcard::from_bytes(pass)?;
+            block.under(cap.as_ref(), |block| pass.run(block, &mut sums))?;
             Ok(postcard::to_stdvec(&(pass_name::<P>(), sums))?)
         },
         add: |earlier, later| {
@@ -45,9 +48,10 @@ fn open(message: &[u8]) -> Result<(Handler, &[u8])> {
         };
     }
     let handlers = handlers! {
-        Survey ShiftedSums Covariance BackProduct ScoreTotals Projection RescaleWeights;
+        Survey ShiftedSums Covariance BackProduct ScoreTotals Projection RescaleWeights
+        Loudness KeptWeights;
         GramProduct SignedScores StartWeights SetWeights TakeWeights
-        QuadraticPass CellPass Divergence
+        QuadraticPass CellPass Divergence MixWeights WeightGram WorstRows
     };
     let (name, rest) = postcard::take_from_bytes::<&str>(message)?;
     let handler = handlers.into_iter().find(|handler| handler.name == name);

@@ -1,5 +1,6 @@
 //! Some rows of the user's matrix, and what passes leave with them.
 
+use super::loudness::RowCap;
 use super::prepared::Prepared;
 use super::rows::Rows;
 use super::units::Units;
@@ -20,6 +21,10 @@ pub fn decayed_weights(decay: f64, rows: usize) -> Option<Vec<f64>> {
 pub struct BlockState {
     /// A solver's values for each row, such as NMF's W.
     pub rows: Option<Box<dyn Any + Send + Sync>>,
+    /// Earlier such values, kept aside while others are tried.
+    pub kept: Vec<Option<Box<dyn Any + Send + Sync>>>,
+    /// The last cap on loud rows, and the weights under it.
+    capped: Option<(RowCap, Vec<f64>)>,
     /// The sparse values in the last units and precision that were asked for.
     prepared: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -53,8 +58,27 @@ impl<'a> Block<'a> {
 
     /// A block for another solver on the same rows. It shares the prepared values and transpose.
     pub fn fork(&self, workers: Workers<'a>) -> Self {
-        let state = BlockState { rows: None, prepared: self.state.prepared.clone() };
+        let state = BlockState { prepared: self.state.prepared.clone(), ..BlockState::default() };
         Self { state, workers, ..*self }
+    }
+
+    /// Runs `job` on this block, with its weights lowered by `cap` if there is one.
+    pub fn under<R>(
+        &mut self,
+        cap: Option<&RowCap>,
+        job: impl FnOnce(&mut Block) -> Result<R>,
+    ) -> Result<R> {
+        let Some(cap) = cap else { return job(self) };
+        let capped = match self.state.capped.take().filter(|(last, _)| last == cap) {
+            Some(same) => same,
+            None => (cap.clone(), cap.weights(self)?),
+        };
+        let (state, workers) = (std::mem::take(&mut self.state), self.workers.clone());
+        let mut block = Block { weights: Some(&capped.1), state, workers, ..*self };
+        let outcome = job(&mut block);
+        self.state = block.state;
+        self.state.capped = Some(capped);
+        outcome
     }
 
     /// The rows in `units`, as `T`.

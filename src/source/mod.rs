@@ -9,6 +9,7 @@ mod block;
 mod covariance;
 mod gram_products;
 mod lengths;
+mod loudness;
 mod moments;
 mod prepared;
 mod products;
@@ -18,6 +19,7 @@ mod units;
 
 pub use block::{Block, BlockState, decayed_weights};
 pub use covariance::{Covariance, row_gram};
+pub use loudness::{Levels, Loudness, Octaves, RowCap};
 pub use moments::{Moments, ShiftedSums};
 pub use products::Trip;
 pub use rows::{Rows, TILE_ROWS};
@@ -79,6 +81,7 @@ pub fn pass_name<P: Pass>() -> &'static str {
 pub struct Source<'a> {
     shape: (usize, usize),
     place: Place<'a>,
+    cap: Option<RowCap>,
     pub workers: Workers<'a>,
 }
 
@@ -90,11 +93,11 @@ enum Place<'a> {
 impl<'a> Source<'a> {
     pub fn local(block: Block<'a>) -> Self {
         let (shape, workers) = (block.matrix.shape(), block.workers.clone());
-        Self { shape, workers, place: Place::Here(Box::new(block)) }
+        Self { shape, workers, cap: None, place: Place::Here(Box::new(block)) }
     }
 
     pub fn remote(shape: (usize, usize), transport: Transport<'a>, workers: Workers<'a>) -> Self {
-        Self { shape, workers, place: Place::Elsewhere(transport) }
+        Self { shape, workers, cap: None, place: Place::Elsewhere(transport) }
     }
 
     pub fn shape(&self) -> (usize, usize) {
@@ -114,6 +117,18 @@ impl<'a> Source<'a> {
         self.block().ok_or(Error::NeedsMemory(job))
     }
 
+    /// Runs `job` with the weights of loud rows lowered in every pass.
+    pub fn with_row_cap<R>(
+        &mut self,
+        cap: RowCap,
+        job: impl FnOnce(&mut Self) -> Result<R>,
+    ) -> Result<R> {
+        let earlier = self.cap.replace(cap);
+        let outcome = job(self);
+        self.cap = earlier;
+        outcome
+    }
+
     pub fn run<P: Pass>(&mut self, pass: &P) -> Result<P::Sums> {
         let mut sums = P::Sums::default();
         self.run_into(pass, &mut sums)?;
@@ -124,9 +139,10 @@ impl<'a> Source<'a> {
     pub fn run_into<P: Pass>(&mut self, pass: &P, sums: &mut P::Sums) -> Result<()> {
         self.workers.check()?;
         match &mut self.place {
-            Place::Here(block) => pass.run(block, sums),
+            Place::Here(block) => block.under(self.cap.as_ref(), |block| pass.run(block, sums)),
             Place::Elsewhere(transport) => {
-                let answer = transport(&postcard::to_stdvec(&(pass_name::<P>(), pass))?)?;
+                let answer =
+                    transport(&postcard::to_stdvec(&(pass_name::<P>(), &self.cap, pass))?)?;
                 (_, *sums) = postcard::from_bytes::<(&str, _)>(&answer)?;
                 Ok(())
             }

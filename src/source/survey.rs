@@ -96,7 +96,7 @@ fn along_memory<U>(x: ArrayView2<'_, U>) -> Storage<'_, U> {
     Storage::Dense(if x.t().is_standard_layout() { x.reversed_axes() } else { x })
 }
 
-fn for_cells<U: Real>(x: Storage<U>, row: usize, mut visit: impl FnMut(usize, f64)) {
+pub(super) fn for_cells<U: Real>(x: Storage<U>, row: usize, mut visit: impl FnMut(usize, f64)) {
     match x {
         Storage::Dense(x) => x.row(row).iter().enumerate().for_each(|(j, x)| visit(j, x.wide())),
         Storage::Sparse(x) => {

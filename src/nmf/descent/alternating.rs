@@ -9,11 +9,11 @@ use crate::nmf::objective::Model;
 use crate::nmf::quadratic::{
     Momentum, QuadraticPass, QuadraticSums, Rule, Step, Totals, update_factor,
 };
-use crate::nmf::weights::{RescaleWeights, Start};
+use crate::nmf::weights::Start;
 use crate::parallel::Workers;
 use crate::simd::Real;
-use crate::source::{Moments, Source};
-use crate::tall::{product, scaled};
+use crate::source::Source;
+use crate::tall::scaled;
 use std::borrow::Cow::Borrowed;
 
 /// The share of the products' time that each factor's sweeps may take.
@@ -26,8 +26,6 @@ const FIRST_SIZE: f64 = 0.5;
 const GROWTH: f64 = 1.05;
 const SETBACK: f64 = 1.5;
 const RECOVERY: f64 = 1.01;
-/// Tries at bringing dead components back, for each component.
-const REVIVALS: usize = 3;
 
 pub struct Alternating<'a, T: Real> {
     problem: &'a Problem<'a>,
@@ -43,7 +41,6 @@ pub struct Alternating<'a, T: Real> {
     pace: Pace,
     /// For W, and for H.
     sweeps: [usize; 2],
-    revived: usize,
 }
 
 /// The size of the extrapolation.
@@ -87,7 +84,6 @@ impl<'a, T: Real> Alternating<'a, T> {
             sums: QuadraticSums::default(),
             pace: Pace { size: FIRST_SIZE, ceiling: 1.0, is_paused: true },
             sweeps: [sweeps(problem.weight), sweeps(columns as f64)],
-            revived: 0,
         })
     }
 
@@ -96,39 +92,6 @@ impl<'a, T: Real> Alternating<'a, T> {
         self.ahead.view_mut().copy_from(self.best.view());
         self.ahead_totals = Totals::of(&self.best, &source.workers)?;
         Ok(())
-    }
-
-    /// Gives each dead component one of the columns that are fitted worst.
-    fn revive(&mut self, source: &mut Source) -> Result<()> {
-        let ([w, h], (columns, k)) = (&self.best_totals, self.best.shape());
-        let is_dead = |&a: &usize| w.products[a] == 0.0 || h.products[a] == 0.0;
-        let dead = Vec::from_iter((self.problem.fixed.width()..k).filter(is_dead));
-        if dead.is_empty() || self.problem.gauge.is_penalised() || self.revived >= REVIVALS * k {
-            return Ok(());
-        }
-        let (moments, units) = (Moments::of(source, false)?, self.problem.units);
-        let fitted = product(self.best.view(), &self.sums.weights.gram, &source.workers)?;
-        let residual = |j: usize| {
-            let gain = units.total_gain(j);
-            let squares =
-                (moments.scatter[j] + moments.weight[j] * moments.mean[j].powi(2)) * gain * gain;
-            let term = |a| {
-                self.best[(j, a)].wide()
-                    * (fitted[(j, a)].wide() - 2.0 * self.sums.cross[(j, a)].wide())
-            };
-            (squares + (0..k).map(term).sum::<f64>(), j)
-        };
-        let mut worst = Vec::from_iter((0..columns).map(residual));
-        worst.sort_by(|a, b| b.0.total_cmp(&a.0));
-        for (&a, &(_, column)) in dead.iter().zip(worst.iter().cycle().skip(self.revived)) {
-            (0..columns).for_each(|j| self.best[(j, a)] = T::of(f64::from(j == column)));
-            (self.best_totals[1].sums[a], self.best_totals[1].products[a]) = (1.0, 1.0);
-        }
-        self.revived += dead.len();
-        self.pace.is_paused = true;
-        let scales = (0..k).map(|a| f64::from(!dead.contains(&a))).collect();
-        source.run(&RescaleWeights { scales, floors: vec![0.0; k], is_single: T::IS_SINGLE })?;
-        self.return_to_best(source)
     }
 }
 
@@ -175,7 +138,6 @@ impl<T: Real> Descent<T> for Alternating<'_, T> {
         self.best_totals = [w.columns.clone(), updated.totals.columns];
         (self.ahead_totals, self.reached) = (updated.ahead, Some((loss, objective)));
         self.pace.speed_up();
-        self.revive(source)?;
         Ok(Reached { loss, objective, is_progress })
     }
 

@@ -30,7 +30,7 @@ impl Gauge {
         Self { strengths, factor, exchange: factor.powf(beta), fixed }
     }
 
-    pub fn is_penalised(&self) -> bool {
+    fn is_penalised(&self) -> bool {
         !self.strengths.are_zero()
     }
 

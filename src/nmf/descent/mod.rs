@@ -7,7 +7,7 @@ mod multiplicative;
 pub use gauge::{Charges, Gauge};
 pub use multiplicative::OVER_RELAXATION;
 
-use super::objective::{Loss, error_of};
+use super::objective::{Loss, Model, Penalty, column_totals, error_of};
 use super::run::Limits;
 use super::weights::Start;
 use crate::error::{Error, Result};
@@ -36,12 +36,35 @@ pub struct Problem<'a> {
 
 impl Problem<'_> {
     /// The size of the terms that cancel in the loss.
-    fn magnitude(&self) -> f64 {
+    pub fn magnitude(&self) -> f64 {
         if self.loss.beta > 1.0 {
             self.extent.squares
         } else {
             self.extent.sum.max(self.extent.positives * (1.0 - self.loss.beta))
         }
+    }
+
+    /// The rounding error of a loss that is computed in `T`.
+    pub fn noise<T: Real>(&self) -> f64 {
+        T::epsilon().wide() * self.magnitude()
+    }
+
+    /// For a pass that needs H only in case a block has lost its W.
+    pub fn model<'m, T: Real>(&'m self, components: &'m Factor<T>) -> Model<'m, T> {
+        Model::new(self.units, self.loss, components, Penalty::none(components.width()))
+    }
+
+    /// The free components whose part of the model is lost in the rounding of the rest.
+    pub fn dead_components<T: Real>(
+        &self,
+        start: &Start<T>,
+        workers: &Workers,
+    ) -> Result<Vec<usize>> {
+        let h = column_totals(&start.components, &start.components, workers)?;
+        let masses =
+            Vec::from_iter(h.sums.iter().zip(&start.weight_totals.sums).map(|(h, w)| h * w));
+        let least = f64::EPSILON * masses.iter().sum::<f64>();
+        Ok((self.fixed.width()..masses.len()).filter(|&a| masses[a] <= least).collect())
     }
 
     /// The least share of a row of either factor that multiplicative updates keep in every
@@ -81,6 +104,24 @@ pub enum Ending {
     OutOfPrecision,
 }
 
+/// Where a descent ended.
+pub struct Minimum<T> {
+    pub start: Start<T>,
+    pub ending: Ending,
+    pub objective: f64,
+    pub iterations: usize,
+}
+
+/// As [`descend`], for iterations that the user is not told of.
+pub fn descend_quietly<T: Real>(
+    source: &mut Source,
+    problem: &Problem,
+    start: Start<T>,
+    limits: Limits,
+) -> Result<Minimum<T>> {
+    descend(source, problem, start, limits, &mut Vec::new(), &|_| Ok(()))
+}
+
 /// Iterates from `start`, adding each iteration's loss to `losses`.
 pub fn descend<T: Real>(
     source: &mut Source,
@@ -89,19 +130,21 @@ pub fn descend<T: Real>(
     limits: Limits,
     losses: &mut Vec<f64>,
     report: &dyn Fn(f64) -> Result<()>,
-) -> Result<(Start<T>, Ending)> {
+) -> Result<Minimum<T>> {
     let mut descent: Box<dyn Descent<T>> = if problem.loss.is_quadratic() {
         Box::new(Alternating::new(problem, start, source)?)
     } else {
         Box::new(Multiplicative::new(problem, start, &source.workers)?)
     };
-    let noise = T::epsilon().wide() * problem.magnitude();
-    let mut objectives: Vec<f64> = Vec::new();
-    while losses.len() < limits.max_iterations {
+    let (noise, first) = (problem.noise::<T>(), losses.len());
+    let (mut objectives, mut objective, mut ending) =
+        (Vec::<f64>::new(), f64::INFINITY, Ending::OutOfIterations);
+    while ending == Ending::OutOfIterations && losses.len() < limits.max_iterations {
         let reached = descent.step(source)?;
         if !reached.objective.is_finite() {
             return Err(Error::NotFinite { stage: "the factorization" });
         }
+        objective = reached.objective;
         losses.push(reached.loss);
         report(reached.loss)?;
         if !reached.is_progress {
@@ -112,11 +155,15 @@ pub fn descend<T: Real>(
         let (error, gain) = (error_of(reached.objective), earlier - reached.objective);
         // A gain within the noise proves convergence only if the noise is within the tolerance.
         if error_of(earlier.max(reached.objective + noise)) - error < limits.tolerance * error {
-            return Ok((descent.finish(&source.workers)?, Ending::Converged));
-        }
-        if gain <= noise && (T::IS_SINGLE || limits.tolerance > 0.0) {
-            return Ok((descent.finish(&source.workers)?, Ending::OutOfPrecision));
+            ending = Ending::Converged;
+        } else if gain <= noise && (T::IS_SINGLE || limits.tolerance > 0.0) {
+            ending = Ending::OutOfPrecision;
         }
     }
-    Ok((descent.finish(&source.workers)?, Ending::OutOfIterations))
+    Ok(Minimum {
+        start: descent.finish(&source.workers)?,
+        ending,
+        objective,
+        iterations: losses.len() - first,
+    })
 }

@@ -1,0 +1,212 @@
+"""Seeded problems with a known answer, of many kinds. Each draws its own size and difficulty."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.linalg
+import scipy.signal
+import scipy.sparse as sp
+
+Random = np.random.Generator
+
+
+class Problem(NamedTuple):
+    X: Any
+    #: The planted components.
+    H: Any
+    beta: float
+    sample_weight: Any = None
+    #: Those of the estimator, beside the rank and the loss.
+    parameters: dict[str, Any] = {}  # noqa: RUF012
+
+
+def gamma_factors(random: Random, most_rank: int = 8) -> tuple[Any, Any]:
+    k = random.integers(3, most_rank + 1)
+    rows, columns = random.integers(150, 500), random.integers(40, 120)
+    return random.gamma(0.5, 2, (rows, k)), random.gamma(0.5, 2, (k, columns))
+
+
+def observed(mean: Any, beta: float, random: Random) -> Any:
+    """A draw around `mean`, with the noise that suits the loss."""
+    if beta == 2:
+        return np.abs(mean + random.normal(0, 0.1, mean.shape))
+    if beta == 1:
+        return random.poisson(10 * mean) / 10
+    return (mean + 1e-3) * random.gamma(50, 1 / 50, mean.shape)
+
+
+def loud(axes: str, beta: float, random: Random) -> Problem:
+    """Up to three rows, columns or sample weights that are 10³ to 10⁶ times the rest."""
+    (W, H), weights = gamma_factors(random), None
+    count = random.integers(1, 4)
+    gains = 10 ** random.uniform(3, 6, count)
+    if axes == "rows":
+        W[:count] *= gains[:, None]
+    elif axes == "columns":
+        H[:, :count] *= gains
+    elif axes == "both":
+        W[0] *= gains[0] ** 0.5 * 10
+        H[:, 0] *= gains[-1] ** 0.5 * 10
+    else:
+        weights = np.append(gains**beta, np.ones(len(W) - count))
+    return Problem(observed(W @ H, beta, random), H, beta, weights)
+
+
+def other_units(random: Random) -> Problem:
+    """A few columns were measured in smaller units, so their noise is as loud as they are."""
+    W, H = gamma_factors(random)
+    gains = np.ones(H.shape[1])
+    gains[:2] = 10 ** random.uniform(3, 5, 2)
+    return Problem(observed(W @ H, 2, random) * gains, H * gains, 2)
+
+
+def graded(axis: int, random: Random) -> Problem:
+    """The sizes of the rows, or of the columns, are spread evenly over three to five decades."""
+    W, H = gamma_factors(random)
+    decades = random.uniform(3, 5)
+    if axis == 0:
+        W *= np.logspace(0, decades, len(W))[:, None]
+    else:
+        H *= np.logspace(0, decades, H.shape[1])
+    return Problem(observed(W @ H, 2, random), H, 2)
+
+
+def blocks(beta: float, decades: float, random: Random) -> Problem:
+    """Groups of rows with columns of their own, whose depths span some decades."""
+    depths = np.logspace(0, decades, random.integers(6, 21))
+    shapes = [(random.integers(10, 30), random.integers(6, 15)) for _ in depths]
+    W = scipy.linalg.block_diag(*[random.gamma(4, 0.25, (rows, 1)) for rows, _ in shapes])
+    H = scipy.linalg.block_diag(*[random.gamma(4, 0.25, columns) for _, columns in shapes])
+    mean = 5 * W * depths @ H
+    X = random.poisson(mean) if beta == 1 else np.abs(mean + random.normal(0, 0.3, mean.shape))
+    return Problem(X.astype(float), H, beta)
+
+
+def notes(beta: float, random: Random) -> Problem:
+    """The spectrogram of chords of plucked notes, whose attacks are sharp."""
+    t = np.arange(3000) / 8000
+    envelope = np.exp(-6 * t) * np.minimum(1, t / 0.01) * np.minimum(1, (t[-1] - t) / 0.02)
+    pitches = 196 * 2 ** (random.choice([0, 2, 4, 5, 7, 9, 11, 14], 5, replace=False) / 12)
+    harmonics = np.arange(1, 7)[:, None]
+    sounds = [
+        envelope * (0.7**harmonics * np.sin(2 * np.pi * f * harmonics * t)).sum(0) for f in pitches
+    ]
+    song = (random.uniform(0.3, 1, (24, 5)) * (random.random((24, 5)) < 0.35) @ sounds).ravel()
+    song += 1e-3 * random.normal(size=song.size)
+    X, *alone = (np.abs(scipy.signal.stft(y, nperseg=512)[2]).T for y in (song, *sounds))
+    return Problem(X, np.mean(alone, axis=1), beta)
+
+
+def signatures(beta: float, hypermutators: int, random: Random) -> Problem:
+    """Mutation counts in 96 contexts. Two signatures are nearly flat, and so hard to part."""
+    k, tumours = random.integers(5, 11), random.integers(100, 300)
+    H = np.vstack([random.dirichlet([2.0] * 96, 2), random.dirichlet([0.2] * 96, k - 2)])
+    W = random.dirichlet([0.4] * k, tumours) * random.lognormal(8, 0.7, (tumours, 1))
+    if hypermutators:
+        W[:, -1] = 0
+        W[:hypermutators, -1] = 3e5
+    return Problem(random.poisson(W @ H).astype(float), H, beta)
+
+
+def spectra(random: Random) -> Problem:
+    """Mixtures of spectra whose broad peaks overlap, at 45 dB."""
+    k, grid = random.integers(3, 8), np.linspace(0, 1, 150)
+    centres, widths = random.random((k, 3, 1)), random.uniform(0.03, 0.15, (k, 3, 1))
+    H = np.sum(random.uniform(0.3, 1, (k, 3, 1)) * np.exp(-(((grid - centres) / widths) ** 2)), 1)
+    mean = random.dirichlet([0.5] * k, 300) @ H
+    return Problem(np.abs(mean + random.normal(0, 0.0056 * mean.std(), mean.shape)), H, 2)
+
+
+def topics(beta: float, random: Random) -> Problem:
+    """Documents of unequal length, on topics whose prevalence falls by Zipf's law."""
+    k, words = random.integers(8, 21), 600
+    H = random.dirichlet(np.full(words, 0.03), k)
+    shares = random.dirichlet(0.6 / np.arange(1, k + 1), 800)
+    X = random.poisson(shares * random.lognormal(5.5, 0.6, (800, 1)) @ H)
+    return Problem(sp.csr_array(X.astype(float)), H, beta)
+
+
+def rare_programs(beta: float, random: Random) -> Problem:
+    """Cell types over a shared background, and two programs that one cell in a hundred has."""
+    k, cells, genes = random.integers(5, 10), 1200, 300
+    H = random.gamma(0.5, 0.5, genes) + random.gamma(2, 3, (k, genes)) * (
+        random.random((k, genes)) < 0.08
+    )
+    W = np.zeros((cells, k))
+    W[:, 2:] = random.dirichlet([0.1] * (k - 2), cells)
+    for a in range(2):
+        W[random.choice(cells, 12, replace=False), a] = 1.5
+    X = random.poisson(W * random.lognormal(0, 0.4, (cells, 1)) @ H)
+    return Problem(sp.csr_array(X.astype(float)), H, beta)
+
+
+def parts(beta: float, random: Random) -> Problem:
+    """Figures made of a few of many sparse parts, which overlap and differ in brightness."""
+    k = random.integers(10, 25)
+    H = (random.random((k, 200)) < 0.1) * random.lognormal(0, 1, (k, 1))
+    W = (random.random((400, k)) < 0.2) * random.uniform(0.5, 1.5, (400, k))
+    return Problem(observed(5 * W @ H, beta, random), H, beta)
+
+
+def power_spectra(beta: float, random: Random) -> Problem:
+    """Sources whose levels span decades, under multiplicative noise."""
+    k = random.integers(3, 9)
+    W = random.lognormal(0, 1.5, (300, k)) * (random.random((300, k)) < 0.5) + 1e-3
+    H = random.lognormal(0, 2, (k, 80))
+    return Problem(observed(W @ H, beta, random), H, beta)
+
+
+def offset_counts(beta: float, random: Random) -> Problem:
+    """Counts with structural zeros, raised a little so that the loss is defined."""
+    W, H = (factor * (random.random(factor.shape) < 0.5) for factor in gamma_factors(random))
+    return Problem(random.poisson(random.choice([1, 20, 1000]) * W @ H) + 0.1, H, beta)
+
+
+def holed(kind: Callable[[Random], Problem], random: Random) -> Problem:
+    """Another kind, with three entries in ten unobserved."""
+    problem = kind(random)
+    X = np.where(random.random(problem.X.shape) < 0.3, np.nan, problem.X)
+    return problem._replace(X=X, parameters={"missing": "nan"})
+
+
+KINDS: dict[str, Callable[[Random], Problem]] = {
+    "loud rows": partial(loud, "rows", 2),
+    "loud columns": partial(loud, "columns", 2),
+    "a loud row and column": partial(loud, "both", 2),
+    "loud sample weights": partial(loud, "weights", 2),
+    "loud rows, KL": partial(loud, "rows", 1),
+    "loud columns, KL": partial(loud, "columns", 1),
+    "loud sample weights, KL": partial(loud, "weights", 1),
+    "columns in other units": other_units,
+    "graded rows": partial(graded, 0),
+    "graded columns": partial(graded, 1),
+    "unequal groups": partial(blocks, 2, 2),
+    "unequal groups, KL": partial(blocks, 1, 2),
+    "equal groups, KL": partial(blocks, 1, 0),
+    "notes": partial(notes, 2),
+    "notes, KL": partial(notes, 1),
+    "signatures": partial(signatures, 2, 0),
+    "signatures, KL": partial(signatures, 1, 0),
+    "hypermutators": partial(signatures, 2, 2),
+    "hypermutators, KL": partial(signatures, 1, 2),
+    "overlapping spectra": spectra,
+    "topics": partial(topics, 2),
+    "topics, KL": partial(topics, 1),
+    "rare programs": partial(rare_programs, 2),
+    "rare programs, KL": partial(rare_programs, 1),
+    "parts": partial(parts, 2),
+    "parts, KL": partial(parts, 1),
+    "parts, β = 1.5": partial(parts, 1.5),
+    "power spectra, β = 0.5": partial(power_spectra, 0.5),
+    "power spectra, IS": partial(power_spectra, 0),
+    "offset counts, β = 0.5": partial(offset_counts, 0.5),
+    "offset counts, IS": partial(offset_counts, 0),
+    "parts with holes": partial(holed, partial(parts, 2)),
+    "unequal groups with holes, KL": partial(holed, partial(blocks, 1, 2)),
+}
+
+
+def draw(kind: str, seed: int) -> Problem:
+    return KINDS[kind](np.random.default_rng([seed, *kind.encode()]))

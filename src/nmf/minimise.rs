@@ -1,0 +1,119 @@
+//! From a start to a good minimum: descend, look for a way out, and descend again.
+
+use super::descent::{Ending, Minimum, Problem, descend};
+use super::run::Limits;
+use super::search::{exchange, tempered};
+use super::start::{Init, Starter};
+use super::warm_up::warmed;
+use super::weights::Start;
+use crate::error::Result;
+use crate::simd::Real;
+use crate::source::Source;
+use crate::tall::scaled;
+
+/// A way out is looked for at this tolerance at the latest, so that a tighter one is spent on the right minimum.
+const SETTLED: f64 = 1e-6;
+/// And after this many iterations in any case. Fewer that have not settled are all that was asked.
+const LONG: usize = 100;
+
+/// One run of the default solver.
+pub struct Minimiser<'a> {
+    pub problem: &'a Problem<'a>,
+    pub starter: &'a Starter<'a>,
+    pub init: &'a Init<'a>,
+    pub limits: Limits,
+    pub report: &'a dyn Fn(f64) -> Result<()>,
+    /// After each iteration that counts against the limit.
+    pub losses: Vec<f64>,
+}
+
+impl Minimiser<'_> {
+    /// Iterates in single precision, if allowed, while that can see the gains, and then in double.
+    pub fn run(&mut self, source: &mut Source, starts_single: bool) -> Result<Minimum<f64>> {
+        let Self { problem, starter, init, .. } = *self;
+        let loose = self.loose();
+        if !starts_single {
+            let start = warmed::<f64>(source, starter, problem, init)?;
+            let reached = self.descend(source, start, loose)?;
+            return self.improve(source, reached);
+        }
+        let start = warmed::<f32>(source, starter, problem, init)?;
+        let reached = self.descend(source, start, loose)?;
+        if reached.ending != Ending::OutOfPrecision {
+            return self.improve(source, reached);
+        }
+        let reached = self.go_on(source, reached, loose)?;
+        self.improve(source, reached)
+    }
+
+    fn improve<T: Real>(&mut self, source: &mut Source, best: Minimum<T>) -> Result<Minimum<f64>> {
+        let Self { problem, starter, init, limits, .. } = *self;
+        let is_due = best.ending != Ending::OutOfIterations || limits.max_iterations >= LONG;
+        let from = (starter, init);
+        if is_due && let Some(start) = tempered(source, from, problem, &best, self.loose())? {
+            // That was a start of its own, so its iterations are counted anew.
+            self.losses.clear();
+            let best = self.descend(source, start, self.loose())?;
+            return self.finish(source, best);
+        }
+        if is_due || !problem.dead_components(&best.start, &source.workers)?.is_empty() {
+            return self.finish(source, best);
+        }
+        widened(best, source)
+    }
+
+    fn finish<T: Real>(
+        &mut self,
+        source: &mut Source,
+        mut best: Minimum<T>,
+    ) -> Result<Minimum<f64>> {
+        let limits = self.limits;
+        let has_moved = exchange(source, self.problem, &mut best, self.loose())?;
+        if !has_moved && limits.tolerance >= SETTLED {
+            return widened(best, source);
+        }
+        if self.losses.len() < limits.max_iterations {
+            best = self.descend(source, best.start, limits)?;
+        } else if limits.tolerance < SETTLED {
+            best.ending = Ending::OutOfIterations;
+        }
+        if T::IS_SINGLE && best.ending == Ending::OutOfPrecision {
+            return self.go_on(source, best, limits);
+        }
+        widened(best, source)
+    }
+
+    /// In double precision, if any iterations are left.
+    fn go_on<T: Real>(
+        &mut self,
+        source: &mut Source,
+        reached: Minimum<T>,
+        limits: Limits,
+    ) -> Result<Minimum<f64>> {
+        let reached = widened(reached, source)?;
+        if self.losses.len() >= limits.max_iterations {
+            return Ok(Minimum { ending: Ending::OutOfIterations, ..reached });
+        }
+        self.descend(source, reached.start, limits)
+    }
+
+    fn loose(&self) -> Limits {
+        Limits { tolerance: self.limits.tolerance.max(SETTLED), ..self.limits }
+    }
+
+    fn descend<T: Real>(
+        &mut self,
+        source: &mut Source,
+        start: Start<T>,
+        limits: Limits,
+    ) -> Result<Minimum<T>> {
+        descend(source, self.problem, start, limits, &mut self.losses, self.report)
+    }
+}
+
+fn widened<T: Real>(minimum: Minimum<T>, source: &Source) -> Result<Minimum<f64>> {
+    let Minimum { start: Start { components, weight_totals }, ending, objective, iterations } =
+        minimum;
+    let start = Start { components: scaled(&components, None, &source.workers)?, weight_totals };
+    Ok(Minimum { start, ending, objective, iterations })
+}

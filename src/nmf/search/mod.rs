@@ -1,0 +1,100 @@
+//! The way out of a poor minimum: propose other factors, and keep them if the objective falls.
+//!
+//! A proposal's iterations do not count against `max_iter`, but are bounded by a multiple of it.
+
+mod grow;
+mod mix;
+mod prune;
+mod temper;
+
+pub use grow::WorstRows;
+pub use mix::{KeptWeights, MixWeights};
+pub use prune::WeightGram;
+pub use temper::tempered;
+
+use super::descent::{Minimum, Problem, descend_quietly};
+use super::objective::error_of;
+use super::run::Limits;
+use crate::error::{Error, Result};
+use crate::simd::Real;
+use crate::source::Source;
+use grow::{NEWCOMERS, grown};
+use prune::pruned;
+
+/// What is tried in turn, from the start again after each success.
+const ATTEMPTS: [Attempt; 3] = [
+    Attempt { iterations: 4, skipped: 0, insists: false },
+    Attempt { iterations: 12, skipped: 0, insists: true },
+    Attempt { iterations: 12, skipped: NEWCOMERS, insists: true },
+];
+/// Attempts after the first are made on up to this many positive entries, where they cost no time
+/// that anyone would notice, or if the newcomers left at most this share of the objective.
+const SMALL: f64 = 5e4;
+const PROMISING: f64 = 0.7;
+/// A proposal stops at this many times the tolerance, so only a clear winner is kept.
+const HASTE: f64 = 10.0;
+/// All proposals together take at most this many times `max_iter`.
+const BUDGET: usize = 4;
+
+#[derive(Clone, Copy)]
+struct Attempt {
+    /// In which the newcomers show their worth.
+    iterations: usize,
+    /// The best candidates that are passed over.
+    skipped: usize,
+    /// Whether a newcomer stays even if it seems worth least: the estimate is only of second order.
+    insists: bool,
+}
+
+/// Grow and prune: adds components where the fit is worst, iterates a little, and drops those that
+/// are missed least. Says whether `best` moved. The blocks are left with its W.
+pub fn exchange<T: Real>(
+    source: &mut Source,
+    problem: &Problem,
+    best: &mut Minimum<T>,
+    Limits { max_iterations, tolerance }: Limits,
+) -> Result<bool> {
+    let k = best.start.components.width();
+    let (mut budget, mut failures, mut has_moved) =
+        (max_iterations.saturating_mul(BUDGET), 0, false);
+    while let Some(&Attempt { iterations, skipped, insists }) = ATTEMPTS.get(failures)
+        && budget > 0
+        && k > problem.fixed.width()
+    {
+        let dead = problem.dead_components(&best.start, &source.workers)?;
+        let Some(start) = grown(source, problem, &best.start, &dead, skipped)? else {
+            break;
+        };
+        let mut iterate = |source: &mut Source, start, most: usize, tolerance| {
+            let limits = Limits { max_iterations: most.min(max_iterations), tolerance };
+            let reached = descend_quietly(source, problem, start, limits)?;
+            budget = budget.saturating_sub(reached.iterations);
+            Ok::<_, Error>(reached)
+        };
+        let larger = iterate(source, start, iterations, 0.0)?;
+        let trial = pruned(source, problem, &larger.start, k, !dead.is_empty(), insists)?
+            .map(|start| iterate(source, start, max_iterations, HASTE * tolerance))
+            .transpose()?;
+        if let Some(trial) = trial.filter(|trial| is_better(problem, trial, best, tolerance)) {
+            (*best, failures, has_moved) = (trial, 0, true);
+            source.run(&KeptWeights::Forget)?;
+        } else {
+            failures += 1;
+            source.run(&KeptWeights::Restore)?;
+            if problem.extent.positives > SMALL && larger.objective > PROMISING * best.objective {
+                break;
+            }
+        }
+    }
+    Ok(has_moved)
+}
+
+fn is_better<T: Real, U>(
+    problem: &Problem,
+    trial: &Minimum<T>,
+    best: &Minimum<U>,
+    tolerance: f64,
+) -> bool {
+    error_of(trial.objective.max(0.0) + problem.noise::<T>())
+        < (1.0 - tolerance) * error_of(best.objective)
+}
