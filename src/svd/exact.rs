@@ -3,7 +3,7 @@
 //! Every route works on the Gram matrix of X's shorter side, which blurs values far below the
 //! largest. Those are found in further stages, each kept orthogonal to the vectors before it.
 
-use super::gram::GramProduct;
+use super::gram::{GramProduct, formed_gram};
 use super::lanczos::{Found, Search, block_width, capacity};
 use super::symmetric::leading_pairs;
 use super::{Spectrum, fix_signs};
@@ -13,7 +13,7 @@ use crate::matrix::{Factor, Panel, padded};
 use crate::memory::ensure_room;
 use crate::parallel::Workers;
 use crate::simd::Real;
-use crate::source::{Covariance, Source, Units, row_gram};
+use crate::source::{Source, Units};
 use crate::tall::{Orthonormal, inner, orthonormalize, product, scaled};
 use std::borrow::Cow::Borrowed;
 
@@ -139,7 +139,8 @@ impl Gram<'_, '_> {
         // A Krylov basis would fill much of the space.
         let is_whole = self.dimension() <= capacity + 2 * count;
         let (mut stage, mut trusted) = if is_whole || self.is_cheaper_formed(rows * columns) {
-            let (formed, is_single) = (self.form()?, self.plan.is_single);
+            let is_single = self.plan.is_single;
+            let formed = formed_gram(self.source, self.plan.units, self.of_rows, is_single)?;
             let trusted = if is_single { TRUSTED_SINGLE } else { TRUSTED };
             let mut pairs = leading_eigenpairs(&formed, count, is_single, &workers)?;
             if is_whole
@@ -198,22 +199,6 @@ impl Gram<'_, '_> {
             .sparse_cells
             .map_or(cells as f64 * (width + 12) as f64, |stored| (stored * 4 * width) as f64);
         cells as f64 * self.dimension() as f64 / 2.0 < 2.0 * pass * passes as f64
-    }
-
-    fn form(&mut self) -> Result<Factor<f64>> {
-        let units = self.plan.units;
-        ensure_room(24.0 * (self.dimension() as f64).powi(2))?;
-        if !self.of_rows {
-            return self
-                .source
-                .run(&Covariance { units: Borrowed(units), is_single: self.plan.is_single });
-        }
-        let block = self.source.block_for("The Gram matrix of the rows")?;
-        if self.plan.is_single {
-            row_gram(&block.read::<f32>(units)?)
-        } else {
-            row_gram(&block.read::<f64>(units)?)
-        }
     }
 
     fn apply<T: Real>(&mut self, vectors: &Factor<T>) -> Result<Factor<T>> {

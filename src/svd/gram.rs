@@ -3,10 +3,31 @@
 use crate::error::Result;
 use crate::kernels::ColumnTotals;
 use crate::matrix::Factor;
+use crate::memory::ensure_room;
 use crate::simd::Real;
-use crate::source::{Block, Pass, Units};
+use crate::source::{Block, Covariance, Pass, Source, Units, row_gram};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
+
+/// `XᵀX`, or if `of_rows` then `X Xᵀ`, for which X must be in memory.
+pub fn formed_gram(
+    source: &mut Source,
+    units: &Units,
+    of_rows: bool,
+    is_single: bool,
+) -> Result<Factor<f64>> {
+    let (rows, columns) = source.shape();
+    ensure_room(24.0 * (if of_rows { rows } else { columns } as f64).powi(2))?;
+    if !of_rows {
+        return source.run(&Covariance { units: Cow::Borrowed(units), is_single });
+    }
+    let block = source.block_for("The Gram matrix of the rows")?;
+    if is_single {
+        row_gram(&block.read::<f32>(units)?)
+    } else {
+        row_gram(&block.read::<f64>(units)?)
+    }
+}
 
 /// `XᵀX V`, with the rows' weights.
 #[derive(Serialize, Deserialize)]

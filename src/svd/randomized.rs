@@ -3,12 +3,12 @@
 //! It spans the same subspaces as scikit-learn's from the same draws, but holds only matrices with
 //! a row for each column of X, so that it runs on any source.
 
-use super::gram::{BackProduct, GramProduct};
+use super::gram::{BackProduct, GramProduct, formed_gram};
 use crate::error::Result;
 use crate::kernels::{ColumnTotals, eigen, singular_vectors};
 use crate::matrix::{Factor, Matrix};
 use crate::simd::Real;
-use crate::source::{Source, Survey, Units};
+use crate::source::{Block, Source, Survey, Units};
 use crate::tall::{Orthonormal, inner, orthonormalize, product, scaled};
 use std::borrow::Cow::Borrowed;
 
@@ -32,6 +32,10 @@ pub fn randomized(
     let (rows, columns) = source.shape();
     // More vectors than dimensions span nothing more.
     let draws = draws.select(&Vec::from_iter(0..draws.width().min(draws.rows())))?;
+    let (draws, steps) = match steps_on_formed_gram(source, units, &draws, steps)? {
+        Some(image) => (image, 0),
+        None => (draws, steps),
+    };
     let start = if rows >= columns {
         draws
     } else {
@@ -55,6 +59,46 @@ pub fn randomized(
     Ok(Sketch { values, right, left: product(basis.view(), &rotation, workers)? })
 }
 
+/// `G^steps draws` for the Gram matrix G of the shorter side, up to a change of basis, if X is dense
+/// and in memory, forming G is cheaper than the steps, and its rounding loses no direction.
+fn steps_on_formed_gram(
+    source: &mut Source,
+    units: &Units,
+    draws: &Factor<f64>,
+    steps: usize,
+) -> Result<Option<Factor<f64>>> {
+    let ((rows, columns), width) = (source.shape(), draws.width());
+    let (short, long) = (rows.min(columns) as f64, rows.max(columns) as f64);
+    // Multiply-adds for each index of the shorter side. A thin product waits for memory.
+    let formed = long * short / 2.0 + steps as f64 * short * width as f64;
+    let is_cheaper = formed < 2.0 * steps as f64 * long * (width + 12) as f64;
+    let is_plain = |block: &mut Block| block.matrix.layout().is_none() && block.weights.is_none();
+    if steps < 2 || !is_cheaper || !source.block().is_some_and(is_plain) {
+        return Ok(None);
+    }
+    let (workers, is_single) = (&source.workers.clone(), suits_single(source, units)?);
+    let gram = formed_gram(source, units, rows < columns, is_single)?;
+    let mut image = draws.cast()?;
+    for step in 0..steps {
+        let mut basis = image;
+        let goal = if step == 1 { Orthonormal::Fully } else { Orthonormal::Roughly };
+        orthonormalize(&mut basis, &[], goal, workers)?;
+        image = product(gram.view(), &basis, workers)?;
+        if step == 1 && !is_resolved(&basis, &image, is_single) {
+            return Ok(None);
+        }
+    }
+    orthonormalize(&mut image, &[], Orthonormal::Fully, workers)?;
+    Ok(Some(image))
+}
+
+/// Whether the first power step has kept every direction of `basis`, given its `image` by the next.
+fn is_resolved<T: Real>(basis: &Factor<T>, image: &Factor<T>, is_single: bool) -> bool {
+    let least_share = if is_single { 1e-4 } else { 1e-7 };
+    let variances = ColumnTotals::of(basis.view(), image.view()).products;
+    variances.iter().all(|&variance| variance >= least_share * variances[0])
+}
+
 /// `(XᵀX)^steps start`, up to a change of basis, if single precision is enough for it.
 fn steps_in_single(
     source: &mut Source,
@@ -62,16 +106,13 @@ fn steps_in_single(
     start: &Factor<f64>,
     steps: usize,
 ) -> Result<Option<Factor<f64>>> {
-    /// The first step would have lost a direction with a smaller share of the largest variance.
-    const RESOLVED: f64 = 1e-4;
     if steps < 2 || !suits_single(source, units)? {
         return Ok(None);
     }
     let workers = &source.workers.clone();
     let start = scaled::<f64, f32>(start, None, workers)?;
     let (basis, mut image) = iterate(source, units, start, 1, Orthonormal::Fully, false)?;
-    let variances = ColumnTotals::of(basis.view(), image.view()).products;
-    if variances.iter().any(|&variance| variance < RESOLVED * variances[0]) {
+    if !is_resolved(&basis, &image, true) {
         return Ok(None);
     }
     if steps > 2 {
