@@ -49,6 +49,7 @@ SUBJECTS = [
     Subject("OnlineNMF", {}),
     Subject("OnlineNMF", {"beta_loss": "kullback-leibler"}),
     Subject("OjaPCA", {}),
+    Subject("IncrementalPCA", {}),
     Subject("PCA", {}),
     Subject("PCA", {"svd_solver": "randomized"}, is_replayed=True),
     Subject("TruncatedSVD", {}),
@@ -72,6 +73,7 @@ ignore_convergence = pytest.mark.filterwarnings("ignore::sklearn.exceptions.Conv
 def brief(make, n_components=8, **parameters):
     """A model that stops after a few iterations, for tests that do not need a good fit."""
     limits = {"max_iter": 4, "tol": 0} if make.is_non_negative else {"tol": 1e-2}
+    limits = {name: value for name, value in limits.items() if make.takes(name)}
     return make(n_components, **limits, **parameters)
 
 
@@ -126,6 +128,13 @@ def assert_close(found, expected, share):
     assert np.shape(found) == np.shape(expected)
     assert np.isfinite(found).all()
     np.testing.assert_allclose(found, expected, rtol=0, atol=share * np.abs(expected).max())
+
+
+def signed_like(components, others):
+    """Each row with the sign that brings it nearer to its row of `others`."""
+    return components * np.where(np.sum(components * others, axis=1) < 0, -1, 1)[:, None].astype(
+        "i1"
+    )
 
 
 def assert_finite(model):

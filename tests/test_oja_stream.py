@@ -25,7 +25,7 @@ from spectra import (
     signal,
     singular_values,
 )
-from suite import assert_close
+from suite import assert_close, signed_like
 
 BLOCK = 64
 WHOLE, SKETCH = 12, 400
@@ -75,8 +75,19 @@ def assert_same_bits(a, b):
 
 
 def assert_alike(a, b, share):
-    for name in ATTRIBUTES:
+    """But for the signs, which a stream keeps from its early rows."""
+    assert_close(signed_like(a.components_, b.components_), b.components_, share)
+    for name in ATTRIBUTES[1:]:
         assert_close(getattr(a, name), getattr(b, name), share)
+
+
+def with_plain_signs(model):
+    """Each component with its largest entry positive, as after `fit`."""
+    V = model.components_
+    model.components_ = np.where(
+        V.max(axis=1, keepdims=True) < -V.min(axis=1, keepdims=True), -V, V
+    )
+    return model
 
 
 def standardised(X, scale):
@@ -93,11 +104,12 @@ def test_the_two_widths_take_the_two_summaries(width):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_cuts_change_no_bit(width, options, form, dtype):
     X = FORMS[form](dense(counts(210, width)).astype(dtype) / 3)
-    whole = OjaPCA(3, max_iter=1, **options).fit(X)
+    whole = OjaPCA(3, **options).partial_fit(X)
     assert whole.components_.dtype == whole.mean_.dtype == dtype
-    for size in (1, 7, BLOCK - 1, BLOCK, BLOCK + 1, 210):
+    for size in (1, 7, BLOCK - 1, BLOCK, BLOCK + 1):
         assert_same_bits(streamed(X, size, **options), whole)
     assert_same_bits(OjaPCA(3, **options).fit(batches(X, 33)), whole)
+    assert_same_bits(OjaPCA(3, max_iter=1, **options).fit(X), with_plain_signs(whole))
 
 
 def test_cuts_change_no_bit_with_blocks_of_the_real_size(width, monkeypatch):
@@ -111,7 +123,7 @@ def test_cuts_change_no_bit_with_blocks_of_the_real_size(width, monkeypatch):
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.parametrize("form", FORMS)
-def test_reads_and_pickles_change_no_bit(width, options, form):
+def test_reads_and_copies_change_no_bit(width, options, form):
     X = FORMS[form](dense(counts(210, width)))
     model = OjaPCA(3, **options)
     for step, batch in enumerate(batches(X, 16)):
@@ -120,7 +132,7 @@ def test_reads_and_pickles_change_no_bit(width, options, form):
             model.inverse_transform(model.transform(batch))
             model.components_[:] = 0
             model.mean_ += 1
-        model = pickle.loads(pickle.dumps(model)) if step % 2 else copy.deepcopy(model)
+        model = copy.copy(model) if step % 2 else copy.deepcopy(model)
     model.partial_fit(X[:1])
     assert_same_bits(model, streamed(X, **options).partial_fit(X[:1]))
 
@@ -152,7 +164,7 @@ def test_memory_does_not_grow(width):
 
 def test_equals_incremental_pca_where_that_is_exact():
     X = signal(300, WHOLE)
-    ours, theirs = streamed(X, count=None), IncrementalPCA(batch_size=50).fit(X)
+    ours, theirs = with_plain_signs(streamed(X, count=None)), IncrementalPCA(batch_size=50).fit(X)
     assert_alike(ours, theirs, 1e-9)
     assert_close(ours.transform(X), theirs.transform(X), 1e-9)
     assert_close(ours.get_covariance(), np.cov(X.T), 1e-9)
@@ -167,7 +179,7 @@ def test_one_pass_of_the_sketch_is_nearly_exact(make, order):
     if order == "sorted":
         X = X[np.argsort(exact.transform(X)[:, 0])]
     model = streamed(X, count=5)
-    assert_well_formed(model)
+    assert_well_formed(with_plain_signs(model))
     variances = model.transform(X).var(axis=0, ddof=1)
     assert variances.sum() >= 0.995 * exact.explained_variance_.sum()
     assert_allclose(model.explained_variance_, variances, rtol=0.05)
@@ -192,7 +204,7 @@ def test_a_stream_may_open_with_identical_rows(width, form, options, repeats):
     X = signal(300, width)
     X[:repeats] = X[0]
     model = streamed(FORMS[form](X[:repeats]), **options)
-    assert_well_formed(model)
+    assert_well_formed(with_plain_signs(model))
     assert_array_equal(model.explained_variance_, 0)
     assert_array_equal(model.explained_variance_ratio_, 0)
     assert_allclose(model.transform(X[:1]), 0, atol=1e-12)
@@ -218,7 +230,7 @@ def test_scaling_equals_pca_of_the_scaled_columns(width, scale, form):
     fitted, one_pass = OjaPCA(3, scale=scale), streamed(FORMS[form](X), scale=scale)
     fitted.fit(FORMS[form](X))
     assert_decomposes(fitted, Z, exact.singular_values_, 1e-6)
-    for model in (fitted, one_pass):
+    for model in (fitted, with_plain_signs(one_pass)):
         assert_close(model.explained_variance_ratio_, exact.explained_variance_ratio_, 0.01)
         assert_close(model.components_, exact.components_, share_for(width))
         assert_array_equal(model.scale_[1:3], 0)
@@ -270,8 +282,8 @@ def test_half_life_follows_a_drift(width):
     X = np.random.default_rng(0).normal(size=(1200, width))
     X[:600, 0] *= 30
     X[600:, 1] *= 15
-    assert streamed(X, count=1).components_[0, 0] > 0.95
-    assert streamed(X, count=1, half_life=60).components_[0, 1] > 0.95
+    assert abs(streamed(X, count=1).components_[0, 0]) > 0.95
+    assert abs(streamed(X, count=1, half_life=60).components_[0, 1]) > 0.95
 
 
 def test_a_vanishing_half_life_keeps_the_last_row(width):
@@ -314,7 +326,7 @@ def test_merging_equals_one_stream(width, scale, cut):
     assert_same_bits(b, before)
     assert_alike(a, OjaPCA(3, scale=scale).fit(X[:350]), share_for(width))
     assert_alike(a.partial_fit(X[350:]), OjaPCA(3, scale=scale).fit(X), share_for(width))
-    assert_well_formed(a)
+    assert_well_formed(with_plain_signs(a))
 
 
 def test_merged_streams_end_at_the_same_time(width):
@@ -397,7 +409,7 @@ def test_a_model_mapped_read_only_continues(width, form, was_read, tmp_path):
     joblib.dump(model, tmp_path / "model")
     loaded = joblib.load(tmp_path / "model", mmap_mode="r")
     assert_array_equal(loaded.transform(X), model.transform(X))
-    assert_same_bits(loaded.partial_fit(X[100:]), streamed(X, scale="std"))
+    assert_same_bits(loaded.partial_fit(X[100:]), model.partial_fit(X[100:]))
 
 
 @pytest.mark.parametrize("form", FORMS)

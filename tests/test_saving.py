@@ -101,13 +101,14 @@ def test_a_stream_continues_bit_for_bit(make, restored, n_columns):
     rng = np.random.default_rng(0)
     X = sp.random(4500, n_columns, density=8 / n_columns, format="csr", random_state=rng)
     batches = [X[:1].toarray(), X[1:9].toarray().astype("f4"), X[9:2048], X[2048:2100], X[2100:]]
-    unbroken, resumed = make(half_life=3000), make(half_life=3000)
+    ageing = {"half_life": 3000} if make.takes("half_life") else {}
+    live, resumed = make(**ageing), make(**ageing)
     for batch in batches:
-        unbroken.partial_fit(batch)
+        restored(live.partial_fit(batch))
         resumed = restored(resumed.partial_fit(batch))
-    assert_same_fit(resumed, unbroken)
-    with pytest.raises(ValueError, match="half_life was 3000 when the stream began"):
-        resumed.set_params(half_life=5).partial_fit(X[:1])
+    assert_same_fit(resumed, live)
+    with pytest.raises(ValueError, match="n_components was 4 when the stream began"):
+        resumed.set_params(n_components=5).partial_fit(X[:1])
 
 
 @every_stream

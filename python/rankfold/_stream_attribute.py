@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from ._locks import lock_of
+
 
 class StreamAttribute:
     """A fitted attribute that the stream works out when it is first read."""
@@ -16,8 +18,9 @@ class StreamAttribute:
 
     def __set__(self, model: Any, value: Any) -> None:
         """The value holds until the next batch."""
-        attributes = {**_attributes(model), self.name: value}
-        model._stream_ = model._stream_.with_attributes(attributes)
+        with lock_of(model):
+            attributes = {**_attributes(model), self.name: value}
+            model._stream_ = model._stream_.with_attributes(attributes)
 
 
 def _attributes(model: Any) -> dict[str, Any]:

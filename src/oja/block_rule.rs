@@ -47,7 +47,8 @@ impl<T: Real> Stack<'_, T> {
         let height = past + self.rows.shape().0;
         if height <= width {
             let all = Factor::from_fn(height, width, |i, j| f64::from(i == j))?;
-            return (!T::IS_SINGLE).then(|| self.back(&all)).transpose();
+            // Turned to its principal axes, or the sketch would be the user's rows, one by one.
+            return (!T::IS_SINGLE).then(|| shorten(&self.back(&all)?, width, workers)).transpose();
         }
         // The old sketch, with a little of the new rows, which may be orthogonal to all of it.
         let mut left = random::<f64>(height, width, seed, workers)?;

@@ -24,6 +24,16 @@ pub fn pool(a: &Moments, kept: f64, b: &Moments) -> (Moments, Vec<f64>) {
     (pooled, shift)
 }
 
+/// Widens each column's extremes to plus and minus a power of two, which tells only their size.
+pub fn blur_extremes(moments: &mut Moments) {
+    const FRACTION: u64 = (1 << (f64::MANTISSA_DIGITS - 1)) - 1;
+    for (least, greatest) in moments.least.iter_mut().zip(&mut moments.greatest) {
+        let size = least.abs().max(greatest.abs());
+        *greatest = f64::from_bits((size.to_bits() + FRACTION) & !FRACTION);
+        *least = -*greatest;
+    }
+}
+
 /// `kept * earlier + later + shift shiftᵀ`.
 pub fn pooled_scatter(
     earlier: Option<&Factor<f64>>,

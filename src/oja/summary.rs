@@ -1,7 +1,7 @@
 //! All that a stream remembers. A summary is never changed: each block gives a new one.
 
 use super::block_rule::{Stack, shorten};
-use super::pooling::{pool, pooled_scatter, side_by_side};
+use super::pooling::{blur_extremes, pool, pooled_scatter, side_by_side};
 use crate::error::Result;
 use crate::kernels::{scale_rows, transpose};
 use crate::matrix::{Factor, Matrix};
@@ -145,10 +145,14 @@ impl Settings {
         block: Option<&mut Block>,
         workers: &Workers,
     ) -> Result<Summary> {
-        let (moments, shift) = match a {
+        let (mut moments, shift) = match a {
             Some((a, kept)) => pool(&a.moments, kept, &b.moments),
             None => (b.moments.clone(), vec![0.0; b.moments.mean.len()]),
         };
+        // The extremes are entries of the user's rows, and one loud row may supply them all.
+        if self.scale != Scale::Range {
+            blur_extremes(&mut moments);
+        }
         let (earlier, kept) = a.map_or((None, 0.0), |(a, kept)| (Some(a.scatter.matrix()), kept));
         let scatter = match &b.scatter {
             Scatter::Whole(later) => {

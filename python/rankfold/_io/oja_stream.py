@@ -3,6 +3,7 @@
 import copyreg
 
 from .._linear.oja_stream import OjaStream, StreamSettings
+from .._linear.signs import note_of
 from .._rankfold import OjaSummary
 from .records import Fields, Record, doubles, read_fields, write_fields
 from .waiting import read_waiting, write_waiting
@@ -49,10 +50,14 @@ def write_oja(stream: OjaStream) -> Record:
         "settings": write_fields(stream.settings, OJA_SETTINGS),
         "summary": None if stream.summary is None else _write_summary(stream.summary),
         "waiting": write_waiting(stream.pending),
+        "noted": stream.noted,
     }
 
 
 def read_oja(record: Record) -> OjaStream:
     settings = StreamSettings(**read_fields(record["settings"], OJA_SETTINGS))
     summary = None if record["summary"] is None else _read_summary(record["summary"])
-    return OjaStream(settings, summary, read_waiting(record["waiting"], settings))
+    noted = None if record.get("noted") is None else note_of(record["noted"])
+    if noted is not None and noted.shape[1:] != (settings.n_features,):
+        raise ValueError("the noted components do not fit the stream")
+    return OjaStream(settings, summary, noted, pending=read_waiting(record["waiting"], settings))

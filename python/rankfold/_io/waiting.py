@@ -1,4 +1,4 @@
-"""The rows that wait for a stream's block, as a record."""
+"""The rows that wait for a stream's block, which only files of format 1 hold."""
 
 from typing import Any
 
@@ -11,10 +11,9 @@ SPARSE_ROWS = ("data", "indices", "indptr")
 
 
 def write_waiting(pending: Pending) -> Record | None:
-    if pending.count == 0:
-        return None
-    piece = pending.joined()
-    return dict(zip(("rows",) if len(piece) == 1 else SPARSE_ROWS, piece, strict=True))
+    """Always null, since the rows are the user's."""
+    assert pending.count == 0, "a stream ends its block before it is written"
+    return None
 
 
 def read_waiting(record: Record | None, settings: Any) -> Pending:

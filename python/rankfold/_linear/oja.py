@@ -1,6 +1,7 @@
 """Principal components of a stream."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from .. import _rankfold
 from .._data import Data
+from .._locks import locked
 from .._params import BOOLEAN, NONE, ParameterError, integer, number, one_of, seed_of
 from .._storage import storable
 from .._stream import StreamingMixin, block_rows_for, decay_of
@@ -17,6 +19,7 @@ from .gaussian import PrincipalModel
 from .oja_stream import OjaStream, StreamSettings
 from .refinement import refined
 from .sequential import fit_sequential
+from .signs import note_of
 
 #: Rows in a block of the rule. Larger blocks are cheaper for each row, and more accurate.
 BLOCK_ROWS = 2048
@@ -28,6 +31,7 @@ class OjaPCA(StreamingMixin, PrincipalModel):
 
     Rows wait until a block is full, so the result does not depend on how the stream is cut into
     batches, nor on whether the model is read on the way. Memory does not grow with the stream.
+    Threads may share a model. Saving or pickling it ends the block, so that no row is written.
 
     Parameters
     ----------
@@ -63,7 +67,8 @@ class OjaPCA(StreamingMixin, PrincipalModel):
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_features)
-        Orthonormal rows in falling order of variance, each with its largest entry positive.
+        Orthonormal rows in falling order of variance. After `fit` on a matrix each has its
+        largest entry positive; from batch to batch each keeps its sign.
     explained_variance_, explained_variance_ratio_ : ndarray of shape (n_components,)
         Of the scaled columns, as are the next two.
     singular_values_ : ndarray of shape (n_components,)
@@ -106,7 +111,7 @@ class OjaPCA(StreamingMixin, PrincipalModel):
         "tol": number(0),
         "max_iter": integer(1),
     }
-    _frozen_parameters: ClassVar = ("n_components", "scale", "half_life", "solver")
+    _frozen_parameters: ClassVar[tuple[str, ...]] = ("n_components", "scale", "half_life", "solver")
 
     _stream_: OjaStream
     components_ = StreamAttribute()
@@ -118,6 +123,11 @@ class OjaPCA(StreamingMixin, PrincipalModel):
     var_ = StreamAttribute()
     scale_ = StreamAttribute()
     _exact_mean_ = StreamAttribute()
+
+    # These read several attributes, between which no other thread's batch may come.
+    get_covariance = locked(PrincipalModel.get_covariance)
+    get_precision = locked(PrincipalModel.get_precision)
+    _projection = locked(PrincipalModel._projection)
 
     def __init__(
         self,
@@ -196,6 +206,7 @@ class OjaPCA(StreamingMixin, PrincipalModel):
         """
         return self._continue(X)
 
+    @locked
     def merge(self, other: "OjaPCA") -> Self:
         """Take in what another model has learnt from other rows. `other` does not change.
 
@@ -222,7 +233,8 @@ class OjaPCA(StreamingMixin, PrincipalModel):
         for model in (self, other):
             model._check_fitted()
             model._check_streams()
-        mine, theirs = self._stream_.settings, other._stream_.settings
+        taken = other._stream_
+        mine, theirs = self._stream_.settings, taken.settings
         # The half-lives are compared as the decays that they were frozen to.
         different = [
             name.replace("decay", "half_life")
@@ -234,7 +246,7 @@ class OjaPCA(StreamingMixin, PrincipalModel):
             different.append("feature names")
         if different:
             raise ValueError(f"The models cannot be merged: they differ in {', '.join(different)}.")
-        self._advance(self._stream_.merged(other._stream_, is_later=False, threads=self._threads()))
+        self._advance(self._stream_.merged(taken, self._threads()))
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -280,11 +292,11 @@ class OjaPCA(StreamingMixin, PrincipalModel):
             stream = stream.with_attributes(attributes)
         else:
             # Parts are merged only in tasks on a cluster, each of which has one thread.
-            merge = partial(OjaStream.merged, is_later=True, threads=1)
-            stream, passes = data.summarize(stream.fed, merge), 1
+            merge = partial(OjaStream.joined, is_later=True, threads=1)
+            stream, passes = data.summarize(stream.fed_at_once, merge), 1
             if self.max_iter > 1:
                 stream, further = refined(stream, data, self.tol, self.max_iter - 1)
                 passes += further
-            stream.read(data.threads)
+            stream = replace(stream, noted=note_of(stream.read(data.threads)["components_"]))
         self._report(count, passes)
         self._begin(stream, data, n_iter_=passes, n_samples_seen_=data.shape[0])

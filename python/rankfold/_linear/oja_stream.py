@@ -1,15 +1,17 @@
 """The state of an `OjaPCA`, and the fitted attributes that follow from it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data import Data
-from .._pending import Pending
+from .._data import Data, InMemory
 from .._rankfold import OjaRule, OjaSummary
+from .._stream_state import Stream
+from .._types import Array
 from .._values import FINITE
 from .attributes import scaled_attributes
+from .signs import note_of, oriented, rows_to_next_note
 from .spectrum import Axes
 
 
@@ -29,31 +31,43 @@ class StreamSettings(NamedTuple):
 
 
 @dataclass(frozen=True)
-class OjaStream:
-    """Each batch gives a new stream; reading one changes nothing that later batches see."""
-
+class OjaStream(Stream):
     settings: StreamSettings
     #: Of all the full blocks.
     summary: OjaSummary | None = None
-    pending: Pending = field(default_factory=Pending)
-    #: The fitted attributes, once they have been read or set.
-    attributes: dict[str, Any] = field(default_factory=dict)
+    #: The components as last noted, whose signs the later ones keep.
+    noted: Array | None = None
 
     def rows(self) -> int:
         return self.pending.count + (0 if self.summary is None else self.summary.rows)
 
-    def fed(self, data: Data, first_row: int = 0) -> "OjaStream":
-        """The stream after the rows of `data`."""
-        pending, summary, rule = self.pending, self.summary, self.settings.rule()
+    def fed(self, data: Data) -> "OjaStream":
+        stream, settings, threads = self, self.settings, data.threads
+        if self.noted is None and self.rows() > 1:
+            stream = self._noting(threads)
+        for first_row, block in data.numbered_blocks():
+            FINITE.survey(block, first_row=first_row)
+            start, end = 0, block.shape[0]
+            while start < end:
+                due = start + rows_to_next_note(stream.rows(), settings.decay, settings.block_rows)
+                stream, start = stream._followed_by(block.rows(start, min(due, end))), due
+                if due <= end:
+                    stream = stream._noting(threads)
+        return stream
+
+    def fed_at_once(self, data: Data, first_row: int = 0) -> "OjaStream":
+        """As `fed`, for a fit: nobody sees its components on the way, so none are noted."""
+        stream = self
         for start, block in data.numbered_blocks(first_row):
             FINITE.survey(block, first_row=start)
-            pending, summary = pending.feed(
-                block,
-                self.settings.block_rows,
-                summary,
-                lambda summary, rows: rule.absorb(summary, rows, data.threads),
-            )
-        return OjaStream(self.settings, summary, pending)
+            stream = stream._followed_by(block)
+        return stream
+
+    def flushed(self, threads: int) -> "OjaStream":
+        if self.pending.count == 0:
+            return self
+        # An older note, set beside the summary, would tell of the few rows between the two.
+        return OjaStream(self.settings, self.whole_summary(threads), self.noted)._noting(threads)
 
     def whole_summary(self, threads: int) -> OjaSummary:
         """The summary of every row, the waiting ones too."""
@@ -74,18 +88,16 @@ class OjaStream:
         rows = self.pending.matrix(self.settings.n_features, threads)
         return self.settings.rule().hold(rows, threads)
 
-    def merged(self, other: "OjaStream", *, is_later: bool, threads: int) -> "OjaStream":
+    def joined(self, other: "OjaStream", *, is_later: bool, threads: int) -> "OjaStream":
         """Both streams as one. If `is_later`, the rows of `other` age those of this one."""
         summaries = self.whole_summary(threads), other.whole_summary(threads)
         return OjaStream(self.settings, self.settings.rule().merge(*summaries, is_later, threads))
 
-    def read(self, threads: int) -> dict[str, Any]:
-        """The fitted attributes, which are worked out when first asked for."""
-        if not self.attributes:
-            summary = self.summary_to_read(threads)
-            axes = Axes.of(self.settings.rule().spectrum(summary, threads))
-            self.attributes.update(self.describe(summary, axes))
-        return self.attributes
+    def merged(self, other: "OjaStream", threads: int) -> "OjaStream":
+        """Both streams as one, ending at the same time, with the signs of this one."""
+        mine = self.flushed(threads) if self.pending.count else self._noting(threads)
+        both = mine.joined(other, is_later=False, threads=threads)
+        return replace(both, noted=mine.noted)._noting(threads)
 
     def describe(self, summary: OjaSummary, axes: Axes) -> dict[str, Any]:
         moments, gains = summary.moments(), self.settings.rule().gains(summary)
@@ -94,5 +106,29 @@ class OjaStream:
             axes, moments, gains, (summary.rows, degrees), np.dtype(self.settings.dtype)
         )
 
-    def with_attributes(self, attributes: dict[str, Any]) -> "OjaStream":
-        return replace(self, attributes=attributes)
+    def _attributes(self, threads: int) -> dict[str, Any]:
+        summary = self.summary_to_read(threads)
+        return self.describe(summary, self._axes(summary, threads))
+
+    def _axes(self, summary: OjaSummary, threads: int) -> Axes:
+        return oriented(Axes.of(self.settings.rule().spectrum(summary, threads)), self.noted)
+
+    def _noting(self, threads: int) -> "OjaStream":
+        """The stream with its present components noted."""
+        stream, count = self, min(self.settings.n_components, self.rows())
+        # Few rows have few components, which are much cheaper to find than a full set.
+        fewer = replace(self, settings=self.settings._replace(n_components=count))
+        if fewer.is_short():
+            stream = fewer
+        axes = stream._axes(stream.summary_to_read(threads), threads)
+        return replace(self, noted=note_of(axes.vectors[:count]))
+
+    def _followed_by(self, rows: InMemory) -> "OjaStream":
+        absorb = self.settings.rule().absorb
+        pending, summary = self.pending.feed(
+            rows,
+            self.settings.block_rows,
+            self.summary,
+            lambda summary, block: absorb(summary, block, rows.threads),
+        )
+        return OjaStream(self.settings, summary, self.noted, pending=pending)
