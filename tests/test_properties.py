@@ -36,7 +36,8 @@ def generic(draw):
 
 def stepwise(make, k):
     """Few iterations, in which rounding has no time to grow; or else the exact answer."""
-    return make(k, **({"max_iter": 3, "tol": 0} if make.is_non_negative else {"tol": 1e-12}))
+    limits = {"max_iter": 3, "tol": 0} if make.is_non_negative else {"tol": 1e-12}
+    return make(k, **{name: value for name, value in limits.items() if make.takes(name)})
 
 
 @each()

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 
-from rankfold import NMF, PCA, ConsensusNMF, OjaPCA, OnlineNMF, TruncatedSVD, load
+from rankfold import NMF, PCA, ConsensusNMF, IncrementalPCA, OjaPCA, OnlineNMF, TruncatedSVD, load
 from rankfold._storage import FORMAT_VERSION
 from suite import SUBJECTS, assert_close, fitted_attributes
 
@@ -89,6 +89,7 @@ def models_to_keep():
         ),
         "oja": streamed(OjaPCA(2, scale="std", half_life=5000), 8, np.array),
         "oja-sketch": streamed(OjaPCA(1), 400, sp.csr_array),
+        "incremental": streamed(IncrementalPCA(1), 8, np.array),
         "pca": PCA(2, whiten=True).set_output(transform="pandas").fit(frame.astype("f4")),
         "svd": TruncatedSVD(2).fit(X),
     }

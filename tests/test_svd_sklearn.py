@@ -1,4 +1,4 @@
-"""`TruncatedSVD` against scikit-learn's, and all three estimators within scikit-learn's tools."""
+"""`TruncatedSVD` against scikit-learn's, and the linear estimators within scikit-learn's tools."""
 
 import inspect
 import pickle
@@ -16,7 +16,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from rankfold import PCA, OjaPCA, TruncatedSVD
+from rankfold import PCA, IncrementalPCA, OjaPCA, TruncatedSVD
 from spectra import FORMS, assert_well_formed, counts, dense, signal
 from suite import assert_close, ignore_convergence
 
@@ -100,6 +100,7 @@ def test_there_are_no_more_components_than_rows(algorithm):
         (TruncatedSVD, decomposition.TruncatedSVD),
         (PCA, decomposition.PCA),
         (OjaPCA, decomposition.IncrementalPCA),
+        (IncrementalPCA, decomposition.IncrementalPCA),
     ],
 )
 def test_has_every_public_name_and_default(ours, theirs):
@@ -119,6 +120,8 @@ def test_has_every_public_name_and_default(ours, theirs):
         PCA(),
         PCA(svd_solver="randomized", whiten=True),
         OjaPCA(),
+        IncrementalPCA(),
+        IncrementalPCA(2, whiten=True, batch_size=10),
         OjaPCA(scale="std", half_life=50, whiten=True),
     ]
 )

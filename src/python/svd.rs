@@ -1,6 +1,7 @@
 //! Singular value solvers, and the projection on their vectors.
 
 use super::arrays::{Floats, FloatsView, Output, Vector, field, owned, table, units, vector_field};
+use super::call::call;
 use super::source::PySource;
 use crate::error::{Result, expect_shape};
 use crate::kernels::{add_row_squares, unpad};
@@ -10,6 +11,7 @@ use crate::parallel::Workers;
 use crate::simd::Real;
 use crate::source::{Block, Source, Units};
 use crate::svd::{Accuracy, Plan, ScoreTotals, Sketch, Spectrum, exact, fix_signs, randomized};
+use crate::tall::{Orthonormal, orthonormalize};
 use pyo3::prelude::*;
 use std::borrow::Cow::Borrowed;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -118,6 +120,40 @@ pub fn randomized_svd(
         Ready::new(spectrum, &source.workers)
     });
     ready?.into_class(py)
+}
+
+/// As `randomized_svd`, without centring or a rule of signs: the values, the right vectors V, and
+/// the C for which `X C` is the left ones.
+#[pyfunction]
+#[pyo3(signature = (source, count, *, draws, steps))]
+pub fn randomized_triplets(
+    py: Python,
+    source: &PySource,
+    count: usize,
+    draws: Floats,
+    steps: usize,
+) -> PyResult<(Py<PyAny>, Output, Output)> {
+    let draws = draws.view()?;
+    let (values, right, left) = source.run_at_length(py, true, |source, _| {
+        let Sketch { values, right, left } =
+            sketch(source, &Units::default(), draws, steps, count)?;
+        let output = |vectors| Output::of(vectors, false, &source.workers);
+        Ok((values, output(&right)?, output(&left)?))
+    })?;
+    Ok((vector_field(py, values), right, left))
+}
+
+/// The columns made orthonormal in turn. One that depends on those before it becomes a new one.
+#[pyfunction]
+pub fn orthonormal_columns(py: Python, vectors: Floats, threads: usize) -> PyResult<Output> {
+    let vectors = vectors.view()?;
+    let (rows, count) = vectors.shape();
+    expect_count(count, (rows, rows))?;
+    call(py, threads, |workers, _| {
+        let mut vectors = vectors.factor::<f64>("The vectors", rows, workers)?;
+        orthonormalize(&mut vectors, &[], Orthonormal::Fully, workers)?;
+        Output::of(&vectors, false, workers)
+    })
 }
 
 pub fn sketch(
