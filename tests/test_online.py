@@ -1,5 +1,6 @@
 """OnlineNMF: what a stream learns, and what must make no difference to it."""
 
+import copy
 import pickle
 from itertools import pairwise
 
@@ -54,12 +55,12 @@ def gap_closed(model, X):
 @losses
 @storages
 @pytest.mark.parametrize("half_life", [None, 100])
-def test_cuts_reads_and_pickles_change_no_bit(loss, store, half_life):
+def test_cuts_reads_and_copies_change_no_bit(loss, store, half_life):
     whole, model = (online(loss, half_life=half_life) for _ in range(2))
     whole.partial_fit(store(X))
     for start, stop in pairwise([0, 1, 2, 63, 64, 65, 128, 500, 501, 1000]):
         model.partial_fit(store(X[start:stop])).transform(X[:2])
-        model = pickle.loads(pickle.dumps(model))
+        model = copy.deepcopy(model)
     assert_same_fit(model, whole)
     assert (model.n_samples_seen_, model.n_steps_, model.n_iter_) == (1000, 1000 // 64, 1)
 

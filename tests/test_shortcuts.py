@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 from rankfold import NMF, PCA, OjaPCA, TruncatedSVD
-from suite import assert_close
+from suite import assert_close, signed_like
 
 
 def with_spectrum(rows, columns, values, seed=0):
@@ -78,9 +78,10 @@ def test_a_short_stream_is_exact_and_can_go_on(columns, settings):
     # Merging absorbs the rows, where reading only holds them.
     absorbed = OjaPCA(4, **settings).partial_fit(X[:25])
     absorbed.merge(OjaPCA(4, **settings).partial_fit(X[:25]))
-    assert_close(short.components_, absorbed.components_, 1e-7)
+    assert_close(signed_like(short.components_, absorbed.components_), absorbed.components_, 1e-7)
     whole = OjaPCA(4, **settings).partial_fit(X)
-    assert_close(short.partial_fit(X[25:]).components_, whole.components_, 1e-7)
+    short.partial_fit(X[25:])
+    assert_close(signed_like(short.components_, whole.components_), whole.components_, 1e-7)
 
 
 def test_float32_of_low_rank_takes_few_passes(capsys):

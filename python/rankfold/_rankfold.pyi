@@ -151,6 +151,10 @@ def randomized_svd(
     offset: Array | None = None,
     is_offset_mild: bool = False,
 ) -> Spectrum: ...
+def randomized_triplets(
+    source: Source, count: int, *, draws: Array, steps: int
+) -> tuple[Array, Array, Array]: ...
+def orthonormal_columns(vectors: Array, threads: int) -> Array: ...
 def scores(
     source: Source,
     vectors: Array,

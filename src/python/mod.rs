@@ -26,6 +26,7 @@ mod _rankfold {
         remote::{PyBlockState, add_sums},
         source::{PyExtent, PyMoments, PySource},
         svd::{PySpectrum, exact_svd, quadratic_form, randomized_svd, score_squares, scores},
+        svd::{orthonormal_columns, randomized_triplets},
     };
     use pyo3::prelude::*;
 
