@@ -1,6 +1,7 @@
 """How many threads are used, and that their number changes nothing."""
 
 import os
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ import threadpoolctl
 from joblib import Parallel, cpu_count, delayed
 from joblib.externals.loky import get_reusable_executor
 
-from rankfold import NMF, TruncatedSVD
+from rankfold import NMF, TruncatedSVD, _threads
 from rankfold._threads import interruptibly, resolve_threads
 from suite import (
     SUBJECTS,
@@ -32,31 +33,45 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 @pytest.fixture
 def environment(monkeypatch):
+    """Set variables as if the process had started with them."""
+
+    def start_with(**variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setattr(_threads, "_ENVIRONMENT", _threads._threads_in_environment())
+
     for name in ("RAYON_NUM_THREADS", "OMP_NUM_THREADS"):
         monkeypatch.delenv(name, raising=False)
-    return monkeypatch
+    start_with()
+    return start_with
 
 
 def test_each_source_of_a_thread_count_overrides_the_next(environment):
     assert 1 <= resolve_threads(None) <= os.cpu_count()
-    environment.setenv("OMP_NUM_THREADS", "5,2")
+    environment(OMP_NUM_THREADS="5,2")
     assert resolve_threads(None) == 5
-    environment.setenv("RAYON_NUM_THREADS", "6")
+    environment(RAYON_NUM_THREADS="6")
     assert resolve_threads(None) == 6
     with threadpoolctl.threadpool_limits(3):
         assert (resolve_threads(None), resolve_threads(7)) == (3, 7)
         with threadpoolctl.threadpool_limits(1, user_api="rankfold"):
             assert resolve_threads(None) == 1
         assert resolve_threads(None) == 3
-    environment.setenv("RAYON_NUM_THREADS", "4")
-    assert resolve_threads(None) == 4
+    assert resolve_threads(None) == 6
 
 
 @pytest.mark.parametrize("value", ["", "0", "-2", "many", "1.5"])
 def test_a_senseless_variable_is_passed_over(environment, value):
-    environment.setenv("RAYON_NUM_THREADS", value)
-    environment.setenv("OMP_NUM_THREADS", "5")
+    environment(RAYON_NUM_THREADS=value, OMP_NUM_THREADS="5")
     assert resolve_threads(None) == 5
+
+
+def test_the_variable_is_read_at_import_and_never_again(environment):
+    script = (
+        "import os; os.environ['OMP_NUM_THREADS'] = '5'; import rankfold;"
+        "os.environ['OMP_NUM_THREADS'] = '1'; print(rankfold.PCA()._threads())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "5"
 
 
 @on_linux

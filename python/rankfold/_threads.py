@@ -18,6 +18,18 @@ BRIEF_CELLS = 1 << 20
 
 Result = TypeVar("Result")
 
+
+def _threads_in_environment() -> int | None:
+    for name in ("RAYON_NUM_THREADS", "OMP_NUM_THREADS"):
+        # OpenMP allows a list, with a count for each level of nesting.
+        value = os.environ.get(name, "").partition(",")[0].strip()
+        if value.isdecimal() and int(value) > 0:
+            return int(value)
+    return None
+
+
+#: Read once, as OpenMP reads it: a later value, such as Dask's, is meant for new processes.
+_ENVIRONMENT = _threads_in_environment()
 _limit: int | None = None
 
 
@@ -52,11 +64,8 @@ def interruptibly(call: Callable[[], Result], cells: int) -> Result:
 
 
 def _unlimited_threads() -> int:
-    for name in ("RAYON_NUM_THREADS", "OMP_NUM_THREADS"):
-        # OpenMP allows a list, with a count for each level of nesting.
-        value = os.environ.get(name, "").partition(",")[0].strip()
-        if value.isdecimal() and int(value) > 0:
-            return int(value)
+    if _ENVIRONMENT is not None:
+        return _ENVIRONMENT
     return _cores(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0)
 
 
