@@ -37,6 +37,13 @@ pub enum Error {
     OutOfMemory { bytes: f64 },
 
     #[error(
+        "This needs {:.0} MB, but the container's memory limit leaves {:.0} MB. Raise the limit, ask for fewer components, or pass a smaller matrix.",
+        .bytes / 1e6,
+        .room / 1e6
+    )]
+    MemoryLimit { bytes: f64, room: f64 },
+
+    #[error(
         "The arithmetic overflowed in {stage}. Rescale X, and do not change it during the call."
     )]
     NotFinite { stage: &'static str },

@@ -1,5 +1,12 @@
 //! Allocation that fails with an error where Rust's own would abort the process.
 
+mod cgroup;
+#[cfg(target_os = "linux")]
+mod mapping;
+
+#[cfg(target_os = "linux")]
+pub use mapping::Mapping;
+
 use crate::error::{Error, Result};
 use bytemuck::Zeroable;
 
@@ -13,6 +20,7 @@ pub fn zeros<T: Zeroable>(length: usize) -> Result<Vec<T>> {
     let bytes = length as f64 * size_of::<T>() as f64;
     let values = bytemuck::try_zeroed_vec(length).map_err(|()| Error::OutOfMemory { bytes })?;
     if bytes >= NEGLIGIBLE {
+        ensure_within_limit(bytes)?;
         ensure_room(0.0)?;
         #[cfg(target_os = "linux")]
         prefer_huge_pages(&values);
@@ -24,8 +32,42 @@ pub fn zeros<T: Zeroable>(length: usize) -> Result<Vec<T>> {
 ///
 /// Its buffers might each be granted one by one, and the process be killed when they fill.
 pub fn ensure_room(bytes: f64) -> Result<()> {
+    if !would_grant((bytes + HEADROOM) as usize) {
+        return Err(Error::OutOfMemory { bytes: bytes + HEADROOM });
+    }
+    ensure_within_limit(bytes)
+}
+
+/// The kernel grants a request that a container's limit will not cover, and kills later.
+fn ensure_within_limit(bytes: f64) -> Result<()> {
+    // Smaller requests are what the headroom is for, and would feel the reading of some files.
+    if !cfg!(target_os = "linux") || bytes < HEADROOM {
+        return Ok(());
+    }
     let bytes = bytes + HEADROOM;
-    if would_grant(bytes as usize) { Ok(()) } else { Err(Error::OutOfMemory { bytes }) }
+    match cgroup::room("/".as_ref()) {
+        Some(room) if room < bytes => Err(Error::MemoryLimit { bytes, room }),
+        _ => Ok(()),
+    }
+}
+
+/// Only Linux can map a file twice without opening it again.
+#[cfg(not(target_os = "linux"))]
+pub enum Mapping {}
+
+#[cfg(not(target_os = "linux"))]
+impl Mapping {
+    pub fn of(_address: usize, _length: usize) -> Option<Self> {
+        None
+    }
+
+    pub fn address(&self) -> usize {
+        match *self {}
+    }
+
+    pub fn is_cut(&self) -> bool {
+        match *self {}
+    }
 }
 
 /// Asks the kernel, since the allocator may answer from a heap that other threads cannot use.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ._rankfold import Extent
+from ._rankfold import Extent, ensure_room
 from ._types import Array
 from ._values import FINITE, extent_of
 
@@ -31,6 +31,7 @@ def product(scores: Array, components: Array) -> Array:
 def _in_steps(scores: Array, components: Array) -> Array:
     """Some rows at a time, so that Ctrl-C gets through."""
     components, (k, n_columns) = components.astype(scores.dtype, copy=False), components.shape
+    ensure_room(float(scores.itemsize) * len(scores) * n_columns)
     result = np.empty((len(scores), n_columns), scores.dtype)
     step = max(PRODUCT_WORK // ((k + 64) * n_columns), 16)
     for start in range(0, len(scores), step):
