@@ -5,6 +5,7 @@ import pickle
 from collections import Counter
 
 import dask
+import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -15,6 +16,7 @@ from sklearn.base import clone
 
 from beyond_memory import COLUMNS, ROWS, counts, eventually, nmf
 from dask_arrays import X, chunked
+from rankfold import PCA, OjaPCA, OnlineNMF
 from rankfold._input import as_data
 from rankfold._sources import chunks, cluster, local
 from rankfold._sources.shard import Shard
@@ -187,3 +189,26 @@ def test_endless_losses_end_in_an_error(client, monkeypatch):
     monkeypatch.setattr(cluster.ClusterPasses, "_attempt", lambda passes, request: None)
     with pytest.raises(RuntimeError, match="Workers were lost 5 times"):
         nmf().fit(chunked())
+
+
+def fit_in_a_task(estimator):
+    return clone(estimator).fit(chunked(heights=80)).components_
+
+
+@pytest.mark.parametrize("estimator", [nmf(), PCA(3), OjaPCA(3), OnlineNMF(3, max_iter=2, tol=0)])
+def test_fits_finish_inside_tasks_that_take_every_thread(estimator, client):
+    estimator = estimator.set_params(random_state=0)
+    fits = [client.submit(fit_in_a_task, estimator, pure=False) for _ in client.nthreads()]
+    for fit in fits:
+        assert_allclose(fit.result(timeout=60), fit_in_a_task(estimator), atol=1e-4)
+        fit.release()
+
+
+@pytest.mark.parametrize("call", [nmf().fit, OjaPCA(3).fit, OjaPCA(3).partial_fit])
+def test_scattered_data_that_is_gone_is_named(call, client):
+    part = client.scatter(X, hash=False)
+    array = da.from_delayed(part, X.shape, X.dtype)
+    client.cancel(part)
+    eventually(lambda: not client.who_has())
+    with pytest.raises(RuntimeError, match="scattered to a worker that has since been lost"):
+        call(array)

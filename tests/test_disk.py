@@ -1,5 +1,6 @@
 """Matrices in files give the results of their twins in memory, a block at a time."""
 
+import copy
 import pickle
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from beyond_memory import COLUMNS, ESTIMATORS, ROWS, VARIANTS, assert_same_fit, 
 from rankfold import NMF, PCA, OjaPCA, OnlineNMF, TruncatedSVD
 from rankfold._input import as_data
 from rankfold._sources import stored
+from rankfold._sources.annotated import selection_of
 
 X = counts()
 GENES = [f"gene{j}" for j in range(COLUMNS)]
@@ -60,9 +62,13 @@ def annotated(matrix):
 def backed(tmp_path):
     opened = []
 
-    def write(matrix):
+    def write(matrix, has_raw=False):
+        adata = annotated(matrix)
+        if has_raw:
+            adata.raw = adata.copy()
+            adata = adata[:, :2].copy()
         with anndata.settings.override(allow_write_nullable_strings=True):
-            annotated(matrix).write_h5ad(tmp_path / "cells.h5ad")
+            adata.write_h5ad(tmp_path / "cells.h5ad")
         opened.append(anndata.read_h5ad(tmp_path / "cells.h5ad", backed="r"))
         return opened[-1]
 
@@ -78,7 +84,7 @@ def reads(monkeypatch):
 
     def counted(dataset, key):
         values = read(dataset, key)
-        if dataset.name in ("/X", "/X/data", "/X/indices"):
+        if dataset.name in ("/X", "/X/data", "/X/indices", "/raw/X", "/raw/X/data"):
             sizes.append(values.size)
         return values
 
@@ -213,6 +219,42 @@ def test_a_view_of_a_backed_anndata_is_not_loaded(layout, rows, columns, backed,
     model = assert_same_fit(PCA(3), view, twin)
     assert_allclose(model.transform(view), (twin - model.mean_) @ model.components_.T, atol=1e-9)
     assert 0 < max(reads) <= stored.BLOCK_CELLS + COLUMNS
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_matrix])
+def test_a_backed_raw_and_its_parts_are_not_loaded(layout, backed, reads):
+    adata = backed(layout(X), has_raw=True)
+    for raw, twin in [
+        (adata.raw, X),
+        (adata[::2, :1].raw, X[::2]),
+        (adata.raw[:, GENES[::-3]], X[:, ::-3]),
+    ]:
+        model = assert_same_fit(PCA(3), raw, twin)
+        assert model.feature_names_in_.tolist() == raw.var_names.tolist()
+    assert 0 < max(reads) <= stored.BLOCK_CELLS + COLUMNS
+
+
+def test_anndata_s_private_attributes_still_say_what_a_view_selects(backed):
+    """If this fails, anndata has changed `_adata_ref`, `_oidx`, `_vidx` or `Raw._adata`."""
+    adata = backed(X, has_raw=True)
+    view = adata[[7, 3], 1:]
+    for part, origin, expected in [(view, adata, [1]), (view.raw, adata.raw, range(COLUMNS))]:
+        whole, rows, columns = selection_of(part)
+        assert whole is origin
+        assert (rows.tolist(), columns.tolist()) == ([7, 3], list(expected))
+    assert selection_of(adata) is None
+
+
+def test_a_zarr_array_may_have_uneven_chunks(tmp_path, file):
+    class Uneven(zarr.Array):
+        @property
+        def chunks(self):
+            raise NotImplementedError("only defined for a regular grid")
+
+    array = FORMS["zarr"](tmp_path, file)
+    uneven = copy.copy(array)
+    object.__setattr__(uneven, "__class__", Uneven)
+    assert_same_fit(PCA(3), uneven, X)
 
 
 def test_a_file_s_columns_are_matched_by_name(backed):

@@ -1,16 +1,19 @@
 """Every form of a matrix gives the result of its clean twin, or a clear error."""
 
+import collections
 import copy
 import tracemalloc
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse as sp
+from scipy.sparse.linalg import aslinearoperator
 from sklearn.exceptions import NotFittedError
 
-from rankfold import PCA, CsrMatrix, TruncatedSVD
+from rankfold import NMF, PCA, CsrMatrix, TruncatedSVD, load
 from suite import (
     COUNTS,
     B,
@@ -76,6 +79,18 @@ def diagonals(X, kind):
     return kind((data, np.arange(1 - len(X), X.shape[1])), shape=X.shape)
 
 
+def arrow(X, *kinds):
+    """A table whose first columns are cast to these types."""
+    columns = [pa.array(column) for column in X.T]
+    columns[: len(kinds)] = map(pa.Array.cast, columns, kinds)
+    return pa.table(columns, names=[f"c{j}" for j in range(X.shape[1])])
+
+
+def sparse_frame(X, *kinds, fill=0):
+    """Its first columns are of these types."""
+    return pd.DataFrame(X).astype(pd.SparseDtype(float, fill)).astype(dict(enumerate(kinds)))
+
+
 DENSE = {
     "misaligned": misaligned,
     "field of records": field_of_records,
@@ -97,6 +112,15 @@ DENSE = {
     "pandas, nullable": lambda X: pd.DataFrame(X).astype("Int64"),
     "pandas, mixed": lambda X: pd.DataFrame(X).astype({0: "i1", 1: "f4", 2: object}),
     "polars": lambda X: pl.DataFrame(X, orient="row"),
+    "pandas, categories": lambda X: pd.DataFrame(X).astype({0: "category"}),
+    "pandas, of Arrow": lambda X: pd.DataFrame(X).astype("int16[pyarrow]"),
+    "pandas, filled with ones": lambda X: sparse_frame(X, fill=1),
+    "pandas, a sparse column": lambda X: pd.DataFrame(X).astype({0: pd.SparseDtype(int, 0)}),
+    "Arrow": arrow,
+    "Arrow, mixed": lambda X: arrow(X, pa.int8(), pa.float32(), pa.decimal128(9, 2), pa.uint64()),
+    "Arrow batch": lambda X: arrow(X).to_batches()[0],
+    "polars, mixed": lambda X: pl.from_arrow(arrow(X, pa.int8(), pa.decimal128(9, 2))),
+    "deque of series": lambda X: collections.deque(map(pd.Series, X)),
     "polars, integers": lambda X: pl.DataFrame(X.astype("i2"), orient="row"),
 }
 SPARSE = {
@@ -124,6 +148,9 @@ SPARSE = {
     "strided arrays": lambda X: with_arrays(X, data=lambda a: np.repeat(a, 2)[::2]),
     "sparse integers": lambda X: sp.csr_array(X.astype("u1")),
     "pandas, sparse": lambda X: pd.DataFrame(X).astype(pd.SparseDtype(float, 0)),
+    "pandas, sparse and mixed": lambda X: sparse_frame(
+        X, pd.SparseDtype("i1", 0), pd.SparseDtype("f4", 0), "i2", "Int64"
+    ),
 }
 FORMS = {name: form(COUNTS) for name, form in {**DENSE, **SPARSE}.items()}
 
@@ -190,6 +217,7 @@ def test_a_model_takes_any_dtype_and_answers_in_that_of_x(make, store):
         (lambda X: pd.DataFrame(X).astype(pd.SparseDtype("f4", 0)), "f4"),
         (lambda X: pd.DataFrame(X).astype({0: "f8"}), "f8"),
         (lambda X: pd.DataFrame(X).astype("f2"), "f8"),
+        (arrow, "f4"),
         (sp.coo_array, "f4"),
         (sp.lil_array, "f4"),
         (list, "f4"),
@@ -259,6 +287,14 @@ NOT_MATRICES = {
         pl.DataFrame(COUNTS.astype("i4")).cast({"column_3": pl.Date}),
         "'column_3' .* numbers",
     ),
+    "Arrow null": (pa.table({f"c{j}": [None, 1] * 5 for j in range(25)}), "NaN at row 0"),
+    "Arrow text": (arrow(B, pa.string()), "'c0' .* numbers"),
+    "null booleans": (pd.DataFrame(COUNTS > 0).astype("boolean").mask(COUNTS > 6), "NaN at row"),
+    "late text": (pd.DataFrame([*np.tile(B, (3, 1)), ["1"] * 25]), "Column 0 .* numbers"),
+    "categories of text": (pd.DataFrame(B.astype(str)).astype("category"), "Column 0 .* numbers"),
+    "an operator": (aslinearoperator(B), "got a LinearOperator. rankfold needs the entries"),
+    "sparse rows": ([sp.csr_matrix(row) for row in B], "list of spmatrix. Join them"),
+    "a dictionary": ({"a": [1.0]}, "got a dict"),
     "a lazy frame": (pl.DataFrame(B).lazy(), "collect"),
 }
 # Before SciPy 1.13 this is a matrix of one row.
@@ -323,3 +359,61 @@ def test_a_read_only_memory_map_is_not_copied_whole(make, dtype, repeats, tmp_pa
 def test_small_integers_do_not_overflow_when_duplicates_add_up():
     X = sp.coo_array((np.full(3, 100, "i1"), ([0, 0, 0], [1, 1, 1])), shape=(2, 2))
     assert TruncatedSVD(1).fit(X).singular_values_ == pytest.approx([300])
+
+
+def repeated_true(form):
+    """The identity, whose first entry is stored three times."""
+    data, indices, indptr = np.ones(5, bool), np.array([0, 0, 0, 1, 2]), np.array([0, 3, 4, 5])
+    if form is sp.coo_array:
+        return form((data, (indices, indices)))
+    return form((data[:, None, None] if form is sp.bsr_array else data, indices, indptr))
+
+
+@pytest.mark.parametrize(
+    "form", [sp.coo_array, sp.csr_array, sp.csc_matrix, sp.bsr_array, CsrMatrix]
+)
+def test_a_repeated_true_is_one(form):
+    X = repeated_true(form)
+    np.testing.assert_array_equal(X.toarray(), np.eye(3))
+    assert TruncatedSVD(1).fit(X).singular_values_ == pytest.approx([1])
+
+
+def test_sparse_booleans_beside_sparse_numbers_stay_sparse():
+    X = np.column_stack([COUNTS[:, 0] > 0, COUNTS[:, 1:]])
+    frame = sparse_frame(X)
+    frame[0] = pd.arrays.SparseArray(X[:, 0] > 0)
+    fits = (NMF(2, missing="unstored", random_state=0).fit(M) for M in (frame, sp.csr_array(X)))
+    assert_same_bits(*(model.components_ for model in fits))
+
+
+def test_a_sparse_frame_filled_with_nan_is_refused_without_being_made_dense():
+    column = pd.arrays.SparseArray(np.r_[1.0, np.full(99_999, np.nan)])
+    frame = pd.DataFrame(dict.fromkeys(range(100), column))
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=r"Column 0 .* fill value nan.* X\.fillna\(0\)"):
+            PCA(1).fit(frame)
+        assert TruncatedSVD(1).fit(frame.fillna(0)).singular_values_ == pytest.approx([10])
+        assert tracemalloc.get_traced_memory()[1] < frame.size
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_fill_of_nan_is_unobserved_if_nan_is():
+    holed = np.where(COUNTS > 0, COUNTS, np.nan)
+    frame = sparse_frame(holed, fill=np.nan)
+    fits = (NMF(2, missing="nan", random_state=0).fit(X) for X in (frame, holed))
+    assert_close(*(model.components_ for model in fits), 1e-6)
+
+
+@pytest.mark.parametrize("others", [{}, {"n_components_": 3, "n_features_in_": 25}])
+def test_components_may_be_assigned_to_a_new_nmf(others, tmp_path):
+    model, known = NMF(3, beta_loss=1), NMF.from_components(B[:3], beta_loss=1)
+    vars(model).update(others, components_=B[:3])
+    assert_same_bits(model.transform(COUNTS), known.transform(COUNTS))
+    model.save(tmp_path / "model")
+    assert_same_bits(load(tmp_path / "model").transform(COUNTS), known.transform(COUNTS))
+    model = NMF()
+    model.components_ = -B[:3]
+    with pytest.raises(ValueError, match="Negative values"):
+        model.transform(COUNTS)

@@ -5,6 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
+import anndata
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -104,6 +105,46 @@ def refuse_other_requests():
 
 def test_other_requests_that_cannot_fit_are_refused(in_child):
     in_child(refuse_other_requests)
+
+
+class Endless:
+    """It has no last item, and each item is another."""
+
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, position):
+        return Endless()
+
+
+def refuse_what_numpy_would_index_for_ever():
+    adata, loop = anndata.AnnData(B.copy()), []
+    loop.append(loop)
+    model = PCA(2).fit(B)
+    cap_at_two_gigabytes()
+    for X, words in [
+        ([adata, adata], "got a list of AnnData. Join them with anndata.concat"),
+        ([[1.0], (adata,)], "got a list of AnnData"),
+        (anndata.experimental.AnnCollection([adata]), "got an AnnCollection. Join"),
+        (Endless(), "got an Endless"),
+        ([B[0], Endless()], "got a list of Endless"),
+        (loop, "nested more deeply"),
+        ([[0.0] * 10**6] * 10**6, "Cannot allocate"),
+    ]:
+        for call in [
+            model.fit,
+            model.transform,
+            model.inverse_transform,
+            NMF.from_components,
+            lambda X: NMF(2).fit(B, sample_weight=X),
+            lambda X: CsrMatrix((X, [0], [0, 1])),
+        ]:
+            with pytest.raises((ValueError, MemoryError), match=words):
+                call(X)
+
+
+def test_what_numpy_would_index_for_ever_is_refused_by_name(in_child):
+    in_child(refuse_what_numpy_would_index_for_ever)
 
 
 def outcomes_as_memory_runs_out(make, is_sparse, allowances):

@@ -1,15 +1,22 @@
 """Column names travel from the fit to new data."""
 
+import datetime
+import pickle
+from decimal import Decimal
+
 import anndata
+import dask.array as da
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse as sp
+from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 
-from rankfold import NMF, PCA
+from rankfold import NMF, PCA, load
 from suite import (
     COUNTS,
     assert_close,
@@ -31,7 +38,17 @@ def annotated(X, names):
     return data
 
 
+def raw(X, names):
+    """Of an AnnData that has kept only two of the genes."""
+    data = annotated(X.copy(), names)
+    data.raw = data.copy()
+    return data[:, :2].copy().raw
+
+
 TABLES = {
+    "Arrow": lambda X, names: pa.table(list(X.T), names=names),
+    "Arrow batch": lambda X, names: pa.record_batch(list(X.T), names=names),
+    "raw": raw,
     "pandas": lambda X, names: pd.DataFrame(X, columns=names),
     "polars": lambda X, names: pl.DataFrame(X, schema=names, orient="row"),
     "sparse pandas": lambda X, names: pd.DataFrame(X, columns=names).astype(
@@ -75,8 +92,9 @@ def test_each_batch_of_a_stream_is_matched_by_name(make, table):
         pl.DataFrame(COUNTS, schema=NAMES, orient="row").with_columns(label=pl.lit("a")),
         pd.concat([FRAME, pd.DataFrame(COUNTS[:, :2], columns=["twice", "twice"])], axis=1),
         pd.concat([FRAME, pd.Series(COUNTS[:, 0])], axis=1),
+        pa.table([*COUNTS.T, ["a"] * 60, ["b"] * 60], names=[*NAMES, "twice", "twice"]),
     ],
-    ids=["pandas", "polars", "repeated", "unnamed"],
+    ids=["pandas", "polars", "repeated", "unnamed", "Arrow"],
 )
 def test_the_ignored_columns_may_hold_anything(frame):
     model = PCA(2).fit(FRAME)
@@ -181,3 +199,80 @@ def test_the_output_is_named_in_a_pipeline(make, library):
     assert isinstance(scores, library.DataFrame)
     assert list(scores.columns) == [f"{make.name.lower()}{a}" for a in range(2)]
     assert pipeline[-1].feature_names_in_.tolist() == NAMES
+
+
+DAYS = pd.date_range("2020-03-20", periods=25)
+LABELS = {
+    "floats": np.linspace(400, 1960, 25),
+    "with NaN": [*range(24), np.nan],
+    "with NA": pd.array([*range(24), None], dtype="Int64"),
+    "integers": range(1, 26),
+    "shuffled positions": SHUFFLE,
+    "decimals": [Decimal(j) / 10 for j in range(25)],
+    "bytes": [name.encode() for name in NAMES],
+    "timestamps": DAYS + pd.Timedelta(1, "ns"),
+    "in a zone": DAYS.tz_localize("Europe/Paris"),
+    "dates": DAYS.date,
+    "times": [datetime.time(1, j) for j in range(25)],
+    "durations": DAYS - DAYS[3],
+    "periods": pd.period_range("2020", periods=25, freq="W"),
+    "intervals": pd.interval_range(0.0, 1.0, 25),
+    "tuples": pd.MultiIndex.from_product([list("abcde"), DAYS[:5]]),
+}
+
+
+@pytest.mark.parametrize("labels", LABELS.values(), ids=LABELS)
+def test_any_labels_are_matched_and_outlast_saving(labels, tmp_path):
+    frame = pd.DataFrame(COUNTS, columns=labels)
+    model = NMF(3, fixed_components=frame.iloc[:1, ::-1], random_state=0).fit(frame)
+    assert_close(model.components_[0], COUNTS[0], 1e-9)
+    assert not hasattr(model, "feature_names_in_")
+    model.save(tmp_path / "model")
+    expected = model.transform(frame)
+    for each in (model, load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert each.feature_labels_in_.tolist() == model.feature_labels_in_.tolist()
+        assert_close(each.transform(frame.iloc[:, ::-1]), expected, 1e-9)
+        with pytest.raises(ValueError, match="Absent from X"):
+            each.transform(frame.iloc[:, 1:])
+        assert_close(each.fit(frame).components_[0], COUNTS[0], 1e-9)
+
+
+@pytest.mark.parametrize("name", ["Arrow", "Arrow batch"])
+def test_an_arrow_table_of_fixed_components_outlasts_saving(name, tmp_path):
+    fixed = TABLES[name](COUNTS[:1, ::-1], NAMES[::-1])
+    NMF(3, fixed_components=fixed, random_state=0).fit(FRAME).save(tmp_path / "model")
+    assert_close(load(tmp_path / "model").fit(FRAME).components_[0], COUNTS[0], 1e-9)
+
+
+@every_estimator
+def test_every_estimator_matches_numeric_labels(make):
+    frame = pd.DataFrame(COUNTS, columns=LABELS["floats"])
+    model = make().fit(iter([frame[:9], frame.iloc[9:, ::-1]]) if make.streams else frame)
+    assert_close(model.transform(frame.iloc[:, SHUFFLE]), model.transform(frame), 1e-6)
+    with pytest.raises(ValueError, match=r"Absent from X: 400\.0, .* labels of another type"):
+        model.transform(frame.rename(columns=str))
+
+
+@pytest.mark.parametrize("columns", [range(25), list(range(25))])
+def test_the_default_index_is_no_label(columns):
+    frame = pd.DataFrame(COUNTS, columns=columns)
+    assert_close(PCA(2).fit(frame).transform(COUNTS), PCA(2).fit(COUNTS).transform(frame), 1e-9)
+
+
+def test_numeric_labels_do_not_upset_a_column_transformer():
+    frame = pd.DataFrame(COUNTS, columns=LABELS["floats"])
+    both = make_column_transformer((PCA(2), slice(0, 9))).fit(frame)
+    assert both.get_feature_names_out().tolist() == ["pca__pca0", "pca__pca1"]
+
+
+@every_estimator
+@pytest.mark.parametrize("store", [np.array, lambda X: da.from_array(X, chunks=(25, -1))])
+def test_the_output_has_the_rows_of_an_anndata(make, store):
+    adata, model = annotated(store(COUNTS), NAMES), make(2).set_output(transform="pandas")
+    adata.obs_names = [f"cell{i}" for i in range(60)]
+    adata.obsm["scores"] = model.fit_transform(adata)
+    assert adata.obsm["scores"].columns.tolist() == model.get_feature_names_out().tolist()
+    scores = model.transform(adata[10:20])
+    assert scores.index.tolist() == adata.obs_names[10:20].tolist()
+    assert_close(scores.to_numpy(), model.transform(FRAME[10:20]).to_numpy(), 1e-6)
+    assert model.set_output(transform="polars").transform(adata).shape == (60, 2)

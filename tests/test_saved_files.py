@@ -6,6 +6,7 @@ import json
 import os
 import pickle
 import re
+import signal
 import stat
 import sys
 import zipfile
@@ -13,8 +14,10 @@ import zipfile
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn import clone, config_context
 
 from rankfold import NMF, PCA, OjaPCA, load
+from rankfold._io import replace
 from suite import B, assert_same_bits, assert_same_fit
 
 on_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX files")
@@ -239,3 +242,46 @@ def test_a_file_from_a_machine_of_the_other_byte_order_loads(tmp_path):
     model.save(tmp_path / "model.npz")
     rewrite(tmp_path / "model.npz", swap)
     assert_same_fit(load(tmp_path / "model.npz").partial_fit(B), model.partial_fit(B))
+
+
+def test_metadata_requests_are_kept(path):
+    with config_context(enable_metadata_routing=True):
+        model = NMF(2).set_fit_request(sample_weight="w", H=False).fit(np.eye(2))
+        model.set_score_request(sample_weight=True).save(path)
+    loaded = load(path)
+    for each in (loaded, clone(loaded)):
+        for method in ("fit", "score"):
+            found, expected = (getattr(m.get_metadata_routing(), method) for m in (each, model))
+            assert found.requests == expected.requests
+        assert each.get_metadata_routing().fit.requests["sample_weight"] == "w"
+
+
+def killed_save(model, path):
+    if (child := os.fork()) == 0:
+        os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+        model.save(path)
+    os.waitpid(child, 0)
+
+
+def test_a_save_clears_up_after_a_killed_one_to_the_same_path(model, path, in_child):
+    in_child(killed_save, model, path.with_name("other"))
+    others = set(path.parent.iterdir())
+    in_child(killed_save, model, path)
+    assert len(list(path.parent.iterdir())) == 3
+    model.save(path)
+    assert set(path.parent.iterdir()) == others
+
+
+@pytest.mark.parametrize("step", ["_hold", "fsync", "replace"])
+def test_a_save_does_no_harm_to_one_that_is_under_way(model, path, monkeypatch, step):
+    owner = replace if step == "_hold" else os
+    original, before = getattr(owner, step), path.read_bytes()
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        NMF.from_components([[1.0]]).save(path)
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, step, overtaken)
+    model.save(path)
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])

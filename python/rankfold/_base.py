@@ -1,5 +1,6 @@
 """What every estimator shares: checked parameters, the input path, and all-or-nothing fits."""
 
+import inspect
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,7 +14,8 @@ from sklearn.exceptions import NotFittedError
 from . import _storage
 from ._data import Data
 from ._input import as_data, as_factor
-from ._names import listed_names
+from ._names import are_text, listed_names
+from ._output import ready_for_output
 from ._params import COMMON, Rule, check_parameters, integer
 from ._rankfold import ensure_room
 from ._threads import resolve_threads
@@ -34,6 +36,13 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     verbose: int
     components_: Array
     n_features_in_: int
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        # Before scikit-learn wraps the same methods for `set_output`.
+        for name in ("transform", "fit_transform"):
+            if inspect.isfunction(method := vars(cls).get(name)):
+                setattr(cls, name, ready_for_output(method))
+        super().__init_subclass__(**options)
 
     def top_features(
         self, n: int = 10, names: Iterable[str] | None = None
@@ -108,7 +117,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return _storage.blank, (name,), self.__getstate__()
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "n_features_in_" in self.__dict__
+        return "n_features_in_" in self.__dict__ or self._has_assigned_components()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -128,6 +137,18 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             raise NotFittedError(
                 f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
             )
+        if self._has_assigned_components():
+            # The count is that of the rows, as in scikit-learn. What else was assigned is kept.
+            parameters = {**self.get_params(deep=False), "n_components": "auto"}
+            known = self.from_components(self.components_, **parameters)
+            self.__dict__ = {**vars(known), **vars(self)}
+
+    def _has_assigned_components(self) -> bool:
+        """Whether the user has given `components_` to a new model that needs nothing else."""
+        held = self.__dict__
+        return (
+            "_settings_" not in held and "components_" in held and hasattr(self, "from_components")
+        )
 
     def _threads(self) -> int:
         if self.n_threads is not None:
@@ -135,7 +156,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return resolve_threads(self.n_threads)
 
     def _names(self) -> Array | None:
-        return self.__dict__.get("feature_names_in_")
+        return self.__dict__.get("feature_names_in_", self.__dict__.get("feature_labels_in_"))
 
     def _read_to_fit(self, X: MatrixLike, *, masked_as_nan: bool = False) -> Data:
         self._check_parameters()
@@ -200,5 +221,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             for name, value in self.__dict__.items()
             if not name.endswith("_") or name.startswith("__")
         }
-        named = {} if names is None else {"feature_names_in_": names}
+        named = {}
+        if names is not None:
+            # scikit-learn's meta-estimators rely on `feature_names_in_` being strings.
+            named["feature_names_in_" if are_text(names) else "feature_labels_in_"] = names
         self.__dict__ = {**kept, **fitted, **named, "n_features_in_": n_features}

@@ -1,14 +1,14 @@
 """The rows of X as the estimators see them, wherever the rows are kept."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 
-from ._rankfold import Matrix, Source
+from ._rankfold import Matrix, Source, ensure_room
 from ._sparse import from_scipy, to_scipy
 from ._threads import interruptibly
 from ._types import Array
@@ -39,6 +39,13 @@ class Data(ABC):
     def take_columns(self, columns: Array) -> "Data":
         """The same rows, with only these columns, in this order."""
 
+    def unchanged(self) -> AbstractContextManager[None]:
+        """Raise at the end if the rows are in a file that has changed since they were first read.
+
+        `open` and `blocks` do so by themselves.
+        """
+        return nullcontext()
+
     def numbered_blocks(self, first_row: int = 0) -> Iterator[tuple[int, "InMemory"]]:
         """Each block after the number of its first row, counting from `first_row`."""
         for block in self.blocks():
@@ -47,9 +54,16 @@ class Data(ABC):
 
     def map_rows(self, function: Callable[["InMemory", int], Array], width: int) -> Any:
         """Stack `function(block, first_row)`, which has `width` columns, for all the blocks."""
-        result = np.empty((self.shape[0], width), self.dtype)
-        for first_row, block in self.numbered_blocks():
+        return self._stacked(self.blocks(), function, width)
+
+    def _stacked(
+        self, blocks: Iterable["InMemory"], function: Callable[["InMemory", int], Array], width: int
+    ) -> Array:
+        ensure_room(float(self.dtype.itemsize) * self.shape[0] * width)
+        result, first_row = np.empty((self.shape[0], width), self.dtype), 0
+        for block in blocks:
             result[first_row : first_row + block.shape[0]] = function(block, first_row)
+            first_row += block.shape[0]
         return result
 
     def summarize(
@@ -95,6 +109,8 @@ class InMemory(Data):
         return to_scipy(self.matrix) if self.is_sparse else self.matrix.values
 
     def take_columns(self, columns: Array) -> "InMemory":
+        if not self.is_sparse:
+            ensure_room(float(self.dtype.itemsize) * self.shape[0] * len(columns))
         part = interruptibly(lambda: self.to_array()[:, columns], self.matrix.stored)
         return InMemory.of(part, self.threads)
 

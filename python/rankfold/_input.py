@@ -3,11 +3,14 @@
 import numpy as np
 import scipy.sparse as sp
 
+from ._array_like import as_numpy
 from ._data import Data, InMemory
-from ._dense import as_array, is_instance, is_sparse_frame, unmasked
+from ._dense import as_array, unmasked
+from ._frames import Frame
 from ._names import match_columns, names_of
 from ._rankfold import Matrix
 from ._sources import open_external
+from ._sources.annotated import is_annotated, main_layer
 from ._sparse import CsrMatrix, converted, from_scipy, working_dtype
 from ._types import Array, MatrixLike
 
@@ -19,11 +22,12 @@ def as_data(
 
     If X has column names and `columns` is given, the columns of those names are taken.
     """
+    X = Frame.of(X) or X
     names = X.names if isinstance(X, Data) else names_of(X, may_mix=columns is not None)
     order = None if names is None or columns is None else match_columns(columns, names)
-    if order is not None and hasattr(X, "columns"):
+    if order is not None and isinstance(X, Frame):
         # Before any conversion, since a frame's other columns need not be numbers.
-        X, order = X.iloc[:, order] if hasattr(X, "iloc") else X[:, order.tolist()], None
+        X, order = X.take_columns(order.tolist()), None
     data = _wrap(X, threads, masked_as_nan)
     for count, noun in zip(data.shape, ("sample", "feature"), strict=True):
         if count == 0:
@@ -38,32 +42,28 @@ def as_data(
 
 
 def _wrap(X: MatrixLike, threads: int, masked_as_nan: bool) -> Data:
-    if type(X) is not np.ndarray:
+    if type(X) is not np.ndarray or X.base is not None:
         if isinstance(X, Data):
             return X
         if isinstance(X, CsrMatrix):
             return InMemory(X._matrix, threads)
-        if sp.issparse(X):
-            return InMemory(from_scipy(X, threads), threads)
+        if isinstance(X, Frame):
+            X = X.values(masked_as_nan=masked_as_nan)
         if (external := open_external(X, threads)) is not None:
             return external
-        if is_instance(X, "anndata", "AnnData"):
-            return _wrap(_main_layer(X, "X"), threads, masked_as_nan)
-        if is_sparse_frame(X):
-            return _wrap(X.sparse.to_coo(), threads, masked_as_nan)
+        if sp.issparse(X):
+            return InMemory(from_scipy(X, threads), threads)
+        if is_annotated(X):
+            return _wrap(main_layer(X, "X"), threads, masked_as_nan)
     return InMemory(Matrix.dense(as_array(X, masked_as_nan=masked_as_nan)), threads)
-
-
-def _main_layer(annotated: MatrixLike, name: str) -> MatrixLike:
-    if (values := annotated.X) is None:
-        raise ValueError(f"{name} is an AnnData whose X is None. Set that to one of its layers.")
-    return values
 
 
 def as_factor(values: MatrixLike, name: str, *, min_rows: int = 1) -> Array:
     """A small dense matrix that the user supplies, such as a start or `components_`."""
-    if is_instance(values, "anndata", "AnnData"):
-        values = _main_layer(values, name)
+    if is_annotated(values):
+        values = main_layer(values, name)
+    elif frame := Frame.of(values, name):
+        values = frame.values(name)
     if sp.issparse(values) or isinstance(values, CsrMatrix):
         values = CsrMatrix(values).toarray()
     array = as_array(values, name)
@@ -76,7 +76,7 @@ def as_weights(sample_weight: MatrixLike, n_rows: int) -> Array | None:
     """The rows' weights, as float64."""
     if sample_weight is None:
         return None
-    weights = np.asarray(unmasked(sample_weight, "sample_weight"))
+    weights = unmasked(as_numpy(sample_weight, "sample_weight"), "sample_weight")
     working_dtype(weights.dtype, "sample_weight")
     weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
     weights = converted(weights, np.float64, is_contiguous=True)

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
+from ._array_like import as_numpy
 from ._rankfold import Matrix, ensure_room
 from ._threads import BRIEF_CELLS, interruptibly, resolve_threads
 from ._types import Array, MatrixLike
@@ -17,8 +18,8 @@ MAX_DIMENSION = 2**32 - 1
 class CsrMatrix:
     """A matrix in compressed sparse rows, checked once and accepted wherever X is.
 
-    It owns a copy of its arrays, with each row sorted and duplicates added up. Passing it instead
-    of a SciPy matrix saves that work in every call.
+    It owns a copy of its arrays, with each row sorted and duplicates added up (a repeated True
+    stays 1). Passing it instead of a SciPy matrix saves that work in every call.
 
     Parameters
     ----------
@@ -59,7 +60,7 @@ class CsrMatrix:
             indices, indptr = as_indices(indices, "indices"), as_indices(indptr, "indptr")
             if shape is None:
                 shape = (max(len(indptr) - 1, 0), int(indices.max(initial=-1)) + 1)
-            self._matrix = checked_csr(shape, as_values(data).copy(), indices, indptr, threads)
+            self._matrix = checked_csr(shape, data, indices, indptr, threads, copy=True)
         elif isinstance(arg1, CsrMatrix):
             self._matrix = arg1._matrix
         elif sp.issparse(arg1):
@@ -125,6 +126,7 @@ def to_scipy(matrix: Matrix) -> sp.csr_array:
     """A copy of a sparse `matrix`, made some rows at a time so that Ctrl-C gets through."""
     n_rows, stored = matrix.shape[0], matrix.stored
     dtype = np.int32 if max(stored, *matrix.shape) < 2**31 else np.int64
+    ensure_room(float(matrix.values.itemsize + np.dtype(dtype).itemsize) * stored)
     data, indices = np.empty_like(matrix.values), np.empty(stored, dtype)
     indptr, step = np.zeros(n_rows + 1, dtype), max(BRIEF_CELLS * n_rows // max(stored, 1), 1)
     for start in range(0, n_rows, step):
@@ -141,15 +143,15 @@ def from_scipy(X: MatrixLike, threads: int, *, copy: bool = False) -> Matrix:
         raise ValueError(f"Expected a 2D matrix, got a sparse array of shape {X.shape}.")
     rows, columns = as_shape(X.shape)
     if X.format == "csr":
-        values = as_values(X.data)
-        return checked_csr(X.shape, values.copy() if copy else values, X.indices, X.indptr, threads)
+        return checked_csr(X.shape, X.data, X.indices, X.indptr, threads, copy=copy)
     ensure_room(24.0 * rows)
     if X.format == "csc":
-        transpose = checked_csr((columns, rows), as_values(X.data), X.indices, X.indptr, threads)
+        transpose = checked_csr((columns, rows), X.data, X.indices, X.indptr, threads)
         return transpose.transposed(threads)
     if X.format == "coo":
         # The constructor checks the coordinates. Floats first, or small integers would overflow.
-        X = sp.coo_array((as_values(X.data), _coordinates(X)), shape=X.shape)
+        values = _vector(X.data, "data") if X.dtype == bool else as_values(X.data)
+        X = sp.coo_array((values, _coordinates(X)), shape=X.shape)
     elif X.format == "bsr":
         height, width = X.blocksize
         blocks = (rows // height, columns // width)
@@ -158,12 +160,21 @@ def from_scipy(X: MatrixLike, threads: int, *, copy: bool = False) -> Matrix:
         _check_lists(X)
     elif X.format == "dia":
         X = sp.dia_array((X.data, X.offsets), shape=X.shape)
+    ensure_room(12.0 * X.nnz)
     return from_scipy(interruptibly(X.tocsr, rows + X.nnz), threads)
 
 
-def checked_csr(shape: Any, values: Array, indices: Any, indptr: Any, threads: int) -> Matrix:
+def checked_csr(
+    shape: Any, values: Any, indices: Any, indptr: Any, threads: int, *, copy: bool = False
+) -> Matrix:
     indices, indptr = as_indices(indices, "indices"), as_indices(indptr, "indptr")
-    return Matrix.csr(as_shape(shape), indptr, indices, values, threads)
+    values = _vector(values, "data")
+    floats = as_values(values).copy() if copy else as_values(values)
+    matrix = Matrix.csr(as_shape(shape), indptr, indices, floats, threads)
+    if values.dtype == bool and matrix.stored < len(values):
+        # True + True is True. These sums are the matrix's own array.
+        np.minimum(matrix.values, 1, out=matrix.values)
+    return matrix
 
 
 def as_shape(shape: Any) -> tuple[int, int]:
@@ -193,13 +204,16 @@ def converted(array: Array, dtype: DTypeLike, *, is_contiguous: bool = False) ->
     flags = array.flags
     if array.dtype == dtype and flags.aligned and (flags.c_contiguous or not is_contiguous):
         return array
+    ensure_room(float(np.dtype(dtype).itemsize) * array.size)
     return interruptibly(lambda: array.astype(dtype, "C" if is_contiguous else "K"), array.size)
 
 
 def _vector(values: Any, name: str) -> Array:
-    if np.ma.is_masked(values):
-        raise ValueError(f"{name} has masked entries. Fill them, or leave them out.")
-    array = np.asarray(values)
+    array = values
+    if type(array) is not np.ndarray:
+        if np.ma.is_masked(array := as_numpy(values, name)):
+            raise ValueError(f"{name} has masked entries. Fill them, or leave them out.")
+        array = np.asarray(array)
     if array.ndim != 1:
         raise ValueError(f"{name} must be one-dimensional, but has shape {array.shape}.")
     return array

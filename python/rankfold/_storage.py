@@ -12,8 +12,10 @@ from sklearn.base import BaseEstimator
 
 from ._io.archive import read_array, read_header, write_archive
 from ._io.records import Record
+from ._io.requests import read_requests, write_requests
 from ._io.state import PARTS, join_fitted, split_fitted
 from ._io.values import decode, encode
+from ._output import OUTPUT
 from ._rankfold import __version__
 from ._types import Array
 
@@ -22,8 +24,6 @@ Kind = TypeVar("Kind", bound=type)
 FORMAT_VERSION = 1
 #: Where a pickle holds the state. Beside it are any attributes that the format does not know.
 PICKLE_KEY = "__rankfold__"
-#: Where `set_output` keeps its choice.
-OUTPUT = "_sklearn_output_config"
 
 #: What `storable` has been told, by each estimator's public name.
 _CLASSES: dict[str, type[BaseEstimator]] = {}
@@ -76,6 +76,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         model = blank(state["estimator"])
         _restore(model, state)
         _check_complete(model, state)
+        read_requests(model, state.get("requests", {}))
     return model
 
 
@@ -92,6 +93,9 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     state, rest = _split(model)
     if unknown := [key for key in rest if key.endswith("_") and not key.startswith("__")]:
         raise TypeError(f"A saved model cannot hold the attribute {unknown[0]}.")
+    # A pickle carries them as scikit-learn holds them.
+    if requests := write_requests(model):
+        state["requests"] = requests
     arrays: dict[str, Array] = {}
     write_archive(path, encode(state, "", arrays), arrays)
 
@@ -181,7 +185,7 @@ def _check_release(state: Record, subject: str, kind: type | None) -> None:
     else:
         known = {"format_version", "written_by", "estimator", "parameters", "output", "attributes"}
         with _as_damage(subject):
-            unknown = state.keys() - known - PARTS.keys()
+            unknown = state.keys() - known - {"requests"} - PARTS.keys()
             unknown |= state["parameters"].keys() - _defaults(_own_base(kind)).keys()
         if not unknown:
             return

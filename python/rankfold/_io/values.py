@@ -11,11 +11,13 @@ import scipy.sparse as sp
 
 from .._dense import is_instance
 from .._input import as_factor
+from .._names import names_of
 from .._sparse import CsrMatrix
 from .._types import Array
+from .labels import read_label, write_label
 
 #: The class that stands for a table with column names, in each library that has one.
-FRAMES = {"pandas": "DataFrame", "polars": "DataFrame", "anndata": "AnnData"}
+FRAMES = {"pandas": "DataFrame", "polars": "DataFrame", "pyarrow": "Table", "anndata": "AnnData"}
 BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
@@ -50,6 +52,10 @@ def encode(value: Any, place: str, arrays: dict[str, Array]) -> Any:
     for library, name in FRAMES.items():
         if is_instance(value, library, name):
             return {"$frame": encode(_frame_record(value, library), place, arrays)}
+    if is_instance(value, "pyarrow", "RecordBatch"):
+        return {"$frame": encode(_frame_record(value, "pyarrow"), place, arrays)}
+    if label := write_label(value):
+        return {"$label": encode(label, place, arrays)}
     raise TypeError(f"{place} is a {type(value).__name__}, which a saved model cannot hold.")
 
 
@@ -66,7 +72,8 @@ def decode(value: Any, array_named: Callable[[str], Array]) -> Any:
     readers: dict[str, Callable[[Any], Any]] = {
         "$array": array_named,
         "$scalar": lambda name: array_named(name)[()],
-        "$objects": lambda items: np.array(items, dtype=object),
+        "$objects": _objects,
+        "$label": read_label,
         "$float": float,
         "$tuple": tuple,
         "$random_state": _random_state,
@@ -74,6 +81,12 @@ def decode(value: Any, array_named: Callable[[str], Array]) -> Any:
         "$frame": _frame,
     }
     return readers[tag](content)
+
+
+def _objects(items: list[Any]) -> Array:
+    """A list within is a further dimension, and a tuple is a label."""
+    is_nested = any(isinstance(item, list) for item in items)
+    return np.array(items, dtype=object) if is_nested else np.fromiter(items, object, len(items))
 
 
 def _is_plain_key(key: object) -> bool:
@@ -108,23 +121,20 @@ def _frame_record(frame: Any, library: str) -> dict[str, Any]:
     if library == "anndata":
         index, columns = frame.obs_names, frame.var_names
     else:
-        index, columns = getattr(frame, "index", ()), frame.columns
+        index, columns = getattr(frame, "index", ()), names_of(frame, may_mix=True)
+        columns = range(frame.shape[1]) if columns is None else columns
     return {
         "library": library,
         "values": as_factor(frame, "A frame", min_rows=0),
-        "index": _labels(index),
-        "columns": _labels(columns),
+        "index": list(map(_row_label, index)),
+        "columns": list(columns),
     }
 
 
-def _labels(labels: Any) -> list[Any]:
-    return [_label(label) for label in labels]
-
-
-def _label(label: Any) -> Any:
-    """A label that is not a string must not become one, or it would count as a column's name."""
+def _row_label(label: Any) -> Any:
+    """Rows are never matched, so any label may be kept as text."""
     if isinstance(label, tuple):
-        return tuple(_labels(label))
+        return tuple(map(_row_label, label))
     if isinstance(label, np.number):
         return label.item()
     return label if isinstance(label, int | float) else str(label)
@@ -138,6 +148,8 @@ def _frame(record: dict[str, Any]) -> Any:
         return make(values, index=record["index"], columns=record["columns"])
     if library == "polars":
         return make(values, schema=record["columns"], orient="row")
+    if library == "pyarrow":
+        return make.from_arrays(list(values.T), names=record["columns"])
     frame = make(values)
     frame.obs_names, frame.var_names = record["index"], record["columns"]
     return frame

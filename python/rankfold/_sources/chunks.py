@@ -8,9 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._data import InMemory
-from .._rankfold import BlockState, Matrix, add_sums
+from .._rankfold import BlockState, Matrix, add_sums, fingerprint
 from .._sparse import from_scipy, to_scipy, working_dtype
 from .._types import Array, MatrixLike
+from .changes import changed
 from .stored import dense_matrix
 
 Item = TypeVar("Item")
@@ -27,6 +28,8 @@ class Band(NamedTuple):
     shape: tuple[int, int]
     dtype: np.dtype[Any]
     columns: Array | None
+    #: That of its block, if it has been computed before.
+    fingerprint: int | None = None
 
     def load(self, chunks: Sequence[MatrixLike], threads: int) -> InMemory:
         """Check the chunks, and join them from left to right."""
@@ -39,7 +42,17 @@ class Band(NamedTuple):
                 "Correct the Dask array's chunks."
             )
         block = InMemory(parts[0] if len(parts) == 1 else _side_by_side(parts, threads), threads)
-        return block if self.columns is None else block.take_columns(self.columns)
+        block = block if self.columns is None else block.take_columns(self.columns)
+        if self.fingerprint is not None and self.fingerprint != _fingerprint(block):
+            raise changed(self.first_row)
+        return block
+
+    def measure(self, chunks: Sequence[MatrixLike], threads: int) -> tuple[InMemory, "Band"]:
+        """The block, and a band that takes no other from now on."""
+        block = self.load(chunks, threads)
+        if self.fingerprint is not None:
+            return block, self
+        return block, self._replace(fingerprint=_fingerprint(block))
 
     def state(self, weights: Array | None, *, is_resident: bool) -> BlockState:
         # Weights that were sent to a worker need not arrive aligned.
@@ -74,6 +87,14 @@ class Band(NamedTuple):
 
     def _place(self) -> str:
         return f"The chunks of X that start at row {self.first_row}"
+
+
+def _fingerprint(block: InMemory) -> int:
+    # A chunk's layout can change on its way between workers.
+    matrix = (
+        block.matrix if block.is_sparse else Matrix.dense(np.ascontiguousarray(block.to_array()))
+    )
+    return fingerprint(matrix, block.threads)
 
 
 def _side_by_side(parts: list[Matrix], threads: int) -> Matrix:

@@ -9,15 +9,16 @@ import asyncio
 import math
 import uuid
 from collections import Counter
-from collections.abc import Callable, Sequence
-from concurrent.futures import wait
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, wait
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from distributed import get_worker, worker_client
 
 from .._types import Array, MatrixLike
 from .chunks import Band, Size, add_all, threads_each, tree
@@ -35,6 +36,24 @@ PART_BYTES = 1 << 23
 PATIENCE_SECONDS = 0.5
 #: This many losses in one pass are no accident.
 MAX_LOSSES = 5
+
+
+@contextmanager
+def waiting() -> Iterator[None]:
+    """Surrounds whatever waits for the cluster to compute something of X."""
+    with ExitStack() as stack:
+        # A caller that is itself a task gives up its worker's thread, which those tasks need.
+        with suppress(ValueError):
+            get_worker()
+            stack.enter_context(worker_client())
+        try:
+            yield
+        except CancelledError as error:
+            raise RuntimeError(
+                "A part of X is gone from the cluster, and cannot be computed again: it was "
+                "scattered to a worker that has since been lost, or it was cancelled. Scatter it "
+                "again, or build X from files."
+            ) from error
 
 
 @dataclass
@@ -73,7 +92,12 @@ class ClusterPasses:
                 _hold(held, self._submit("size", partial(_size, band), chunks[index]))
                 for index, band in enumerate(self.bands)
             ]
-            sizes: list[Size] = self.client.gather(measures)
+            measured: list[tuple[int, Size]] = self.client.gather(measures)
+            self.bands = [
+                band._replace(fingerprint=found)
+                for band, (found, _) in zip(self.bands, measured, strict=True)
+            ]
+            sizes = [size for _, size in measured]
             self._list_workers()
             self.placements = _deal(self.bands, sizes, self.workers, self._memory_limit())
             for placement in self.placements:
@@ -184,8 +208,9 @@ def _hold(held: ExitStack, future: Any) -> Any:
     return future
 
 
-def _size(band: Band, chunks: Sequence[MatrixLike]) -> Size:
-    return Size.of(band.load(chunks, 1).matrix)
+def _size(band: Band, chunks: Sequence[MatrixLike]) -> tuple[int | None, Size]:
+    block, band = band.measure(chunks, 1)
+    return band.fingerprint, Size.of(block.matrix)
 
 
 def _run(shard: Shard, number: int, request: list[bytes], threads: int) -> bytes:

@@ -1,10 +1,11 @@
 """A Dask array as a source of row blocks: each row of its chunks is one."""
 
 import copy
+import operator
 import pickle
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import partial, reduce
 from typing import Any
 
@@ -40,11 +41,14 @@ class DaskData(Data):
         self.shape = (sum(self.heights), self.width)
         self.columns: Array | None = None
         self.client = _client_of(array)
+        #: Of each band that has been computed, by its first row. It must come out the same again.
+        self.fingerprints: dict[int, int | None] = {}
 
     @contextmanager
     def open(self, weights: Array | None = None) -> Iterator[Source]:
-        with closing(self._passes(weights)) as passes:
+        with self._waiting(), closing(self._passes(weights)) as passes:
             cells = sparse_cells(passes.start())
+            self.fingerprints = {band.first_row: band.fingerprint for band in passes.bands}
             # An array's `meta` is only a claim about its chunks.
             self.is_sparse = cells is not None
             yield Source.remote(
@@ -55,14 +59,17 @@ class DaskData(Data):
         bands, chunks = self._filled_bands(self.array)
         # Several at a time, so that the scheduler can make them side by side.
         for start in range(0, len(bands), FAN_IN):
-            batch = compute(*chunks[start : start + FAN_IN])
+            with self._waiting():
+                batch = compute(*chunks[start : start + FAN_IN])
             for band, computed in zip(bands[start:], batch, strict=False):
-                yield band.load(computed, self.threads)
+                block, band = band.measure(computed, self.threads)
+                self.fingerprints[band.first_row] = band.fingerprint
+                yield block
 
     def take_columns(self, columns: Array) -> "DaskData":
         taken = copy.copy(self)
         taken.columns = columns if self.columns is None else self.columns[columns]
-        taken.shape = (self.shape[0], len(columns))
+        taken.shape, taken.fingerprints = (self.shape[0], len(columns)), {}
         return taken
 
     def map_rows(self, function: Callable[[InMemory, int], Array], width: int) -> Any:
@@ -92,12 +99,27 @@ class DaskData(Data):
             for band, chunks in zip(*self._filled_bands(self.array), strict=True)
         ]
         (whole,) = tree(parts, delayed(partial(_merge_all, _sealed(merge))))
-        return pickle.loads(whole.compute())
+        with self._waiting():
+            summary, self.fingerprints = pickle.loads(whole.compute())
+        return summary
+
+    def _waiting(self) -> AbstractContextManager[None]:
+        if self.client is None:
+            return nullcontext()
+        from .cluster import waiting
+
+        return waiting()
 
     def _bands(self) -> list[Band]:
         first_rows = np.cumsum([0, *self.heights]).tolist()
         return [
-            Band(first_row, (height, self.width), self.dtype, self.columns)
+            Band(
+                first_row,
+                (height, self.width),
+                self.dtype,
+                self.columns,
+                self.fingerprints.get(first_row),
+            )
             for first_row, height in zip(first_rows, self.heights, strict=False)
         ]
 
@@ -163,8 +185,11 @@ def _map_band(
 def _summarize_band(
     function: bytes, threads: int, band: Band, chunks: Sequence[MatrixLike]
 ) -> bytes:
-    return _sealed(pickle.loads(function)(band.load(chunks, threads), band.first_row))
+    block, band = band.measure(chunks, threads)
+    summary = pickle.loads(function)(block, band.first_row)
+    return _sealed((summary, {band.first_row: band.fingerprint}))
 
 
 def _merge_all(merge: bytes, *parts: bytes) -> bytes:
-    return _sealed(reduce(pickle.loads(merge), map(pickle.loads, parts)))
+    summaries, fingerprints = zip(*map(pickle.loads, parts), strict=True)
+    return _sealed((reduce(pickle.loads(merge), summaries), reduce(operator.or_, fingerprints)))

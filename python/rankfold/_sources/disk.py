@@ -1,19 +1,20 @@
 """Passes over a file: some blocks are worked on while the next is read."""
 
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial, reduce
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .._data import Data, InMemory
-from .._rankfold import BlockState, Matrix, Source, add_sums
+from .._rankfold import BlockState, Matrix, Source, add_sums, fingerprint
 from .._types import Array
+from .changes import changed
 from .stored import StoredRows
 
 Result = TypeVar("Result")
@@ -32,9 +33,26 @@ class OnDisk(Data):
         self.shape = rows.shape if columns is None else (rows.shape[0], len(columns))
         self.dtype = rows.dtype
         self.is_sparse = rows.pointers is not None
+        #: Of each block as it was first read.
+        self.fingerprints: dict[Span, int] = {}
+        self.reads: Counter[Span] = Counter()
 
     @contextmanager
     def open(self, weights: Array | None = None) -> Iterator[Source]:
+        with self.unchanged(), self._open(weights) as source:
+            yield source
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        self._note_the_end()
+        yield
+        # Blocks that agree in two passes are what the file held at one moment, between the two.
+        for span in self._spans():
+            if self.reads[span] == 1:
+                self._read_whole(span)
+
+    @contextmanager
+    def _open(self, weights: Array | None) -> Iterator[Source]:
         spans = self._spans()
         if len(spans) == 1:
             yield InMemory(self._read(spans[0]), self.threads).source(weights)
@@ -63,6 +81,15 @@ class OnDisk(Data):
             )
 
     def blocks(self) -> Iterator[InMemory]:
+        with self.unchanged():
+            yield from self._blocks()
+
+    def map_rows(self, function: Callable[[InMemory, int], Array], width: int) -> Any:
+        # Rows are transformed one by one, so no block needs a second reading.
+        self._note_the_end()
+        return self._stacked(self._blocks(), function, width)
+
+    def _blocks(self) -> Iterator[InMemory]:
         with _pool(1) as pool:
             for matrix in _in_order(pool, self._read, self._spans(), 1):
                 yield InMemory(matrix, self.threads)
@@ -75,8 +102,31 @@ class OnDisk(Data):
         return list(pairwise(self.rows.cuts()))
 
     def _read(self, span: Span) -> Matrix:
-        block = InMemory(self.rows.read(*span), 1)
+        block = InMemory(self._read_whole(span), 1)
         return (block if self.columns is None else block.take_columns(self.columns)).matrix
+
+    def _read_whole(self, span: Span) -> Matrix:
+        try:
+            matrix = self.rows.read(*span)
+        except ValueError as error:
+            if span in self.fingerprints:
+                raise changed(span[0]) from error
+            # What looks like damage may be a change, which a block that is known would show.
+            for known in list(self.fingerprints)[:1]:
+                self._read_whole(known)
+            raise
+        found = fingerprint(matrix, 1)
+        if self.fingerprints.setdefault(span, found) != found:
+            raise changed(span[0])
+        self.reads[span] += 1
+        return matrix
+
+    def _note_the_end(self) -> None:
+        """HDF5 and zarr give zeros for what is cut off a file, so its end is read first."""
+        *others, last = self._spans()
+        if others and not self.fingerprints:
+            self._read_whole(last)
+            self.reads.clear()
 
 
 @contextmanager

@@ -39,13 +39,14 @@ class LocalPasses:
             _Block(band, band.rows_of(weights), share * band.shape[0], threads_each(threads, lanes))
             for band in bands
         ]
-        self.chunks = chunks
+        self.bands, self.chunks = bands, chunks
         self.total: Any = None
 
     def start(self) -> Sequence[Size]:
         """Look at every block, and lay out the one graph that serves for all the passes."""
         pairs = list(zip(self.blocks, self.chunks, strict=True))
         sizes = compute(*(delayed(block.start)(chunks) for block, chunks in pairs), **self.options)
+        self.bands = [block.band for block in self.blocks]
         answers = [
             delayed(partial(self._answer, block))(chunks if block.kept is None else [])
             for block, chunks in pairs
@@ -74,7 +75,8 @@ class _Block:
         self.band, self.weights, self.room, self.threads = band, weights, room, threads
 
     def start(self, chunks: Sequence[MatrixLike]) -> Size:
-        matrix = self.band.load(chunks, self.threads).matrix
+        block, self.band = self.band.measure(chunks, self.threads)
+        matrix = block.matrix
         size = Size.of(matrix)
         self.kept = matrix if size.memory <= self.room else None
         self.state = self.band.state(self.weights, is_resident=self.kept is not None)

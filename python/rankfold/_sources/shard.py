@@ -52,7 +52,7 @@ class Shard:
         """For a worker that spills to disk. W is left out, and is solved again from H."""
         blocks = [InMemory(matrix, 1) for matrix in self.matrices]
         bands = [
-            band._replace(shape=block.shape, columns=None)
+            band._replace(shape=block.shape, columns=None, fingerprint=None)
             for band, block in zip(self.bands, blocks, strict=True)
         ]
         return Shard, (bands, self.weights, [[block.to_array()] for block in blocks], False)

@@ -1,5 +1,6 @@
 """How rows are read from a file's arrays, and where the file is cut into blocks."""
 
+import os
 from abc import ABC, abstractmethod
 from itertools import pairwise
 from typing import Any
@@ -8,17 +9,19 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._data import InMemory
+from .._dense import is_instance
 from .._rankfold import Matrix
 from .._sparse import (
     as_indices,
     as_shape,
-    as_values,
     checked_csr,
     converted,
     from_scipy,
     working_dtype,
 )
 from .._types import Array, MatrixLike
+from .changes import changed
+from .mapped import Guard
 
 #: The stored cells of a block: 16 MB or so, enough to hide the cost of a call to read or to run.
 BLOCK_CELLS = 1 << 21
@@ -66,17 +69,22 @@ class DenseRows(StoredRows):
     def __init__(self, array: MatrixLike) -> None:
         if array.ndim != 2:
             raise ValueError(f"Expected a 2D matrix, got an array of shape {array.shape}.")
-        self.array = array
+        self.guard = Guard(array) if isinstance(array, np.memmap) else None
+        self.array = array if self.guard is None else self.guard.array()
         self.shape = array.shape
         self.dtype = working_dtype(array.dtype)
 
     def read(self, start: int, stop: int) -> Matrix:
-        return dense_matrix(self.array[start:stop], self.dtype)
+        matrix = dense_matrix(self.array[start:stop], self.dtype)
+        if self.guard is not None:
+            self.guard.check()
+        if matrix.shape != (stop - start, self.shape[1]) or _is_cut_short(self.array):
+            raise changed()
+        return matrix
 
     def _dense_height(self) -> int:
         # A compressed chunk is unpacked whole for every block that it reaches into.
-        height, chunks = super()._dense_height(), getattr(self.array, "chunks", None)
-        chunk_height = chunks[0] if chunks else 1
+        height, chunk_height = super()._dense_height(), _chunk_height(self.array)
         return height - height % chunk_height or min(chunk_height, MAX_GROWTH * height)
 
 
@@ -94,14 +102,17 @@ class CsrRows(StoredRows):
                 f"data has shape {self.values.shape} and indices has shape {self.indices.shape}; "
                 "they must be vectors of one length."
             )
-        self.pointers = as_indices(group["indptr"][...], "indptr")
+        self.indptr = group["indptr"]
+        self.pointers = as_indices(self.indptr[...], "indptr")
         _check_pointers(self.pointers, self.shape[0], self.values.shape[0])
 
     def read(self, start: int, stop: int) -> Matrix:
         pointers, n_columns = self.pointers[start : stop + 1], self.shape[1]
         first, last = int(pointers[0]), int(pointers[-1])
-        values, indices = as_values(self.values[first:last]), self.indices[first:last]
-        indices = as_indices(indices, "indices")
+        values, indices = self.values[first:last], as_indices(self.indices[first:last], "indices")
+        is_whole = len(values) == len(indices) == last - first and not _is_cut_short(self.values)
+        if not (is_whole and np.array_equal(self.indptr[start : stop + 1], pointers)):
+            raise changed()
         try:
             return checked_csr((stop - start, n_columns), values, indices, pointers - first, 1)
         except ValueError:
@@ -142,9 +153,39 @@ class SelectedRows(StoredRows):
         return InMemory(span, 1).to_array()[rows - rows[0]]
 
 
+def stored_rows(X: MatrixLike) -> StoredRows | None:
+    """The rows of X if it is an array or a sparse matrix in a file, and otherwise None."""
+    if any(is_instance(X, "anndata.abc", name) for name in ("CSRDataset", "CSCDataset")):
+        X = X.group
+    if is_instance(X, "h5py", "Group") or is_instance(X, "zarr", "Group"):
+        return CsrRows(X)
+    is_array = is_instance(X, "h5py", "Dataset") or is_instance(X, "zarr", "Array")
+    return DenseRows(X) if is_array or isinstance(X, np.memmap) else None
+
+
 def dense_matrix(values: MatrixLike, dtype: np.dtype[Any]) -> Matrix:
     """`values` as they are if they are aligned and of this type, and otherwise a copy."""
     return Matrix.dense(converted(np.asarray(values), dtype))
+
+
+def _is_cut_short(array: MatrixLike) -> bool:
+    """HDF5 checks a file's length when it opens it, and later reads what is missing as zeros."""
+    if not is_instance(array, "h5py", "Dataset"):
+        return False
+    file = array.file
+    # A file that is being written may be shorter than it will be once it is flushed.
+    if file.driver != "sec2" or file.mode != "r" or file.swmr_mode:
+        return False
+    return os.fstat(file.id.get_vfd_handle()).st_size < file.id.get_filesize()
+
+
+def _chunk_height(array: MatrixLike) -> int:
+    try:
+        chunks = getattr(array, "chunks", None)
+    except NotImplementedError:
+        # zarr's answer if the chunks are uneven. No height of block suits them all.
+        return 1
+    return chunks[0] if chunks else 1
 
 
 def _csr_shape(group: MatrixLike) -> tuple[int, int]:
