@@ -12,6 +12,7 @@ from ._types import Array
 __all__ = [
     "BlockState",
     "Extent",
+    "Mapping",
     "Matrix",
     "Moments",
     "NmfFit",
@@ -27,6 +28,7 @@ __all__ = [
     "available_cores",
     "ensure_room",
     "exact_svd",
+    "fingerprint",
     "oja_sequential",
     "quadratic_form",
     "randomized_svd",
@@ -40,6 +42,16 @@ __version__: str
 def simd_level() -> str: ...
 def available_cores() -> int: ...
 def ensure_room(n_bytes: float) -> None: ...
+def fingerprint(matrix: Matrix, threads: int) -> int: ...
+
+@final
+class Mapping:
+    @staticmethod
+    def of(address: int, length: int) -> Mapping | None: ...
+    @property
+    def address(self) -> int: ...
+    @property
+    def is_cut(self) -> bool: ...
 
 # Matrices, and the sources of their rows
 

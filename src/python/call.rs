@@ -10,7 +10,9 @@ use std::sync::Mutex;
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         match error {
-            Error::OutOfMemory { .. } => PyMemoryError::new_err(error.to_string()),
+            Error::OutOfMemory { .. } | Error::MemoryLimit { .. } => {
+                PyMemoryError::new_err(error.to_string())
+            }
             _ => PyValueError::new_err(error.to_string()),
         }
     }

@@ -153,7 +153,8 @@ def select_rank(
 
     losses: list[list[Array]] = [[] for _ in tried]
     cells, training_errors = [], np.zeros(len(tried))
-    with progress_bar(verbose, "select_rank", n_folds * len(tried), "fit") as progress:
+    bar = progress_bar(verbose, "select_rank", n_folds * len(tried), "fit")
+    with data.unchanged(), bar as progress:
         for training, held_out, fold_seed in _folds(data, n_folds, seed):
             for i, rank in enumerate(tried):
                 model = NMF(rank, random_state=fold_seed, **parameters).fit(training)
