@@ -2,7 +2,7 @@
 
 use super::descent::{Ending, Minimum, Problem, descend};
 use super::run::Limits;
-use super::search::{exchange, tempered};
+use super::search::{Caps, exchange, tempered};
 use super::start::{Init, Starter};
 use super::warm_up::warmed;
 use super::weights::Start;
@@ -46,29 +46,46 @@ impl Minimiser<'_> {
         self.improve(source, reached)
     }
 
-    fn improve<T: Real>(&mut self, source: &mut Source, best: Minimum<T>) -> Result<Minimum<f64>> {
-        let Self { problem, starter, init, limits, .. } = *self;
-        let is_due = best.ending != Ending::OutOfIterations || limits.max_iterations >= LONG;
-        let from = (starter, init);
-        if is_due && let Some(start) = tempered(source, from, problem, &best, self.loose())? {
-            // That was a start of its own, so its iterations are counted anew.
-            self.losses.clear();
-            let best = self.descend(source, start, self.loose())?;
-            return self.finish(source, best);
-        }
-        if is_due || !problem.dead_components(&best.start, &source.workers)?.is_empty() {
-            return self.finish(source, best);
-        }
-        widened(best, source)
-    }
-
-    fn finish<T: Real>(
+    fn improve<T: Real>(
         &mut self,
         source: &mut Source,
         mut best: Minimum<T>,
     ) -> Result<Minimum<f64>> {
+        let (Self { problem, starter, init, limits, .. }, loose) = (&*self, self.loose());
+        let (problem, from) = (*problem, (*starter, *init));
+        if best.ending == Ending::OutOfIterations && limits.max_iterations < LONG {
+            let has_dead = !problem.dead_components(&best.start, &source.workers)?.is_empty();
+            let has_moved = has_dead && exchange(source, problem, &mut best, loose)?;
+            return self.finish(source, best, has_moved);
+        }
+        let mut caps = Caps::of(source, problem, best.objective)?;
+        let is_searched = caps.is_none();
+        let mut has_moved = is_searched && exchange(source, problem, &mut best, loose)?;
+        if has_moved {
+            // Beside a lower error, a line may prove loud.
+            caps = Caps::of(source, problem, best.objective)?;
+        }
+        if let Some(caps) = caps
+            && let Some(start) = tempered(source, &caps, from, problem, &best, loose)?
+        {
+            // That was a start of its own, so its iterations are counted anew.
+            self.losses.clear();
+            let mut best = self.descend(source, start, loose)?;
+            let has_moved = exchange(source, problem, &mut best, loose)?;
+            return self.finish(source, best, has_moved);
+        }
+        has_moved |= !is_searched && exchange(source, problem, &mut best, loose)?;
+        self.finish(source, best, has_moved)
+    }
+
+    /// Spends the iterations that are left on the minimum that the search found.
+    fn finish<T: Real>(
+        &mut self,
+        source: &mut Source,
+        mut best: Minimum<T>,
+        has_moved: bool,
+    ) -> Result<Minimum<f64>> {
         let limits = self.limits;
-        let has_moved = exchange(source, self.problem, &mut best, self.loose())?;
         if !has_moved && limits.tolerance >= SETTLED {
             return widened(best, source);
         }

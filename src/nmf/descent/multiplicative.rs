@@ -79,11 +79,13 @@ impl<'a, T: Real> Multiplicative<'a, T> {
     /// Brings H back to unit length once momentum has moved too much scale between the factors.
     fn rebalance(&mut self, source: &mut Source) -> Result<()> {
         let is_adrift = |squares: &f64| *squares > 0.0 && !(1e-10..1e10).contains(squares);
-        if !self.totals[1].products.iter().any(is_adrift) {
+        let (squares, fixed) = (&self.totals[1].products, self.fixed.width());
+        if !squares[fixed..].iter().any(is_adrift) {
             return Ok(());
         }
-        let length = |squares| if is_adrift(squares) { squares.sqrt() } else { 1.0 };
-        let scales = Vec::from_iter(self.totals[1].products.iter().map(length));
+        let length =
+            |a: usize| if a >= fixed && is_adrift(&squares[a]) { squares[a].sqrt() } else { 1.0 };
+        let scales = Vec::from_iter((0..squares.len()).map(length));
         let inverses = Vec::from_iter(scales.iter().map(|scale| scale.recip()));
         for factor in [&mut self.plain, &mut self.ahead] {
             *factor = scaled(factor, Some(&inverses), &source.workers)?;

@@ -10,7 +10,7 @@ mod temper;
 pub use grow::WorstRows;
 pub use mix::{KeptWeights, MixWeights};
 pub use prune::WeightGram;
-pub use temper::tempered;
+pub use temper::{Caps, tempered};
 
 use super::descent::{Minimum, Problem, descend_quietly};
 use super::objective::error_of;

@@ -26,16 +26,16 @@ const OVER_MEDIAN: f64 = 30.0;
 const STAGE: f64 = 4.0;
 const MOST_STAGES: f64 = 8.0;
 
-/// A better minimum than `reached`, if loud lines were in its way. The blocks are left with the W
+/// A better minimum than `reached`, if these `caps` on loud lines lead to one. The blocks are left with the W
 /// of whichever is better.
 pub fn tempered<T: Real>(
     source: &mut Source,
+    caps: &Caps,
     (starter, init): (&Starter, &Init),
     problem: &Problem,
     reached: &Minimum<T>,
     limits: Limits,
 ) -> Result<Option<Start<f64>>> {
-    let Some(caps) = Caps::of(source, problem, reached.objective)? else { return Ok(None) };
     source.run(&KeptWeights::Keep)?;
     let count = caps.excess.log(STAGE.powf(power(problem))).ceil().min(MOST_STAGES);
     let mut last: Option<(Start<f64>, Vec<f64>)> = None;
@@ -78,7 +78,7 @@ fn power(problem: &Problem) -> f64 {
 }
 
 /// The levels to which the first stage turns the lines down.
-struct Caps {
+pub struct Caps {
     rows: RowCap,
     /// Each column's loudness over its cap.
     columns: Vec<f64>,
@@ -88,7 +88,7 @@ struct Caps {
 
 impl Caps {
     /// None unless some line is loud beside this `loss` and beside the other lines.
-    fn of(source: &mut Source, problem: &Problem, loss: f64) -> Result<Option<Self>> {
+    pub fn of(source: &mut Source, problem: &Problem, loss: f64) -> Result<Option<Self>> {
         let (beta, loss) = (problem.loss.beta, loss.max(0.0));
         let least = OVER_ERROR.powf(power(problem)) * loss;
         if problem.magnitude() <= least {

@@ -1,0 +1,120 @@
+"""Judge default fits against planted truth, beside scikit-learn's.
+
+    python benches/recovery.py                          # every kind, 20 seeds
+    python benches/recovery.py --only loud notes --first-seed 100 --no-peer
+
+A fit succeeds if its error is within 5% of what a start from the planted components reaches.
+"Cosine" is that of the worst-matched planted component, as a median over the seeds.
+"""
+
+import argparse
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.optimize import linear_sum_assignment
+from scipy.special import kl_div
+from sklearn import decomposition
+
+import rankfold
+from planted import KINDS, Problem, draw
+
+NEAR = 1.05
+
+
+class Outcome(NamedTuple):
+    error: float
+    cosine: float
+
+
+def error_of(problem: Problem, W: Any, H: Any) -> float:
+    """sqrt(2 * divergence) over the observed entries, computed by neither library."""
+    x = problem.X.toarray() if sp.issparse(problem.X) else problem.X
+    y, beta = np.maximum(W @ H, 1e-30), problem.beta
+    if beta == 2:
+        losses = (x - y) ** 2 / 2
+    elif beta == 1:
+        losses = kl_div(x, y)
+    elif beta == 0:
+        losses = x / y - np.log(x / y) - 1
+    else:
+        losses = (x**beta + (beta - 1) * y**beta - beta * x * y ** (beta - 1)) / (beta * (beta - 1))
+    weights = 1 if problem.sample_weight is None else problem.sample_weight
+    return float(np.sqrt(2 * np.sum(weights * np.nansum(losses, axis=1))))
+
+
+def worst_cosine(planted: Any, found: Any) -> float:
+    a, b = (H / np.linalg.norm(H, axis=1, keepdims=True).clip(1e-300) for H in (planted, found))
+    cosines = a @ b.T
+    return float(cosines[linear_sum_assignment(cosines, maximize=True)].min())
+
+
+def ours(problem: Problem, seed: int, estimator: type = rankfold.NMF, **start: Any) -> Outcome:
+    init = {"init": "custom"} if start else {}
+    model = estimator(
+        len(problem.H), beta_loss=problem.beta, random_state=seed, **problem.parameters, **init
+    )
+    W = model.fit_transform(problem.X, sample_weight=problem.sample_weight, **start)
+    return judged(problem, W, model.components_)
+
+
+def from_planted(problem: Problem, seed: int) -> Outcome:
+    return ours(problem, seed, H=problem.H)
+
+
+def peer(problem: Problem, seed: int) -> Outcome | None:
+    """None where it has no such model. Scaling a row is the same as weighting it."""
+    if problem.parameters:
+        return None
+    weights = problem.sample_weight
+    gains = 1 if weights is None else weights[:, None] ** (1 / problem.beta)
+    solver = "cd" if problem.beta == 2 else "mu"
+    model = decomposition.NMF(
+        len(problem.H), solver=solver, beta_loss=problem.beta, random_state=seed
+    )
+    return judged(problem, model.fit_transform(problem.X * gains) / gains, model.components_)
+
+
+def judged(problem: Problem, W: Any, H: Any) -> Outcome:
+    return Outcome(error_of(problem, W, H), worst_cosine(problem.H, H))
+
+
+def summary(outcomes: list[Any], planted: list[Outcome]) -> list[str]:
+    if outcomes[0] is None:
+        return ["", ""]
+    near = sum(own.error <= NEAR * best.error for own, best in zip(outcomes, planted, strict=True))
+    return [str(near), f"{np.median([own.cosine for own in outcomes]):.2f}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", nargs="+", default=[""], help="words in the kinds' names")
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--no-peer", action="store_true")
+    parser.add_argument("--consensus", action="store_true", help="add ConsensusNMF")
+    options = parser.parse_args()
+
+    fits: dict[str, Callable[[Problem, int], Outcome | None]] = {"NMF": ours}
+    if options.consensus:
+        fits["ConsensusNMF"] = partial(ours, estimator=rankfold.ConsensusNMF)
+    if not options.no_peer:
+        fits["scikit-learn"] = peer
+    seeds = range(options.first_seed, options.first_seed + options.seeds)
+    warnings.simplefilter("ignore")
+    titles = [title for name in fits for title in (f"{name}, of {len(seeds)}", "cosine")]
+    print("| " + " | ".join(["kind", *titles, "cosine from the planted start"]) + " |")
+    print("|---" * (len(titles) + 2) + "|")
+    for kind in (kind for kind in KINDS if any(word in kind for word in options.only)):
+        problems = [draw(kind, seed) for seed in seeds]
+        planted = list(map(from_planted, problems, seeds))
+        figures = [summary(list(map(fit, problems, seeds)), planted) for fit in fits.values()]
+        row = [kind, *(each for pair in figures for each in pair), summary(planted, planted)[1]]
+        print("| " + " | ".join(row) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
