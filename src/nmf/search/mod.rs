@@ -27,10 +27,12 @@ const ATTEMPTS: [Attempt; 3] = [
     Attempt { iterations: 12, skipped: 0, insists: true },
     Attempt { iterations: 12, skipped: NEWCOMERS, insists: true },
 ];
-/// Attempts after the first are made on up to this many positive entries, where they cost no time
+/// Attempts after the first are made on a matrix of up to this size, where they cost no time
 /// that anyone would notice, or if the newcomers left at most this share of the objective.
-const SMALL: f64 = 5e4;
+const SMALL: f64 = 2e5;
 const PROMISING: f64 = 0.7;
+/// What a row or column adds to that size, counted in positive entries.
+const LINE_SIZE: f64 = 10.0;
 /// A proposal stops at this many times the tolerance, so only a clear winner is kept.
 const HASTE: f64 = 10.0;
 /// All proposals together take at most this many times `max_iter`.
@@ -54,7 +56,8 @@ pub fn exchange<T: Real>(
     best: &mut Minimum<T>,
     Limits { max_iterations, tolerance }: Limits,
 ) -> Result<bool> {
-    let k = best.start.components.width();
+    let (columns, k) = best.start.components.shape();
+    let size = problem.extent.positives + LINE_SIZE * (problem.weight + columns as f64);
     let (mut budget, mut failures, mut has_moved) =
         (max_iterations.saturating_mul(BUDGET), 0, false);
     while let Some(&Attempt { iterations, skipped, insists }) = ATTEMPTS.get(failures)
@@ -81,7 +84,7 @@ pub fn exchange<T: Real>(
         } else {
             failures += 1;
             source.run(&KeptWeights::Restore)?;
-            if problem.extent.positives > SMALL && larger.objective > PROMISING * best.objective {
+            if size > SMALL && larger.objective > PROMISING * best.objective {
                 break;
             }
         }

@@ -4,7 +4,7 @@
 //! loud lines are first turned down to the level of the rest, and then back up in stages.
 
 use super::mix::KeptWeights;
-use super::{exchange, is_better};
+use super::{HASTE, exchange, is_better};
 use crate::error::Result;
 use crate::kernels::{Extent, scale_rows};
 use crate::matrix::Factor;
@@ -23,8 +23,11 @@ use crate::tall::scaled;
 const OVER_ERROR: f64 = 30.0;
 const OVER_MEDIAN: f64 = 30.0;
 /// The amplitude that each stage gives back, unless that would take more stages than the most.
-const STAGE: f64 = 4.0;
+const STAGE: f64 = 3.0;
 const MOST_STAGES: f64 = 8.0;
+/// The stages take at most this many times `max_iter`, and each a third of what is left: whatever
+/// an early one leaves undone is slower to mend later.
+const BUDGET: usize = 12;
 
 /// A better minimum than `reached`, if these `caps` on loud lines lead to one. The blocks are left with the W
 /// of whichever is better.
@@ -39,7 +42,10 @@ pub fn tempered<T: Real>(
     source.run(&KeptWeights::Keep)?;
     let count = caps.excess.log(STAGE.powf(power(problem))).ceil().min(MOST_STAGES);
     let mut last: Option<(Start<f64>, Vec<f64>)> = None;
+    let mut budget = limits.max_iterations.saturating_mul(BUDGET);
     for stage in 0..count as i32 {
+        let patient =
+            Limits { max_iterations: (budget / 3).max(1), tolerance: limits.tolerance / HASTE };
         let (mut gain, cap) = caps.raised(caps.excess.powf(f64::from(stage) / count));
         let reached = source.with_row_cap(cap, |source| {
             let (units, extent, weight) = stage_units(source, problem, &mut gain)?;
@@ -48,7 +54,7 @@ pub fn tempered<T: Real>(
             let problem = &Problem { units, gauge, extent, weight, fixed, ..*problem };
             if let Some((start, earlier)) = last.take() {
                 let start = carried(start, &earlier, &gain, source)?;
-                return descend_quietly(source, problem, start, limits);
+                return descend_quietly(source, problem, start, patient);
             }
             let starter = &Starter { units, fixed, ..*starter };
             let start = if let Init::Given { components, weights } = *init {
@@ -59,8 +65,9 @@ pub fn tempered<T: Real>(
             }?;
             let mut reached = descend_quietly(source, problem, start, limits)?;
             exchange(source, problem, &mut reached, limits)?;
-            Ok(reached)
+            descend_quietly(source, problem, reached.start, patient)
         })?;
+        budget = budget.saturating_sub(reached.iterations);
         last = Some((reached.start, gain));
     }
     let (start, gain) = last.expect("a loud line takes a stage");
