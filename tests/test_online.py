@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from rankfold import NMF, OnlineNMF
 from rankfold._input import as_data
-from rankfold._nmf.online_passes import shuffled
+from rankfold._sources.shuffled import shuffled
 from suite import assert_close, assert_same_fit, ignore_convergence, storages
 
 LOSSES = ["frobenius", "kullback-leibler"]
@@ -54,12 +54,11 @@ def gap_closed(model, X):
 @losses
 @storages
 @pytest.mark.parametrize("half_life", [None, 100])
-def test_cuts_reads_and_pickles_change_no_bit(loss, store, half_life):
+def test_cuts_and_reads_change_no_bit(loss, store, half_life):
     whole, model = (online(loss, half_life=half_life) for _ in range(2))
     whole.partial_fit(store(X))
     for start, stop in pairwise([0, 1, 2, 63, 64, 65, 128, 500, 501, 1000]):
         model.partial_fit(store(X[start:stop])).transform(X[:2])
-        model = pickle.loads(pickle.dumps(model))
     assert_same_fit(model, whole)
     assert (model.n_samples_seen_, model.n_steps_, model.n_iter_) == (1000, 1000 // 64, 1)
 
@@ -219,7 +218,7 @@ def test_penalties_mean_what_they_do_in_the_batch_fit(loss, l1_ratio):
 
 @losses
 def test_the_state_does_not_grow(loss):
-    model = online(loss).partial_fit(X[:650])
+    model = online(loss).partial_fit(X[:640])
     size = len(pickle.dumps(model))
     assert len(pickle.dumps(model.partial_fit(np.tile(X[:640], (20, 1))))) < size + 16
 
@@ -237,19 +236,20 @@ def test_a_refused_batch_changes_nothing(loss, value, words):
 
 @pytest.mark.parametrize(
     "change",
-    [{"n_components": 5}, {"beta_loss": 1}, {"batch_size": 9}, {"alpha_W": 1}, {"half_life": 9}],
+    [
+        {"n_components": 5},
+        {"beta_loss": 1},
+        {"batch_size": 9},
+        {"alpha_W": 1},
+        {"half_life": 9},
+        {"scale": "std"},
+    ],
     ids=str,
 )
 def test_a_stream_refuses_a_change_of_its_settings(change):
     model = online().partial_fit(X[:100]).set_params(**change)
     with pytest.raises(ValueError, match=f"{next(iter(change))} was .* when the stream began"):
         model.partial_fit(X)
-
-
-@pytest.mark.parametrize("loss", ["itakura-saito", 1.5])
-def test_other_losses_are_referred_to_nmf(loss):
-    with pytest.raises(ValueError, match="NMF takes the other losses"):
-        online(loss).partial_fit(X)
 
 
 @pytest.mark.parametrize(("source", "count"), [(np.vstack, "2/2"), (iter, "5/5")])

@@ -5,10 +5,31 @@ use super::call::call;
 use super::matrix::PyMatrix;
 use crate::error::{Result, expect_shape};
 use crate::kernels::ColumnTotals;
-use crate::nmf::{Loss, Memory, Missing, Online, Strengths, Tally, Totals};
+use crate::matrix::Factor;
+use crate::nmf::{Loss, Memory, Missing, Online, Strengths, Tally, Totals, Watch};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use std::num::NonZeroUsize;
+
+#[derive(FromPyObject, IntoPyObject)]
+#[pyo3(from_item_all)]
+struct TallyFields {
+    rows: f64,
+    weight: f64,
+    positives: f64,
+    squares: f64,
+    loss: f64,
+}
+
+#[derive(FromPyObject, IntoPyObject)]
+#[pyo3(from_item_all)]
+struct WatchFields {
+    mean: f64,
+    variance: f64,
+    excess: f64,
+    blocks: u64,
+    has_changed: bool,
+}
 
 /// All that a stream remembers. It never changes.
 #[pyclass(frozen, module = "rankfold._rankfold")]
@@ -16,18 +37,23 @@ pub struct OnlineMemory(Memory);
 
 #[pymethods]
 impl OnlineMemory {
-    /// The inverse of `arrays`.
+    /// The inverse of `fields`.
     #[new]
+    #[pyo3(signature = (*, components, cross, denominator, gram, sums, squares, tally, watch))]
+    #[allow(clippy::too_many_arguments)]
     fn new(
         py: Python,
         components: Floats,
         cross: Floats,
+        denominator: Floats,
         gram: Floats,
         sums: Vector,
         squares: Vector,
-        tally: Vector,
+        tally: TallyFields,
+        watch: WatchFields,
     ) -> PyResult<Self> {
-        let (components, cross, gram) = (components.view()?, cross.view()?, gram.view()?);
+        let (components, cross) = (components.view()?, cross.view()?);
+        let (denominator, gram) = (denominator.view()?, gram.view()?);
         let (n_columns, k) = components.shape();
         expect_shape("cross", cross.shape(), (n_columns, k))?;
         expect_shape("gram", gram.shape(), (k, k))?;
@@ -35,40 +61,40 @@ impl OnlineMemory {
             sums: owned("sums", &sums, k)?,
             products: owned("squares", &squares, k)?,
         };
-        let tally = owned("tally", &tally, 5)?;
-        let tally = Tally {
-            rows: tally[0],
-            weight: tally[1],
-            positives: tally[2],
-            squares: tally[3],
-            loss: tally[4],
-        };
+        let TallyFields { rows, weight, positives, squares, loss } = tally;
+        let WatchFields { mean, variance, excess, blocks, has_changed } = watch;
         call(py, 1, |workers, _| {
-            let weights = Totals { gram: gram.factor("gram", k, workers)?, columns };
-            let (components, cross) = (
-                components.factor("components", n_columns, workers)?,
-                cross.factor("cross", n_columns, workers)?,
-            );
-            Ok(Self(Memory { components, cross, weights, tally }))
+            Ok(Self(Memory {
+                components: components.factor("components", n_columns, workers)?,
+                cross: cross.factor("cross", n_columns, workers)?,
+                denominator: denominator.factor("denominator", denominator.shape().0, workers)?,
+                weights: Totals { gram: gram.factor("gram", k, workers)?, columns },
+                tally: Tally { rows, weight, positives, squares, loss },
+                watch: Watch { mean, variance, excess, blocks, has_changed },
+            }))
         })
     }
 
     /// Copies of everything, by the names that the constructor takes.
-    fn arrays<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let Memory { components, cross, weights, tally } = &self.0;
-        let arrays = PyDict::new(py);
-        for (name, factor) in [("components", components), ("cross", cross)] {
-            arrays.set_item(name, call(py, 1, |workers, _| Output::of(factor, true, workers))?)?;
+    fn fields<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let Memory { components, cross, denominator, weights, tally, watch } = &self.0;
+        let fields = PyDict::new(py);
+        for (name, factor) in
+            [("components", components), ("cross", cross), ("denominator", denominator)]
+        {
+            fields.set_item(name, call(py, 1, |workers, _| Output::of(factor, true, workers))?)?;
         }
-        arrays.set_item(
+        fields.set_item(
             "gram",
             call(py, 1, |workers, _| Output::of(&weights.gram, false, workers))?,
         )?;
-        arrays.set_item("sums", vector_field(py, weights.columns.sums.clone()))?;
-        arrays.set_item("squares", vector_field(py, weights.columns.products.clone()))?;
+        fields.set_item("sums", vector_field(py, weights.columns.sums.clone()))?;
+        fields.set_item("squares", vector_field(py, weights.columns.products.clone()))?;
         let Tally { rows, weight, positives, squares, loss } = *tally;
-        arrays.set_item("tally", vector_field(py, vec![rows, weight, positives, squares, loss]))?;
-        Ok(arrays)
+        fields.set_item("tally", TallyFields { rows, weight, positives, squares, loss })?;
+        let Watch { mean, variance, excess, blocks, has_changed } = *watch;
+        fields.set_item("watch", WatchFields { mean, variance, excess, blocks, has_changed })?;
+        Ok(fields)
     }
 
     #[getter]
@@ -80,6 +106,12 @@ impl OnlineMemory {
     #[getter]
     fn loss(&self) -> f64 {
         self.0.tally.loss
+    }
+
+    /// Whether it has seen nothing but zeros.
+    #[getter]
+    fn is_blank(&self) -> bool {
+        self.0.tally.squares == 0.0
     }
 }
 
@@ -93,26 +125,41 @@ pub struct OnlineRule {
 #[pymethods]
 impl OnlineRule {
     /// `on_w` and `on_h` are each factor's L1 and L2 penalties, the latter for each row. Each row
-    /// multiplies the weights of those before it by `decay`.
+    /// multiplies the weights of those before it by `decay`. `fixed` and `start` are transposed.
     #[new]
-    #[pyo3(signature = (columns, k, *, is_frobenius, on_w, on_h, decay, is_random_start, seed))]
+    #[pyo3(signature = (columns, k, *, beta, on_w, on_h, decay, fixed, start, is_random_start, seed))]
     #[allow(clippy::too_many_arguments)]
     fn new(
+        py: Python,
         columns: usize,
         k: NonZeroUsize,
-        is_frobenius: bool,
+        beta: f64,
         on_w: (f64, f64),
         on_h: (f64, f64),
         decay: f64,
+        fixed: Option<Floats>,
+        start: Option<Floats>,
         is_random_start: bool,
         seed: u64,
-    ) -> Self {
-        let loss = Loss { beta: if is_frobenius { 2.0 } else { 1.0 }, missing: Missing::None };
-        let strengths = Strengths { on_w, on_h };
-        Self {
-            settings: Online { k: k.get(), loss, strengths, decay, is_random_start, seed },
-            columns,
-        }
+    ) -> PyResult<Self> {
+        let k = k.get();
+        let copy = |name, array: Option<Floats>, fewest: usize| -> PyResult<Option<Factor<f64>>> {
+            let Some(array) = array else { return Ok(None) };
+            let view = array.view()?;
+            expect_shape(name, view.shape(), (columns, view.shape().1.clamp(fewest, k)))?;
+            call(py, 1, |workers, _| view.factor(name, columns, workers)).map(Some)
+        };
+        let settings = Online {
+            k,
+            loss: Loss { beta, missing: Missing::None },
+            strengths: Strengths { on_w, on_h },
+            decay,
+            fixed: copy("fixed_components", fixed, 1)?.unwrap_or_default(),
+            start: copy("H", start, k)?,
+            is_random_start,
+            seed,
+        };
+        Ok(Self { settings, columns })
     }
 
     /// The memory of the rows of `earlier` followed by those of `block`, whose values are valid.
@@ -123,15 +170,32 @@ impl OnlineRule {
         block: &PyMatrix,
         threads: usize,
     ) -> PyResult<OnlineMemory> {
+        let Self { settings, columns } = self;
         let earlier = earlier.map(|earlier| self.checked(earlier)).transpose()?;
-        expect_shape("X", block.shape(), (block.shape().0.max(1), self.columns))?;
+        expect_shape("X", block.shape(), (block.shape().0.max(1), *columns))?;
         let absorbed = block.borrowed(py, |block| {
-            call(py, threads, |workers, _| match earlier {
-                Some(earlier) => self.settings.absorb(earlier, block, workers),
-                None => self.settings.absorb(&self.settings.empty(self.columns)?, block, workers),
+            call(py, threads, |workers, _| {
+                let Some(earlier) = earlier else {
+                    let empty = Memory::empty(settings.loss, *columns, settings.k)?;
+                    return settings.absorb(&empty, block, workers);
+                };
+                settings.absorb(earlier, block, workers)
             })
         });
         absorbed.map(OnlineMemory)
+    }
+
+    /// The memory of the same rows, had each column been multiplied by its ratio.
+    fn rescaled(
+        &self,
+        py: Python,
+        memory: &OnlineMemory,
+        ratios: Vector,
+        threads: usize,
+    ) -> PyResult<OnlineMemory> {
+        let (memory, ratios) = (self.checked(memory)?, owned("ratios", &ratios, self.columns)?);
+        call(py, threads, |workers, _| memory.rescaled(&ratios, self.settings.loss, workers))
+            .map(OnlineMemory)
     }
 
     /// H, transposed.
@@ -151,11 +215,10 @@ impl OnlineRule {
 
 impl OnlineRule {
     fn checked<'m>(&self, OnlineMemory(memory): &'m OnlineMemory) -> Result<&'m Memory> {
-        expect_shape(
-            "The stream's components",
-            memory.components.shape(),
-            (self.columns, self.settings.k),
-        )
-        .map(|()| memory)
+        let (columns, k) = (self.columns, self.settings.k);
+        expect_shape("The stream's components", memory.components.shape(), (columns, k))?;
+        let rows = Memory::denominator_rows(self.settings.loss, columns);
+        expect_shape("The stream's denominator", memory.denominator.shape(), (rows, k))?;
+        Ok(memory)
     }
 }

@@ -2,16 +2,18 @@
 
 import numpy as np
 
+from .._nmf.column_scale import ColumnMoments
 from .._nmf.online_stream import OnlineSettings, OnlineStream
 from .._rankfold import OnlineMemory
 from .._sparse import converted
+from .._types import Array
 from .records import Fields, Record, doubles, read_fields, write_fields
 from .waiting import read_waiting, write_waiting
 
 NMF_SETTINGS: Fields = {
     "n_features": int,
     "n_components": int,
-    "is_frobenius": bool,
+    "beta": float,
     "l1_w": float,
     "l2_w": float,
     "l1_h": float,
@@ -24,38 +26,78 @@ NMF_SETTINGS: Fields = {
 }
 NMF_COUNTS: Fields = {"steps": int, "repeats": int}
 TALLY: Fields = dict.fromkeys(("rows", "weight", "positives", "squares", "loss"), float)
+WATCH: Fields = {
+    "mean": float,
+    "variance": float,
+    "excess": float,
+    "blocks": int,
+    "has_changed": bool,
+}
 
 
-def _write_memory(memory: OnlineMemory) -> Record:
-    arrays = memory.arrays()
-    return {
-        **{name: arrays[name] for name in ("components", "cross", "gram", "sums", "squares")},
-        "tally": dict(zip(TALLY, arrays["tally"].tolist(), strict=True)),
-    }
-
-
-def _read_memory(record: Record) -> OnlineMemory:
+def _read_memory(record: Record, beta: float) -> OnlineMemory:
+    if "watch" not in record:
+        record = _completed(record, beta)
+    singles = ("components", "cross", "denominator")
     return OnlineMemory(
-        **{name: converted(record[name], np.float32) for name in ("components", "cross")},
+        **{name: converted(record[name], np.float32) for name in singles},
         **{name: doubles(record[name]) for name in ("gram", "sums", "squares")},
-        tally=np.array(list(read_fields(record["tally"], TALLY).values()), np.float64),
+        tally=read_fields(record["tally"], TALLY),
+        watch=read_fields(record["watch"], WATCH),
     )
+
+
+def _completed(record: Record, beta: float) -> Record:
+    """A memory of format 1, with the fields that it lacks."""
+    components, gram = doubles(record["components"]), record["gram"]
+    if beta == 1:
+        # It does not say which components occur together, so each is taken to occur alone.
+        totals = components.sum(axis=0)
+        gram = np.diag(record["sums"] / np.where(totals > 0, totals, np.inf))
+    watch = {name: kind() for name, kind in WATCH.items()}
+    return {**record, "gram": gram, "denominator": components[:0], "watch": watch}
+
+
+def _read_components(values: Array | None, settings: OnlineSettings) -> Array | None:
+    if values is None:
+        return None
+    if values.shape[1:] != (settings.n_features,) or not 0 < len(values) <= settings.n_components:
+        raise ValueError("the given components do not fit the stream")
+    return doubles(values)
+
+
+def _read_moments(record: Record | None, settings: OnlineSettings) -> ColumnMoments | None:
+    if record is None:
+        return None
+    mean, scatter = doubles(record["mean"]), doubles(record["scatter"])
+    if not mean.shape == scatter.shape == (settings.n_features,):
+        raise ValueError("the columns' moments do not fit the stream")
+    return ColumnMoments(float(record["weight"]), mean, scatter)
 
 
 def write_nmf(stream: OnlineStream) -> Record:
     return {
         "settings": write_fields(stream.settings, NMF_SETTINGS),
         **write_fields(stream, NMF_COUNTS),
-        "memory": None if stream.memory is None else _write_memory(stream.memory),
+        "memory": None if stream.memory is None else stream.memory.fields(),
         "waiting": write_waiting(stream.pending),
+        "fixed": stream.fixed,
+        "start": stream.start,
+        "moments": None if stream.moments is None else stream.moments._asdict(),
     }
 
 
 def read_nmf(record: Record) -> OnlineStream:
-    settings = OnlineSettings(**read_fields(record["settings"], NMF_SETTINGS))
+    stored = record["settings"]
+    if "is_frobenius" in stored:
+        stored = {**stored, "beta": 2.0 if stored["is_frobenius"] else 1.0}
+    settings = OnlineSettings(**read_fields(stored, NMF_SETTINGS))
     return OnlineStream(
         settings,
-        memory=None if record["memory"] is None else _read_memory(record["memory"]),
+        memory=None if record["memory"] is None else _read_memory(record["memory"], settings.beta),
         pending=read_waiting(record["waiting"], settings),
+        fixed=_read_components(record.get("fixed"), settings),
+        start=_read_components(record.get("start"), settings),
+        moments=_read_moments(record.get("moments"), settings),
         **read_fields(record, NMF_COUNTS),
     )

@@ -1,10 +1,13 @@
 """Non-negative matrix factorization of a stream."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
-from .._data import Data
-from .._params import NONE, Rule, integer, number, one_of, seed_of
+import numpy as np
+
+from .._data import Data, InMemory
+from .._params import NONE, ParameterError, integer, number, seed_of
 from .._progress import progress_bar
 from .._rankfold import ensure_room
 from .._storage import storable
@@ -12,20 +15,17 @@ from .._stream import StreamingMixin, block_rows_for, decay_of
 from .._stream_attribute import StreamAttribute
 from .._types import Array, MatrixLike, Seed
 from .base import NonNegativeModel, survey
+from .column_scale import ColumnMoments
 from .diagnostics import warn_of_dead_components, warn_of_iteration_limit
-from .online_passes import make_passes
+from .online_passes import StopRule, make_passes
 from .online_stream import OnlineSettings, OnlineStream
-from .parameters import OBJECTIVE_RULES, START_RULES, STOP_RULES, frozen, settings_of
+from .parameters import DATA_RULES, OBJECTIVE_RULES, START_RULES, STOP_RULES, frozen, settings_of
 from .refit import solve_weights, weights_of
-from .settings import BETA_LOSS, Settings, beta_of
+from .settings import Settings
+from .start import fixed_factor, given_factors, plan_start
 
 #: Rows in a block. Smaller blocks learn more from a pass, but each pays for an update of all of H.
 BLOCK_ROWS = 512
-
-STREAMED_LOSS = Rule(
-    "'frobenius' (2) or 'kullback-leibler' (1); NMF takes the other losses",
-    lambda value: BETA_LOSS.accepts(value) and beta_of(value) in (1, 2),
-)
 
 
 @storable("solver", "nmf_stream", "frozen_parameters")
@@ -34,19 +34,23 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
 
     Rows wait until a block is full, so the result does not depend on how the stream is cut into
     batches, nor on whether the model is read on the way. Memory does not grow with the stream.
+    A block that is unlike the past brings a batch fit of both, so classes may arrive in turn.
 
     Parameters
     ----------
     n_components : int, "auto" or None, default="auto"
-        "auto" and None give one for each feature.
-    init : {"nndsvd", "nndsvda", "nndsvdar", "random"} or None, default=None
-        How the fit of the first block starts. All but "random" mean a non-negative SVD, if the
-        block has at least `n_components` rows and columns.
+        "auto" takes the number from H or `fixed_components`, if either is given. Otherwise there is
+        one for each feature.
+    init : {"nndsvd", "nndsvda", "nndsvdar", "random", "custom"} or None, default=None
+        How the fit of the first block starts. "custom" takes the H that is passed with the first
+        rows. All the others but "random" mean a non-negative SVD, if the block has at least
+        `n_components` rows and columns.
     batch_size : int or None, default=None
         The rows in a block, after each of which the components move. None is 512, or fewer for
         very long dense rows. The batches given to `partial_fit` may have any size.
-    beta_loss : {"frobenius", "kullback-leibler"}, 2 or 1, default="frobenius"
-        Kullback-Leibler suits counts.
+    beta_loss : float or {"frobenius", "kullback-leibler", "itakura-saito"}, default="frobenius"
+        Kullback-Leibler suits counts, and Itakura-Saito power spectra. For β ≤ 0, X must be
+        positive.
     tol : float, default=1e-4
         `fit` stops once a pass changes the error by less than this share. 0 never stops early.
     max_iter : int, default=200
@@ -55,6 +59,10 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
     alpha_H : float or "same", default="same"
     l1_ratio : float in [0, 1], default=0.0
         The penalties, as in `NMF`.
+    scale : {"std"} or None, default=None
+        Divide each column by its standard deviation over the rows so far.
+    fixed_components : array of shape (n_fixed, n_features), optional
+        Known components, in the units of X. They come first, and are held as they are.
     half_life : float or None, default=None
         After this many further rows, a row counts half as much as it would without.
     random_state : int, RandomState or None, default=None
@@ -67,7 +75,9 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_features)
-        H. Its rows have unit length unless H is penalised, and are never sorted anew.
+        H. Its rows have unit length unless they are penalised or fixed, and keep their places.
+    scale_ : ndarray of shape (n_features,) or None
+        What each column is divided by. `components_` is in those units.
     reconstruction_err_ : float
         ``sqrt(2 * divergence)`` of X. Only after `fit` on a matrix, and until the next batch.
     batch_size_ : int
@@ -102,12 +112,17 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
         **START_RULES,
         **OBJECTIVE_RULES,
         **STOP_RULES,
-        "init": one_of("nndsvd", "nndsvda", "nndsvdar", "random", None),
         "batch_size": integer(1) | NONE,
-        "beta_loss": STREAMED_LOSS,
+        "scale": DATA_RULES["scale"],
         "half_life": number(0, is_open=True) | NONE,
     }
-    _frozen_parameters: ClassVar = ("n_components", "batch_size", "half_life", *OBJECTIVE_RULES)
+    _frozen_parameters: ClassVar = (
+        "n_components",
+        "batch_size",
+        "scale",
+        "half_life",
+        *OBJECTIVE_RULES,
+    )
 
     _stream_: OnlineStream
     components_ = StreamAttribute()
@@ -124,6 +139,8 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
         alpha_W: float = 0.0,
         alpha_H: float | str = "same",
         l1_ratio: float = 0.0,
+        scale: str | None = None,
+        fixed_components: MatrixLike = None,
         half_life: float | None = None,
         random_state: Seed = None,
         verbose: int = 0,
@@ -138,21 +155,35 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
         self.alpha_W = alpha_W
         self.alpha_H = alpha_H
         self.l1_ratio = l1_ratio
+        self.scale = scale
+        self.fixed_components = fixed_components
         self.half_life = half_life
         self.random_state = random_state
         self.verbose = verbose
         self.n_threads = n_threads
 
-    def fit(self, X: MatrixLike, y: object = None) -> Self:
+    @property
+    def scale_(self) -> Array | None:  # type: ignore[override]
+        """What each column is divided by, if anything."""
+        self._check_fitted()
+        stream = self._stream_
+        return None if stream.moments is None else stream.scale(self._threads())
+
+    def fit(
+        self, X: MatrixLike, y: object = None, W: MatrixLike = None, H: MatrixLike = None
+    ) -> Self:
         """Learn the components afresh, in passes over a matrix or one pass over an iterator.
 
-        A matrix in memory is shuffled for each pass, unless there is a `half_life`.
+        A matrix is shuffled for each pass, wherever it is kept, unless there is a `half_life`.
 
         Parameters
         ----------
         X : matrix of shape (n_samples, n_features), or an iterator of such batches
             Non-negative; sparse or dense; in memory, on disk or a Dask array.
         y : ignored
+        W : array of shape (n_samples, n_components), optional
+        H : array of shape (n_components, n_features), optional
+            The start, for ``init="custom"`` and a matrix. W is checked, and then solved from H.
 
         Returns
         -------
@@ -164,12 +195,16 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
         >>> OnlineNMF(1, random_state=0).fit([[3, 4], [6, 8]]).components_.round(2)
         array([[0.6, 0.8]])
         """
-        if isinstance(X, Iterator):
-            return self._fit_batches(_counted(X, self.verbose))
-        self._fit(self._read_to_fit(X), wants_weights=False)
-        return self
+        if not isinstance(X, Iterator):
+            self._fit(self._read_to_fit(X), W, H, wants_weights=False)
+            return self
+        if W is not None or H is not None:
+            raise TypeError("An iterator cannot take W or H. Pass them to partial_fit instead.")
+        return self._fit_batches(_counted(X, type(self).__name__, self.verbose))
 
-    def fit_transform(self, X: MatrixLike, y: object = None) -> Array:
+    def fit_transform(
+        self, X: MatrixLike, y: object = None, W: MatrixLike = None, H: MatrixLike = None
+    ) -> Array:
         """Learn the components of a matrix, and return its weights. X cannot be an iterator.
 
         Returns
@@ -189,9 +224,11 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
                 "fit_transform needs the rows twice, and an iterator gives them once. Call fit, "
                 "and then transform each batch."
             )
-        return self._fit(self._read_to_fit(X), wants_weights=True)
+        return self._fit(self._read_to_fit(X), W, H, wants_weights=True)
 
-    def partial_fit(self, X: MatrixLike, y: object = None) -> Self:
+    def partial_fit(
+        self, X: MatrixLike, y: object = None, W: MatrixLike = None, H: MatrixLike = None
+    ) -> Self:
         """Learn from one more batch. If it is refused, the model stays as it was.
 
         Parameters
@@ -199,6 +236,9 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
         X : matrix of shape (n_samples, n_features)
             One row or more, non-negative, sparse or dense.
         y : ignored
+        W : array of shape (n_samples, n_components), optional
+        H : array of shape (n_components, n_features), optional
+            The start, as in `fit`. Only the first call reads them.
 
         Returns
         -------
@@ -211,46 +251,84 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
         >>> model.partial_fit([[6, 8]]).components_.round(2)
         array([[0.6, 0.8]])
         """
+        if self.__sklearn_is_fitted__():
+            self._check_fixed_components()
+        elif W is not None or H is not None:
+            data = self._read_to_fit(X)
+            self._begin(self._new_stream(data, W, H).fed(data), data)
+            return self
         return self._continue(X)
+
+    def _check_fixed_components(self) -> None:
+        """Refuse a change in mid-stream, which `!=` cannot tell of arrays."""
+        held, given = self._stream_.fixed, self.fixed_components
+        if held is not None:
+            columns = InMemory.of(held, 1)
+            columns.names = self._names()
+            given = fixed_factor(columns, given)
+        if given is not held and not np.array_equal(given, held):
+            raise ParameterError(
+                "fixed_components has changed since the stream began. Set it back, or start "
+                "again with fit."
+            )
+
+    def _decay(self, *, is_repeated: bool) -> float:
+        """What each row multiplies the earlier weights by, in a stream or in repeated passes."""
+        return decay_of(self.half_life)
+
+    def _stop_rule(self, n_blocks: int) -> StopRule:
+        return StopRule(self.max_iter, self.tol)
+
+    def _steps_of(self, stream: OnlineStream) -> int:
+        return stream.steps
 
     def _objective(self, n_features: int) -> Settings:
         """The loss and the penalties, that on H for one row. `tol` and `max_iter` are not in it."""
         return settings_of({name: vars(self)[name] for name in OBJECTIVE_RULES}, n_features, 1.0)
 
-    def _new_stream(self, data: Data) -> OnlineStream:
-        n_features, wanted = data.shape[1], self.n_components
-        k = n_features if wanted is None or isinstance(wanted, str) else int(wanted)
+    def _new_stream(
+        self, data: Data, W: MatrixLike = None, H: MatrixLike = None, *, is_repeated: bool = False
+    ) -> OnlineStream:
+        n_features, objective = data.shape[1], self._objective(data.shape[1])
+        _, H = given_factors(data, self.init, W, H)
+        fixed = fixed_factor(data, self.fixed_components)
+        k = plan_start(data.shape, self.n_components, None, objective, H=H, fixed=fixed).k
         ensure_room(32.0 * k * (n_features + k))
-        objective = self._objective(n_features)
         return OnlineStream(
             OnlineSettings(
                 n_features,
                 k,
-                is_frobenius=objective.beta == 2,
+                beta=objective.beta,
                 l1_w=objective.l1_w,
                 l2_w=objective.l2_w,
                 l1_h=objective.l1_h,
                 l2_h=objective.l2_h,
-                decay=decay_of(self.half_life),
+                decay=self._decay(is_repeated=is_repeated),
                 is_random_start=self.init == "random",
                 seed=seed_of(self.random_state),
                 block_rows=int(self.batch_size or block_rows_for(BLOCK_ROWS, data)),
                 dtype=data.dtype.name,
-            )
+            ),
+            # Copies, since the stream reads them later.
+            fixed=None if fixed is None else np.array(fixed, np.float64, order="C"),
+            start=None if H is None else np.array(H, np.float64, order="C"),
+            moments=None if self.scale is None else ColumnMoments.empty(n_features),
         )
 
-    def _fit(self, data: Data, *, wants_weights: bool) -> Any:
-        stream, objective = self._new_stream(data), self._objective(data.shape[1])
+    def _fit(self, data: Data, W: MatrixLike, H: MatrixLike, *, wants_weights: bool) -> Any:
+        stream = self._new_stream(data, W, H, is_repeated=True)
+        objective = self._objective(data.shape[1])
         with data.open() as source:
-            extent = survey(data, source, objective, None).extent
+            extent = survey(data, source, objective, self.scale).extent
+        stop = self._stop_rule(math.ceil(data.shape[0] / stream.settings.block_rows))
         stream, passes, is_converged = make_passes(
-            stream, data, extent, max_iter=self.max_iter, tol=self.tol, verbose=self.verbose
+            stream, data, extent, stop, type(self).__name__, self.verbose
         )
-        components = stream.read(data.threads)["components_"]
-        refit = solve_weights(data, None, objective, components, None)
+        components, scale = stream.read(data.threads)["components_"], stream.scale(data.threads)
+        refit = solve_weights(data, None, objective, components, scale)
         weights = refit.weights
         if wants_weights and weights is None:
-            weights = weights_of(data, objective, components, None)
+            weights = weights_of(data, objective, components, scale)
         if not is_converged and self.tol > 0:
             warn_of_iteration_limit(self.max_iter)
         if objective.is_penalised and extent.greatest > 0:
@@ -260,19 +338,17 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
 
     def _begin(self, stream: OnlineStream, data: Data, **fitted: Any) -> None:
         settings = frozen(self._objective(data.shape[1]), self.random_state)
-        super()._begin(
-            stream, data, _settings_=settings, scale_=None, n_steps_=stream.steps, **fitted
-        )
+        super()._begin(stream, data, _settings_=settings, n_steps_=self._steps_of(stream), **fitted)
 
     def _advance(self, stream: OnlineStream) -> None:
         state = dict(vars(self), _stream_=stream, n_samples_seen_=stream.rows())
         # It described the components as they were.
         state.pop("reconstruction_err_", None)
-        self.__dict__ = dict(state, n_steps_=stream.steps)
+        self.__dict__ = dict(state, n_steps_=self._steps_of(stream))
 
 
-def _counted(batches: Iterator[MatrixLike], verbose: int) -> Iterator[MatrixLike]:
-    with progress_bar(verbose, "OnlineNMF", None, "batch") as progress:
+def _counted(batches: Iterator[MatrixLike], title: str, verbose: int) -> Iterator[MatrixLike]:
+    with progress_bar(verbose, title, None, "batch") as progress:
         for batch in batches:
             yield batch
             if progress is not None:

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 from .._data import Data, InMemory
 from .._pending import Pending
 from .._rankfold import Matrix, OnlineMemory, OnlineRule
-from .._values import NON_NEGATIVE, check_magnitude
+from .._types import Array
+from .._values import check_magnitude
+from .column_scale import ColumnMoments, divided
 from .diagnostics import check_representable
-from .online_restart import absorb
+from .settings import Settings
 
 
 class OnlineSettings(NamedTuple):
@@ -17,7 +19,7 @@ class OnlineSettings(NamedTuple):
 
     n_features: int
     n_components: int
-    is_frobenius: bool
+    beta: float
     #: The penalties on W, already multiplied by the number of features, and on H for each row.
     l1_w: float
     l2_w: float
@@ -28,18 +30,6 @@ class OnlineSettings(NamedTuple):
     seed: int
     block_rows: int
     dtype: str
-
-    def rule(self) -> OnlineRule:
-        return OnlineRule(
-            self.n_features,
-            self.n_components,
-            is_frobenius=self.is_frobenius,
-            on_w=(self.l1_w, self.l2_w),
-            on_h=(self.l1_h, self.l2_h),
-            decay=self.decay,
-            is_random_start=self.is_random_start,
-            seed=self.seed,
-        )
 
 
 @dataclass(frozen=True)
@@ -53,6 +43,12 @@ class OnlineStream:
     #: How many of the memory's rows were repeats, from the later passes of a fit.
     repeats: int = 0
     pending: Pending = field(default_factory=Pending)
+    #: The components that are held as given, in the units of X.
+    fixed: Array | None = None
+    #: The H that the first fit starts from, until that has been made.
+    start: Array | None = None
+    #: Only if the columns are scaled.
+    moments: ColumnMoments | None = None
     #: The fitted attributes, once they have been read or set.
     attributes: dict[str, Any] = field(default_factory=dict)
 
@@ -65,9 +61,9 @@ class OnlineStream:
 
     def fed(self, data: Data) -> "OnlineStream":
         """The stream after the rows of `data`, which are checked."""
-        stream, greatest = self, 0.0
+        stream, greatest, domain = self, 0.0, Settings(self.settings.beta).domain()
         for first_row, block in data.numbered_blocks():
-            greatest = max(greatest, NON_NEGATIVE.survey(block, first_row=first_row).greatest)
+            greatest = max(greatest, domain.survey(block, first_row=first_row).greatest)
             stream = stream.followed_by([block], data.threads)
         if self.rows() == 0:
             check_magnitude(greatest)
@@ -91,17 +87,52 @@ class OnlineStream:
     def read(self, threads: int) -> dict[str, Any]:
         """The fitted attributes, which are worked out when first asked for."""
         if not self.attributes:
-            memory, is_single = self.flushed(threads).memory, self.settings.dtype == "float32"
-            assert memory is not None, "a stream is read only after its first row"
-            components = self.settings.rule().components(memory, is_single, threads).T
+            whole, is_single = self.flushed(threads), self.settings.dtype == "float32"
+            assert whole.memory is not None, "a stream is read only after its first row"
+            rule = whole._rule(whole.scale(threads))
+            components = rule.components(whole.memory, is_single, threads).T
             check_representable(components)
             self.attributes.update(components_=components)
         return self.attributes
 
+    def scale(self, threads: int) -> Array | None:
+        """What the columns are divided by, with the waiting rows counted."""
+        settings, moments = self.settings, self.moments
+        if moments is not None and self.pending.count > 0:
+            waiting = self.pending.matrix(settings.n_features, threads)
+            moments = moments.followed_by(waiting, settings.decay, threads)
+        return None if moments is None else moments.scale(settings.dtype)
+
     def with_attributes(self, attributes: dict[str, Any]) -> "OnlineStream":
         return replace(self, attributes=attributes)
 
+    def _rule(self, scale: Array | None) -> OnlineRule:
+        settings, fixed = self.settings, self.fixed
+        return OnlineRule(
+            settings.n_features,
+            settings.n_components,
+            beta=settings.beta,
+            on_w=(settings.l1_w, settings.l2_w),
+            on_h=(settings.l1_h, settings.l2_h),
+            decay=settings.decay,
+            fixed=None if fixed is None else (fixed if scale is None else fixed / scale).T,
+            start=None if self.start is None else self.start.T,
+            is_random_start=settings.is_random_start,
+            seed=settings.seed,
+        )
+
     def _absorbed(self, block: Matrix, threads: int) -> "OnlineStream":
-        rule, is_frobenius = self.settings.rule(), self.settings.is_frobenius
-        memory = absorb(rule, is_frobenius, self.memory, block, threads)
-        return OnlineStream(self.settings, memory, self.steps + 1, self.repeats)
+        settings, memory, moments = self.settings, self.memory, self.moments
+        if moments is None:
+            rule = self._rule(None)
+        else:
+            before = moments.scale(settings.dtype)
+            moments = moments.followed_by(block, settings.decay, threads)
+            scale = moments.scale(settings.dtype)
+            rule, block = self._rule(scale), divided(block, scale, threads)
+            memory = None if memory is None else rule.rescaled(memory, before / scale, threads)
+        memory = rule.absorb(memory, block, threads)
+        start = self.start if memory.is_blank else None
+        return OnlineStream(
+            settings, memory, self.steps + 1, self.repeats, Pending(), self.fixed, start, moments
+        )

@@ -1,133 +1,306 @@
 //! How one block of a stream moves H, under each loss.
 
+use super::Online;
+use super::memory::{Memory, Tally};
 use crate::error::Result;
-use crate::kernels::{ColumnTotals, Terms, add_outer};
+use crate::kernels::{ColumnTotals, Terms, Write, add_outer, scale_rows};
 use crate::matrix::Factor;
-use crate::nmf::cellwise::{CellPass, SlopeSums};
-use crate::nmf::descent::{Charges, Gauge, OVER_RELAXATION};
-use crate::nmf::objective::{Loss, Model, column_totals};
+use crate::nmf::cellwise::{CellPass, SlopeSums, update_components};
+use crate::nmf::descent::{Gauge, OVER_RELAXATION};
+use crate::nmf::objective::{Model, column_totals};
 use crate::nmf::quadratic::{QuadraticPass, Rule, Step, Totals, quadratic_loss, update_factor};
 use crate::nmf::start::start_weights_evenly;
 use crate::nmf::update::Update;
 use crate::nmf::weights::Weights;
-use crate::source::{Source, Units};
-use crate::tall::for_tiles;
+use crate::parallel::Workers;
+use crate::simd::Real;
+use crate::source::Source;
+use crate::tall::{combine, for_tiles, inner, product, scaled};
 use std::borrow::Cow::Borrowed;
 
 /// Sweeps, or multiplicative steps, that solve a block's W.
 const STEPS: usize = 10;
 const COMPONENT_SWEEPS: usize = 2;
+/// The most of its mean that is added all over a component, so that it can take up a new column.
+const SMOOTHING: f64 = 1e-2;
+/// Below β = 1, the share of that which is added even to the faintest column.
+const FAINT: f64 = 1e-9;
+/// A component fades in full if the block uses it at least this share as much as the past did.
+const IN_USE: f64 = 0.5;
 
-/// One block's update. Each method moves H, and gives the new sums and the block's loss.
+/// One block's update.
 pub struct BlockStep<'a> {
-    pub loss: Loss,
-    pub units: &'a Units,
-    pub gauge: Gauge,
-    /// The totals of the earlier W, already aged, and the earlier cross sums, not yet aged.
-    pub past: Totals,
-    pub earlier: &'a Factor<f32>,
+    pub online: &'a Online,
+    pub earlier: &'a Memory,
+    /// With the block.
+    pub tally: Tally,
+    /// The block's sum of squares and total weight.
+    pub squares: f64,
+    pub weight: f64,
+    /// The share of the past that is kept for its age, and for the poorer H that it met.
+    pub decay: f64,
+    pub recency: f64,
+    /// The totals of a W that the block holds already. Without them, W starts afresh.
+    pub solved: Option<ColumnTotals>,
+}
+
+/// The earlier sums as they enter the new ones.
+struct Past {
+    weights: Totals,
+    /// What each component's other sums are multiplied by.
+    shares: Vec<f64>,
 }
 
 impl BlockStep<'_> {
-    fn charges(&self, h: &ColumnTotals) -> Charges {
-        self.gauge.charges(&self.past.columns, h)
+    /// The new memory, and the block's loss under `h` in the user's units.
+    pub fn run(&self, source: &mut Source, h: Factor<f32>) -> Result<(Memory, f64)> {
+        let loss = self.online.loss;
+        let gauge = self.online.gauge(&self.tally, &h, &source.workers)?;
+        let (memory, divergence) = if loss.is_quadratic() {
+            self.quadratic(source, h, &gauge)?
+        } else {
+            self.multiplicative(source, h, &gauge)?
+        };
+        Ok((memory, divergence * self.tally.factor().powf(-loss.beta)))
     }
 
-    pub fn quadratic(
-        mut self,
-        source: &mut Source,
-        h: &mut Factor<f32>,
-        kept: f64,
-        squares: f64,
-    ) -> Result<(Factor<f32>, Totals, f64)> {
-        let (workers, k) = (&source.workers.clone(), h.width());
-        let (totals, rows) = (Totals::of(h, workers)?, source.shape().0);
-        Weights::<f32>::put(source.block_for("A stream")?, Factor::zeros(rows, k)?);
-        let sweeps = |count| Rule::Sweeps { order: (0..k).collect(), count };
-        let model = Model::new(self.units, self.loss, h, self.charges(&totals.columns).on_w);
+    /// What the earlier W is multiplied by in the new units.
+    fn change(&self) -> f64 {
+        let before = &self.earlier.tally;
+        if before.squares == 0.0 { 0.0 } else { self.tally.factor() / before.factor() }
+    }
 
+    /// The earlier totals of W in the new units, each component's with its share of `kept`.
+    fn past(&self, kept: &[f64]) -> Result<Past> {
+        let (Totals { gram, columns }, change) = (&self.earlier.weights, self.change());
+        let exchange = if change > 0.0 { change.powf(self.online.loss.beta) } else { 0.0 };
+        let shares = Vec::from_iter(kept.iter().map(|kept| kept * exchange));
+        let roots = Vec::from_iter(shares.iter().map(|share| share.sqrt()));
+        let gram =
+            Factor::from_fn(kept.len(), kept.len(), |a, b| gram[(a, b)] * roots[a] * roots[b])?;
+        let mut columns = columns.clone();
+        for (a, kept) in kept.iter().enumerate() {
+            columns.sums[a] *= kept * change;
+            columns.products[a] *= kept * change * change;
+        }
+        Ok(Past { weights: Totals { gram, columns }, shares })
+    }
+
+    /// The past with every component faded alike.
+    fn even_past(&self) -> Result<Past> {
+        self.past(&vec![self.decay * self.recency; self.online.k])
+    }
+
+    /// The past, given the block's Gram matrix. Old rows fade because new ones can replace them,
+    /// so a component that the block has little use for keeps what it has learnt.
+    fn faded_past(&self, gram: &Factor<f64>) -> Result<Past> {
+        let whole = self.past(&vec![1.0; self.online.k])?.weights.gram;
+        let kept = |a: usize| {
+            let usual = whole[(a, a)] * self.weight / self.earlier.tally.weight;
+            // `min` passes over the NaN of a component that has no past.
+            self.decay * self.recency.powf((gram[(a, a)] / (IN_USE * usual)).min(1.0))
+        };
+        self.past(&Vec::from_iter((0..self.online.k).map(kept)))
+    }
+
+    /// The totals of W that set its scale against H's while the block's rows are solved.
+    fn reference(&self) -> Result<ColumnTotals> {
+        self.solved.clone().map_or_else(|| Ok(self.even_past()?.weights.columns), Ok)
+    }
+
+    fn remembered(&self, [h, cross, denominator]: [Factor<f32>; 3], weights: Totals) -> Memory {
+        let (tally, watch) = (self.tally, self.earlier.watch);
+        Memory { components: h, cross, denominator, weights, tally, watch }
+    }
+
+    fn quadratic(
+        &self,
+        source: &mut Source,
+        mut h: Factor<f32>,
+        gauge: &Gauge,
+    ) -> Result<(Memory, f64)> {
+        let (workers, k, units) = (&source.workers.clone(), h.width(), &self.tally.units());
+        let (totals, rows) = (Totals::of(&h, workers)?, source.shape().0);
+        if self.solved.is_none() {
+            Weights::<f32>::put(source.block_for("A stream")?, Factor::zeros(rows, k)?);
+        }
+        let sweeps = |first, count| Rule::Sweeps { order: (first..k).collect(), count };
+        let on_w = gauge.charges(&self.reference()?, &totals.columns).on_w;
         let mut sums = source.run(&QuadraticPass {
-            model,
+            model: Model::new(units, self.online.loss, &h, on_w),
             gram: Borrowed(&totals.gram),
-            rule: sweeps(STEPS),
+            rule: sweeps(0, STEPS),
             momentum: None,
         })?;
-        let cross = column_totals(h, &sums.cross, workers)?.products.iter().sum();
+        let cross = column_totals(&h, &sums.cross, workers)?.products.iter().sum();
+        let squares = self.squares * units.factor.powi(2);
         let loss = quadratic_loss(squares, cross, &totals.gram, &sums.weights.gram);
 
-        self.past.add(&sums.weights);
-        for_tiles(&mut sums.cross, 0, workers, |rows, mut tile| {
-            for (new, old) in
-                tile.values_mut().iter_mut().zip(self.earlier.view().slice(rows).values())
-            {
-                *new += kept as f32 * old;
-            }
-        })?;
-        let step = Step::new(
-            &sweeps(COMPONENT_SWEEPS),
-            &self.past.gram,
-            &self.charges(&totals.columns).on_h,
-        )?;
-        update_factor(h, &sums.cross, &step, None, workers)?;
-        Ok((sums.cross, self.past, loss))
+        let (even, mut past) = (self.even_past()?, self.faded_past(&sums.weights.gram)?);
+        add_faded(&mut sums.cross, &self.earlier.cross, &even.shares, workers)?;
+        if past.shares != even.shares {
+            // What is spared from fading counts as rows that H fits exactly.
+            let spared = |a, b| past.weights.gram[(a, b)] - even.weights.gram[(a, b)];
+            let spared = Factor::<f32>::from_fn(k, k, spared)?;
+            combine(&mut sums.cross, &[h.view()], &[spared.view()], Write::Add, workers)?;
+        }
+        past.weights.add(&sums.weights);
+        let on_h = gauge.charges(&past.weights.columns, &totals.columns).on_h;
+        let rule = sweeps(self.online.fixed.width(), COMPONENT_SWEEPS);
+        let step = Step::new(&rule, &past.weights.gram, &on_h)?;
+        update_factor(&mut h, &sums.cross, &step, None, workers)?;
+        Ok((self.remembered([h, sums.cross, Factor::zeros(0, k)?], past.weights), loss))
     }
 
-    pub fn counts(
-        mut self,
+    fn multiplicative(
+        &self,
         source: &mut Source,
-        h: &mut Factor<f32>,
-        kept: f64,
-        share: f64,
-    ) -> Result<(Factor<f32>, Totals, f64)> {
-        let (workers, (columns, k)) = (&source.workers.clone(), h.shape());
-        let mut totals = column_totals(h, h, workers)?;
+        h: Factor<f32>,
+        gauge: &Gauge,
+    ) -> Result<(Memory, f64)> {
+        let (workers, loss) = (&source.workers.clone(), self.online.loss);
+        let fixed = h.select(&Vec::from_iter(0..self.online.fixed.width()))?;
+        let mut h = self.online.smoothed(h, &self.tally, workers)?;
+        let totals = column_totals(&h, &h, workers)?;
+        let mut sums = self.solve_weights(source, &h, &totals, gauge)?;
 
-        let lift = Factor::from_fn(1, k, |_, a| share * totals.sums[a] / columns as f64)?;
-        for_tiles(h, 0, workers, |_, tile| add_outer(tile, |_| 1.0, lift.view()))?;
-        totals.sums.iter_mut().for_each(|sum| *sum *= 1.0 + share);
+        let gram = self.curvature(source, &totals)?;
+        let mut past = self.faded_past(&gram)?;
+        past.weights.add(&Totals { gram, columns: sums.weights });
+        sums.weights = past.weights.columns.clone();
+        if !loss.has_constant_push() {
+            add_faded(&mut sums.push, &self.earlier.denominator, &past.shares, workers)?;
+        }
+        // A numerator times the H that it was taken at holds for any later H.
+        let mut cross = std::mem::take(&mut sums.pull);
+        entrywise(&mut cross, &h, |numerator, h| numerator * h, workers)?;
+        add_faded(&mut cross, &self.earlier.cross, &past.shares, workers)?;
+        sums.pull = scaled(&cross, None, workers)?;
+        entrywise(&mut sums.pull, &h, |cross, h| cross / h.max(f32::MIN_POSITIVE), workers)?;
 
-        start_weights_evenly::<f32>(source, self.units, &totals)?;
+        let on_h = gauge.charges(&sums.weights, &totals).on_h;
+        let update = Update { exponent: self.exponent(1.0), ..PLAIN };
+        update_components((&mut h, None), &sums, (&update, loss, &on_h), &fixed, workers)?;
+        let denominator =
+            if loss.has_constant_push() { Factor::zeros(0, h.width())? } else { sums.push };
+        Ok((self.remembered([h, cross, denominator], past.weights), sums.loss))
+    }
 
+    /// Takes multiplicative steps on W. `totals` are those of `h`.
+    fn solve_weights(
+        &self,
+        source: &mut Source,
+        h: &Factor<f32>,
+        totals: &ColumnTotals,
+        gauge: &Gauge,
+    ) -> Result<SlopeSums<f32>> {
+        let (units, loss) = (&self.tally.units(), self.online.loss);
+        if self.solved.is_none() {
+            start_weights_evenly::<f32>(source, units, totals)?;
+        }
+        let on_w = gauge.charges(&self.reference()?, totals).on_w;
+        let floor = if loss.beta < 1.0 { FAINT } else { 1e-6 };
         let mut sums = SlopeSums::default();
         for step in 0..STEPS {
             let (is_last, momentum) = (step + 1 == STEPS, step as f64 / (step as f64 + 3.0));
             let pass = CellPass {
-                model: Model::new(self.units, self.loss, h, self.charges(&totals).on_w),
-                terms: Terms::exact::<f32>(1.0),
+                model: Model::new(units, loss, h, on_w.clone()),
+                terms: Terms::exact::<f32>(loss.beta),
                 component_sums: totals.sums.clone(),
                 update: Update {
-                    exponent: if is_last { 1.0 } else { OVER_RELAXATION },
-                    empty: 1.0,
-                    flush: 1e-25,
-                    momentum: Some((momentum, 1e-6)),
+                    exponent: self.exponent(if is_last { 1.0 } else { OVER_RELAXATION }),
+                    momentum: Some((momentum, floor)),
+                    ..PLAIN
                 },
                 with_loss: is_last,
                 with_slopes: is_last,
             };
             source.run_into(&pass, &mut sums)?;
         }
-
-        self.past.columns.add(&sums.weights);
-        let penalty = self.charges(&totals).on_h;
-        let push = Factor::<f32>::from_fn(1, k, |_, a| {
-            (self.past.columns.sums[a] + penalty.l1[a]).max(1e-25)
-        })?;
-        let l2 = Factor::<f32>::from_row(&penalty.l2)?;
-        for_tiles(&mut sums.pull, 0, workers, |rows, mut tile| {
-            let (h, old) =
-                (h.view().slice(rows.clone()).values(), self.earlier.view().slice(rows).values());
-            for ((new, h), old) in tile.values_mut().iter_mut().zip(h).zip(old) {
-                *new = *new * h + kept as f32 * old;
-            }
-        })?;
-        for_tiles(h, 0, workers, |rows, mut tile| {
-            for (local, row) in rows.enumerate() {
-                let terms = sums.pull.row(row).iter().zip(push.row(0)).zip(l2.row(0));
-                for (h, ((share, push), l2)) in tile.row_mut(local).iter_mut().zip(terms) {
-                    *h = share / (push + l2 * *h);
-                }
-            }
-        })?;
-        Ok((sums.pull, self.past, sums.loss))
+        Ok(sums)
     }
+
+    /// `bold`, under the losses that can bear it.
+    fn exponent(&self, bold: f64) -> f64 {
+        let loss = self.online.loss;
+        if (0.0..=2.0).contains(&loss.beta) { bold } else { loss.safe_exponent() }
+    }
+
+    /// The Gram matrix of the block's W, as [`Memory::weights`] has it. `totals` are those of H.
+    fn curvature(&self, source: &mut Source, totals: &ColumnTotals) -> Result<Factor<f64>> {
+        let block = source.block_for("A stream")?;
+        let held = Weights::<f64>::take_held(block)?;
+        let mut w = held.expect("the steps leave W with the block").current;
+        let root = |row: usize| {
+            let total: f64 = w.row(row).iter().zip(&totals.sums).map(|(w, h)| w * h).sum();
+            let weight = block.weights.map_or(1.0, |weights| weights[row]);
+            if total > 0.0 {
+                (weight * total.powf(self.online.loss.beta - 2.0)).sqrt()
+            } else {
+                0.0
+            }
+        };
+        let roots = Vec::from_iter((0..w.rows()).map(root));
+        scale_rows(w.view_mut(), &roots);
+        inner(w.view(), w.view(), &block.workers)
+    }
+}
+
+const PLAIN: Update = Update { exponent: 1.0, empty: 1.0, flush: 1e-25, momentum: None };
+
+impl Online {
+    /// `h` with a pseudo-count, since a multiplicative update never leaves zero. It fades as the
+    /// evidence for each entry grows, less so if H must drift.
+    pub(super) fn smoothed<T: Real>(
+        &self,
+        mut h: Factor<T>,
+        tally: &Tally,
+        workers: &Workers,
+    ) -> Result<Factor<T>> {
+        let ((columns, k), least) = (h.shape(), if self.decay < 1.0 { 0.3 } else { 0.01 });
+        let mut share = SMOOTHING * (columns as f64 * k as f64 / tally.positives).clamp(least, 1.0);
+        let sums = column_totals(&h, &h, workers)?.sums;
+        if self.loss.beta < 1.0 {
+            // An even count would swamp the faint columns, so each component borrows the others'.
+            let borrowed = |b: usize, a: usize| {
+                if sums[b] > 0.0 { share * sums[a] / (sums[b] * k as f64) } else { 0.0 }
+            };
+            let mixing = Factor::from_fn(k, k, |b, a| f64::from(a == b) + borrowed(b, a))?;
+            (h, share) = (product(h.view(), &mixing, workers)?, share * FAINT);
+        }
+        let lift = Factor::from_fn(1, k, |_, a| share * sums[a] / columns as f64)?;
+        for_tiles(&mut h, 0, workers, |_, tile| add_outer(tile, |_| 1.0, lift.view()))?;
+        Ok(h)
+    }
+}
+
+/// Adds column a of `old`, times `shares[a]`, to that of `sums`.
+fn add_faded(
+    sums: &mut Factor<f32>,
+    old: &Factor<f32>,
+    shares: &[f64],
+    workers: &Workers,
+) -> Result<()> {
+    let shares = Factor::<f32>::from_row(shares)?;
+    for_tiles(sums, 0, workers, |rows, mut tile| {
+        for (local, row) in rows.enumerate() {
+            let terms = old.view().padded_row(row).iter().zip(shares.view().values());
+            for (sum, (old, share)) in tile.padded_row_mut(local).iter_mut().zip(terms) {
+                *sum += share * old;
+            }
+        }
+    })
+}
+
+fn entrywise(
+    target: &mut Factor<f32>,
+    other: &Factor<f32>,
+    operation: impl Fn(f32, f32) -> f32 + Sync,
+    workers: &Workers,
+) -> Result<()> {
+    for_tiles(target, 0, workers, |rows, mut tile| {
+        for (value, &other) in tile.values_mut().iter_mut().zip(other.view().slice(rows).values()) {
+            *value = operation(*value, other);
+        }
+    })
 }
