@@ -17,6 +17,7 @@ from .._types import Array, MatrixLike, Seed
 from .base import NonNegativeModel, survey
 from .column_scale import ColumnMoments
 from .diagnostics import warn_of_dead_components, warn_of_iteration_limit
+from .estimator import NMF
 from .online_passes import StopRule, make_passes
 from .online_stream import OnlineSettings, OnlineStream
 from .parameters import DATA_RULES, OBJECTIVE_RULES, START_RULES, STOP_RULES, frozen, settings_of
@@ -114,6 +115,7 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
         **STOP_RULES,
         "batch_size": integer(1) | NONE,
         "scale": DATA_RULES["scale"],
+        "fixed_components": NMF._rules["fixed_components"],
         "half_life": number(0, is_open=True) | NONE,
     }
     _frozen_parameters: ClassVar = (
@@ -266,7 +268,7 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
             columns = InMemory.of(held, 1)
             columns.names = self._names()
             given = fixed_factor(columns, given)
-        if given is not held and not np.array_equal(given, held):
+        if given is not held and (held is None or not np.array_equal(given, held)):
             raise ParameterError(
                 "fixed_components has changed since the stream began. Set it back, or start "
                 "again with fit."

@@ -94,7 +94,7 @@ class _Pieces(StoredRows):
         # A compressed chunk is unpacked whole for every piece that it reaches into.
         chunks = getattr(getattr(whole, "array", None), "chunks", None)
         unit = chunks[0] if chunks else 1
-        pieces = []
+        pieces: list[tuple[int, int]] = []
         for start, stop in pairwise(whole.cuts()):
             height = unit * math.ceil((stop - start) / (PIECES_IN_BLOCK * unit))
             pieces += pairwise([*range(start, stop, height), stop])

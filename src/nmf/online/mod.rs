@@ -85,9 +85,7 @@ impl Online {
             return Ok(Memory { tally, components: earlier.components.cast()?, ..empty });
         }
         let (mut memory, loss) = if earlier.tally.squares == 0.0 {
-            let first = self.first_fit(block, tally)?;
-            let (_, loss) = self.stepped(&first, block)?;
-            (first, loss)
+            self.first_fit(block, tally)?
         } else {
             self.stepped(earlier, block)?
         };

@@ -33,14 +33,15 @@ const LEAST_GAIN: f64 = 0.005;
 type Stack = (Selection<f64>, Vec<f64>);
 
 impl Online {
-    /// The memory of a stream's first positive values.
-    pub(super) fn first_fit(&self, block: &mut Rows, tally: Tally) -> Result<Memory> {
+    /// The memory of a stream's first positive values, and their loss.
+    pub(super) fn first_fit(&self, block: &mut Rows, tally: Tally) -> Result<(Memory, f64)> {
         let init = match &self.start {
             Some(components) => Init::Given { components, weights: None },
             None => self.fresh_start(block),
         };
         let h = self.batch_fit(block, &init, block.extent.positives, self.seed)?;
-        self.memory_of(block, &h, tally)
+        // A penalty needs the totals of W before W is solved by steps.
+        self.memory_of(block, &h, tally, !self.strengths.are_zero())
     }
 
     /// The memory of `earlier` and the block under new components, if some can be found that beat
@@ -94,7 +95,7 @@ impl Online {
         order.sort_unstable();
         let all = past.above(block.matrix, &order, weights.into_iter(), workers)?;
         let tally = earlier.tally.followed_by(kept, count, block.weight, &block.extent);
-        Ok(Some(self.memory_of(&mut open(&all, workers)?, &h, tally)?))
+        Ok(Some(self.memory_of(&mut open(&all, workers)?, &h, tally, true)?.0))
     }
 
     fn fresh_start(&self, rows: &Rows) -> Init<'static> {
@@ -144,8 +145,14 @@ impl Online {
         Ok(solved.loss + constant + penalties)
     }
 
-    /// The memory of `rows` alone under `h`, which is in the user's units.
-    fn memory_of(&self, rows: &mut Rows, h: &Factor<f64>, tally: Tally) -> Result<Memory> {
+    /// The memory of `rows` alone under `h`, which is in the user's units, and their loss.
+    fn memory_of(
+        &self,
+        rows: &mut Rows,
+        h: &Factor<f64>,
+        tally: Tally,
+        is_exact: bool,
+    ) -> Result<(Memory, f64)> {
         let (workers, units) = (&rows.source.workers.clone(), &tally.units());
         let totals = column_totals(h, h, workers)?;
         let inverse = |&squares: &f64| if squares > 0.0 { squares.sqrt().recip() } else { 1.0 };
@@ -154,10 +161,11 @@ impl Online {
         // With every scale given, the penalty on W does not depend on the totals.
         let gauge = Gauge::new(self.strengths, units.factor, self.loss.beta, scales);
         let model = Model::new(units, self.loss, &h, gauge.charges(&totals, &totals).on_w);
-        let solved = Some(rows.source.run(&Projection { model, guess: None })?.weights);
+        let solved = is_exact.then(|| rows.source.run(&Projection { model, guess: None }));
+        let solved = solved.transpose()?.map(|solved| solved.weights);
         let empty = &Memory::empty(self.loss, h.rows(), self.k)?;
         let step = BlockStep { tally, solved, ..self.step(empty, rows) };
-        Ok(step.run(&mut rows.source, scaled(&h, None, workers)?)?.0)
+        step.run(&mut rows.source, scaled(&h, None, workers)?)
     }
 }
 

@@ -3,20 +3,21 @@
 use super::Online;
 use super::memory::{Memory, Tally};
 use crate::error::Result;
-use crate::kernels::{ColumnTotals, Terms, Write, add_outer, scale_rows};
-use crate::matrix::Factor;
-use crate::nmf::cellwise::{CellPass, SlopeSums, update_components};
+use crate::kernels::{ColumnTotals, Rescale, Terms, Write, add_outer, rescale, scale_rows};
+use crate::matrix::{Factor, PanelMut};
+use crate::nmf::cellwise::{CellPass, SlopeSums};
 use crate::nmf::descent::{Gauge, OVER_RELAXATION};
 use crate::nmf::objective::{Model, column_totals};
 use crate::nmf::quadratic::{QuadraticPass, Rule, Step, Totals, quadratic_loss, update_factor};
 use crate::nmf::start::start_weights_evenly;
-use crate::nmf::update::Update;
+use crate::nmf::update::{self, Update};
 use crate::nmf::weights::Weights;
-use crate::parallel::Workers;
-use crate::simd::Real;
-use crate::source::Source;
-use crate::tall::{combine, for_tiles, inner, product, scaled};
+use crate::parallel::{Workers, steps};
+use crate::simd::{Real, dispatch};
+use crate::source::{Source, TILE_ROWS};
+use crate::tall::{TOUCH, chunks, combine, for_tiles, inner, product};
 use std::borrow::Cow::Borrowed;
+use std::ops::Range;
 
 /// Sweeps, or multiplicative steps, that solve a block's W.
 const STEPS: usize = 10;
@@ -137,7 +138,7 @@ impl BlockStep<'_> {
         let loss = quadratic_loss(squares, cross, &totals.gram, &sums.weights.gram);
 
         let (even, mut past) = (self.even_past()?, self.faded_past(&sums.weights.gram)?);
-        add_faded(&mut sums.cross, &self.earlier.cross, &even.shares, workers)?;
+        add_faded(&mut sums.cross, None, &self.earlier.cross, &even.shares, workers)?;
         if past.shares != even.shares {
             // What is spared from fading counts as rows that H fits exactly.
             let spared = |a, b| past.weights.gram[(a, b)] - even.weights.gram[(a, b)];
@@ -162,27 +163,22 @@ impl BlockStep<'_> {
         let fixed = h.select(&Vec::from_iter(0..self.online.fixed.width()))?;
         let mut h = self.online.smoothed(h, &self.tally, workers)?;
         let totals = column_totals(&h, &h, workers)?;
-        let mut sums = self.solve_weights(source, &h, &totals, gauge)?;
+        let sums = self.solve_weights(source, &h, &totals, gauge)?;
 
         let gram = self.curvature(source, &totals)?;
         let mut past = self.faded_past(&gram)?;
         past.weights.add(&Totals { gram, columns: sums.weights });
-        sums.weights = past.weights.columns.clone();
-        if !loss.has_constant_push() {
-            add_faded(&mut sums.push, &self.earlier.denominator, &past.shares, workers)?;
-        }
         // A numerator times the H that it was taken at holds for any later H.
-        let mut cross = std::mem::take(&mut sums.pull);
-        entrywise(&mut cross, &h, |numerator, h| numerator * h, workers)?;
-        add_faded(&mut cross, &self.earlier.cross, &past.shares, workers)?;
-        sums.pull = scaled(&cross, None, workers)?;
-        entrywise(&mut sums.pull, &h, |cross, h| cross / h.max(f32::MIN_POSITIVE), workers)?;
-
-        let on_h = gauge.charges(&sums.weights, &totals).on_h;
-        let update = Update { exponent: self.exponent(1.0), ..PLAIN };
-        update_components((&mut h, None), &sums, (&update, loss, &on_h), &fixed, workers)?;
-        let denominator =
-            if loss.has_constant_push() { Factor::zeros(0, h.width())? } else { sums.push };
+        let (mut cross, mut denominator) = (sums.pull, Factor::zeros(0, h.width())?);
+        add_faded(&mut cross, Some(&h), &self.earlier.cross, &past.shares, workers)?;
+        if !loss.has_constant_push() {
+            denominator = sums.push;
+            add_faded(&mut denominator, None, &self.earlier.denominator, &past.shares, workers)?;
+        }
+        let (w, update) = (&past.weights.columns, Update { exponent: self.exponent(1.0), ..PLAIN });
+        let step = update::Step::new(&update, loss, &gauge.charges(w, &totals).on_h, &w.sums)?;
+        fit_to_sums(&mut h, &cross, &denominator, &step.rule, workers)?;
+        h.overwrite_columns(&fixed);
         Ok((self.remembered([h, cross, denominator], past.weights), sums.loss))
     }
 
@@ -274,33 +270,49 @@ impl Online {
     }
 }
 
-/// Adds column a of `old`, times `shares[a]`, to that of `sums`.
+/// Multiplies `sums` by `gains`, entry by entry, and adds column a of `old` times `shares[a]`.
 fn add_faded(
     sums: &mut Factor<f32>,
+    gains: Option<&Factor<f32>>,
     old: &Factor<f32>,
     shares: &[f64],
     workers: &Workers,
 ) -> Result<()> {
     let shares = Factor::<f32>::from_row(shares)?;
     for_tiles(sums, 0, workers, |rows, mut tile| {
-        for (local, row) in rows.enumerate() {
-            let terms = old.view().padded_row(row).iter().zip(shares.view().values());
-            for (sum, (old, share)) in tile.padded_row_mut(local).iter_mut().zip(terms) {
-                *sum += share * old;
+        dispatch!(_isa => for (local, row) in rows.clone().enumerate() {
+            let sums = tile.padded_row_mut(local);
+            if let Some(gains) = gains {
+                sums.iter_mut().zip(gains.view().padded_row(row)).for_each(|(sum, by)| *sum *= by);
             }
-        }
+            let terms = old.view().padded_row(row).iter().zip(shares.view().values());
+            sums.iter_mut().zip(terms).for_each(|(sum, (old, share))| *sum += share * old);
+        });
     })
 }
 
-fn entrywise(
-    target: &mut Factor<f32>,
-    other: &Factor<f32>,
-    operation: impl Fn(f32, f32) -> f32 + Sync,
+/// The multiplicative update of `h`, whose numerator is `cross / h`.
+fn fit_to_sums(
+    h: &mut Factor<f32>,
+    cross: &Factor<f32>,
+    denominator: &Factor<f32>,
+    rule: &Rescale<f32>,
     workers: &Workers,
 ) -> Result<()> {
-    for_tiles(target, 0, workers, |rows, mut tile| {
-        for (value, &other) in tile.values_mut().iter_mut().zip(other.view().slice(rows).values()) {
-            *value = operation(*value, other);
+    let (k, chunks) = (h.width(), chunks(h.rows(), 4 * TOUCH * h.view().stride()));
+    let tasks = chunks.iter().zip(h.split(&chunks));
+    let update = |spare: &mut Factor<f32>, (chunk, mut h): (&Range<usize>, PanelMut<f32>)| {
+        for rows in steps(chunk.clone(), TILE_ROWS) {
+            let tile = h.slice_mut(rows.start - chunk.start..rows.end - chunk.start);
+            let mut numerator = spare.scratch(rows.len(), k);
+            let terms = cross.view().slice(rows.clone()).values().iter().zip(tile.view().values());
+            dispatch!(_isa => for (ratio, (cross, h)) in numerator.values_mut().iter_mut().zip(terms) {
+                *ratio = cross / h.max(f32::MIN_POSITIVE);
+            });
+            let push = (denominator.rows() > 0).then(|| denominator.view().slice(rows));
+            rescale(tile, numerator.view(), push, rule);
         }
-    })
+        Ok(())
+    };
+    workers.map_with(tasks, || Factor::zeros(TILE_ROWS, k), update).map(drop)
 }
