@@ -7,6 +7,7 @@ from ._linear.truncated_svd import TruncatedSVD
 from ._nmf.consensus import ConsensusNMF
 from ._nmf.estimator import NMF
 from ._nmf.online import OnlineNMF
+from ._nmf.online_minibatch import MiniBatchNMF
 from ._nmf.rank import RankSelection, select_rank
 from ._rankfold import __version__
 from ._sparse import CsrMatrix
@@ -17,6 +18,7 @@ __all__ = [
     "PCA",
     "ConsensusNMF",
     "CsrMatrix",
+    "MiniBatchNMF",
     "OjaPCA",
     "OnlineNMF",
     "RankSelection",

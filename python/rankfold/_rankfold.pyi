@@ -5,7 +5,7 @@ contiguous float64.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Self, final
+from typing import Any, Self, final
 
 from ._types import Array
 
@@ -62,6 +62,7 @@ class Matrix:
     @property
     def values(self) -> Array: ...
     def rows(self, start: int, stop: int) -> Matrix: ...
+    def take(self, rows: list[int], threads: int) -> Matrix: ...
     def transposed(self, threads: int) -> Matrix: ...
     def structure(self) -> list[Array]: ...
     def find(self, least: float, greatest: float, nan: bool) -> tuple[int, int, float] | None: ...
@@ -301,13 +302,24 @@ class NmfSolver:
 @final
 class OnlineMemory:
     def __new__(
-        cls, components: Array, cross: Array, gram: Array, sums: Array, squares: Array, tally: Array
+        cls,
+        *,
+        components: Array,
+        cross: Array,
+        denominator: Array,
+        gram: Array,
+        sums: Array,
+        squares: Array,
+        tally: dict[str, float],
+        watch: dict[str, float],
     ) -> Self: ...
     @property
     def rows(self) -> int: ...
     @property
     def loss(self) -> float: ...
-    def arrays(self) -> dict[str, Array]: ...
+    @property
+    def is_blank(self) -> bool: ...
+    def fields(self) -> dict[str, Any]: ...
 
 @final
 class OnlineRule:
@@ -316,12 +328,15 @@ class OnlineRule:
         columns: int,
         k: int,
         *,
-        is_frobenius: bool,
+        beta: float,
         on_w: tuple[float, float],
         on_h: tuple[float, float],
         decay: float,
+        fixed: Array | None,
+        start: Array | None,
         is_random_start: bool,
         seed: int,
     ) -> Self: ...
     def absorb(self, earlier: OnlineMemory | None, block: Matrix, threads: int) -> OnlineMemory: ...
+    def rescaled(self, memory: OnlineMemory, ratios: Array, threads: int) -> OnlineMemory: ...
     def components(self, memory: OnlineMemory, is_single: bool, threads: int) -> Array: ...

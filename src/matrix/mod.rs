@@ -4,12 +4,14 @@ mod check;
 mod compress;
 mod csr;
 mod factor;
+mod select;
 mod transpose;
 
 pub use check::{MAX_DIMENSION, check};
 pub use compress::compress;
 pub use csr::{Csr, Layout, Pattern};
 pub use factor::{Factor, Panel, PanelMut, padded};
+pub use select::Selection;
 pub use transpose::transpose;
 
 use ndarray::{ArrayBase, Ix2, ViewRepr, s};

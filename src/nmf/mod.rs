@@ -23,7 +23,7 @@ pub use cellwise::{CellPass, Divergence};
 pub use fit::{Job, ensure_room_for_factors, fit, restarts};
 pub use nndsvd::{SignedScores, nndsvd};
 pub use objective::{Loss, Missing, Model, Penalty, Strengths};
-pub use online::{Memory, Online, Tally};
+pub use online::{Memory, Online, Tally, Watch};
 pub use project::project;
 pub use quadratic::{QuadraticPass, Totals};
 pub use replay::{Method, Replay};

@@ -3,7 +3,7 @@
 use super::arrays::{Floats, FloatsView, extract_either};
 use super::call::call;
 use crate::error::{Result, expect_shape};
-use crate::matrix::{Csr, Matrix, Pattern, Storage, check, transpose};
+use crate::matrix::{Csr, Matrix, Pattern, Selection, Storage, check, transpose};
 use crate::memory::zeros;
 use crate::simd::Real;
 use crate::source::find_cell;
@@ -110,6 +110,23 @@ impl PyMatrix {
         let stop = stop.min(self.rows.len());
         let rows = self.rows.start + start.min(stop)..self.rows.start + stop;
         Self { values: self.values.clone_ref(py), pattern: self.pattern.clone(), rows, ..*self }
+    }
+
+    /// A copy of these rows of a sparse matrix, in this order.
+    fn take(&self, py: Python, rows: Vec<usize>, threads: usize) -> PyResult<Self> {
+        fn of<T: Real + Element>(py: Python, taken: Selection<T>) -> PyResult<PyMatrix> {
+            let refusal = || PyValueError::new_err("Only a sparse matrix's rows are taken here.");
+            let values = taken.values.into_pyarray(py).into_any();
+            Ok(PyMatrix::sparse(taken.pattern.ok_or_else(refusal)?, values, T::IS_SINGLE))
+        }
+        self.borrowed(py, |matrix| {
+            let choice = &[(matrix, &rows[..])];
+            if self.is_single {
+                of::<f32>(py, call(py, threads, |workers, _| Selection::of(choice, workers))?)
+            } else {
+                of::<f64>(py, call(py, threads, |workers, _| Selection::of(choice, workers))?)
+            }
+        })
     }
 
     /// The transpose of a sparse matrix.

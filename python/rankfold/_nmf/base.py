@@ -3,8 +3,6 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .._base import Estimator
 from .._data import Data
 from .._input import as_weights
@@ -12,6 +10,7 @@ from .._product import product
 from .._rankfold import Extent, Source
 from .._types import Array, MatrixLike
 from .._values import NON_NEGATIVE, check_magnitude
+from .column_scale import divisors_of
 from .holdout import held_out_losses
 from .settings import Settings, gain_of
 
@@ -37,10 +36,7 @@ def survey(data: Data, source: Source, settings: Settings, scale: str | None) ->
     if scale is None:
         return Surveyed(None, extent)
     moments = source.moments(stored_only=settings.missing == "unstored")
-    deviation = np.sqrt(moments.scatter / np.where(moments.weight > 0, moments.weight, 1))
-    # A column that is constant but for rounding keeps its own size.
-    is_varying = deviation > 4 * np.finfo(data.dtype).eps * moments.mean
-    divisors = np.where(is_varying, deviation, 1.0)
+    divisors = divisors_of(moments.weight, moments.mean, moments.scatter, data.dtype)
     return Surveyed(divisors, source.extent(gain_of(divisors)))
 
 

@@ -4,7 +4,7 @@ mod alternating;
 mod gauge;
 mod multiplicative;
 
-pub use gauge::{Charges, Gauge};
+pub use gauge::Gauge;
 pub use multiplicative::OVER_RELAXATION;
 
 use super::objective::{Loss, error_of};
