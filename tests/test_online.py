@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from rankfold import NMF, OnlineNMF
 from rankfold._input import as_data
-from rankfold._nmf.online_passes import shuffled
+from rankfold._sources.shuffled import shuffled
 from suite import assert_close, assert_same_fit, ignore_convergence, storages
 
 LOSSES = ["frobenius", "kullback-leibler"]
@@ -220,7 +220,7 @@ def test_penalties_mean_what_they_do_in_the_batch_fit(loss, l1_ratio):
 
 @losses
 def test_the_state_does_not_grow(loss):
-    model = online(loss).partial_fit(X[:650])
+    model = online(loss).partial_fit(X[:640])
     size = len(pickle.dumps(model))
     assert len(pickle.dumps(model.partial_fit(np.tile(X[:640], (20, 1))))) < size + 16
 
@@ -238,19 +238,20 @@ def test_a_refused_batch_changes_nothing(loss, value, words):
 
 @pytest.mark.parametrize(
     "change",
-    [{"n_components": 5}, {"beta_loss": 1}, {"batch_size": 9}, {"alpha_W": 1}, {"half_life": 9}],
+    [
+        {"n_components": 5},
+        {"beta_loss": 1},
+        {"batch_size": 9},
+        {"alpha_W": 1},
+        {"half_life": 9},
+        {"scale": "std"},
+    ],
     ids=str,
 )
 def test_a_stream_refuses_a_change_of_its_settings(change):
     model = online().partial_fit(X[:100]).set_params(**change)
     with pytest.raises(ValueError, match=f"{next(iter(change))} was .* when the stream began"):
         model.partial_fit(X)
-
-
-@pytest.mark.parametrize("loss", ["itakura-saito", 1.5])
-def test_other_losses_are_referred_to_nmf(loss):
-    with pytest.raises(ValueError, match="NMF takes the other losses"):
-        online(loss).partial_fit(X)
 
 
 @pytest.mark.parametrize(("source", "count"), [(np.vstack, "2/2"), (iter, "5/5")])

@@ -10,6 +10,7 @@ from ._nmf.consensus import ConsensusNMF
 from ._nmf.estimator import NMF
 from ._nmf.function import non_negative_factorization
 from ._nmf.online import OnlineNMF
+from ._nmf.online_minibatch import MiniBatchNMF
 from ._nmf.rank import RankSelection, select_rank
 from ._rankfold import __version__
 from ._sparse import CsrMatrix
@@ -21,6 +22,7 @@ __all__ = [
     "ConsensusNMF",
     "CsrMatrix",
     "IncrementalPCA",
+    "MiniBatchNMF",
     "OjaPCA",
     "OnlineNMF",
     "RankSelection",

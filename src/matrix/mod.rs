@@ -5,6 +5,7 @@ mod compress;
 mod csr;
 mod factor;
 mod fingerprint;
+mod select;
 mod transpose;
 
 pub use check::{MAX_DIMENSION, check};
@@ -12,6 +13,7 @@ pub use compress::compress;
 pub use csr::{Csr, Layout, Pattern};
 pub use factor::{Factor, Panel, PanelMut, padded};
 pub use fingerprint::fingerprint;
+pub use select::Selection;
 pub use transpose::transpose;
 
 use ndarray::{ArrayBase, Ix2, ViewRepr, s};

@@ -82,14 +82,15 @@ class OnDisk(Data):
 
     def blocks(self) -> Iterator[InMemory]:
         with self.unchanged():
-            yield from self._blocks()
+            yield from self.read_once()
 
     def map_rows(self, function: Callable[[InMemory, int], Array], width: int) -> Any:
         # Rows are transformed one by one, so no block needs a second reading.
         self._note_the_end()
-        return self._stacked(self._blocks(), function, width)
+        return self._stacked(self.read_once(), function, width)
 
-    def _blocks(self) -> Iterator[InMemory]:
+    def read_once(self) -> Iterator[InMemory]:
+        """As `blocks`, without the second reading that would show a change."""
         with _pool(1) as pool:
             for matrix in _in_order(pool, self._read, self._spans(), 1):
                 yield InMemory(matrix, self.threads)
