@@ -70,10 +70,10 @@ def test_rows_are_optimal_on_their_observed_cells(beta, share, alpha, missing, m
 
 @main_losses
 @each_marking
-def test_a_row_or_column_with_nothing_observed_gets_zeros(beta, missing, mark):
+def test_without_a_prior_a_line_with_nothing_observed_gets_zeros(beta, missing, mark):
     Z = holed(SMALL)
     Z[4] = Z[:, 9] = np.nan
-    fitted = model(beta_loss=beta, missing=missing, **FEW_STEPS)
+    fitted = model(beta_loss=beta, missing=missing, prior=None, **FEW_STEPS)
     W = fitted.fit_transform(mark(Z))
     assert np.flatnonzero(~W.any(axis=1)).tolist() == [4]
     assert np.flatnonzero(~fitted.components_.any(axis=0)).tolist() == [9]
@@ -91,7 +91,7 @@ def test_unstored_never_visits_the_other_cells(beta):
     size, random = 100_000, np.random.default_rng(0)
     places = random.integers(size, size=(2, 300))
     X = sp.csr_array((1 + random.random(300), places), shape=(size, size))
-    fitted = model(1, beta_loss=beta, missing="unstored", tol=0, max_iter=2)
+    fitted = model(1, beta_loss=beta, missing="unstored", prior=None, tol=0, max_iter=2)
     W = fitted.fit_transform(X)
     assert np.array_equal(np.flatnonzero(W), np.unique(places[0]))
     assert np.isfinite(fitted.score(X))

@@ -28,6 +28,7 @@ __all__ = [
     "ensure_room",
     "exact_svd",
     "oja_sequential",
+    "product_entries",
     "quadratic_form",
     "randomized_svd",
     "score_squares",
@@ -88,6 +89,9 @@ class BlockState:
     def __new__(cls, first_row: int, weights: Array | None, is_resident: bool) -> Self: ...
     def run(self, request: bytes, matrix: Matrix, threads: int) -> bytes: ...
 
+def product_entries(
+    left: Array, right: Array, rows: Array, columns: Array, threads: int
+) -> Array: ...
 def add_sums(earlier: bytes, later: bytes) -> bytes: ...
 
 @final
@@ -232,6 +236,10 @@ class NmfFit:
     def iterations(self) -> int: ...
     @property
     def is_converged(self) -> bool: ...
+    @property
+    def prior(self) -> list[list[float]] | None: ...
+    @property
+    def objective(self) -> float: ...
 
 @final
 class NmfSolver:
@@ -261,6 +269,7 @@ class NmfSolver:
         weights: Array | None = None,
         progress: Callable[[float | None], object] | None = None,
         permutation: Callable[[int], Array] | None = None,
+        repeats: float | None = None,
     ) -> NmfFit: ...
     def restarts(
         self,
@@ -281,6 +290,7 @@ class NmfSolver:
         *,
         gain: Array | None = None,
         permutation: Callable[[int], Array] | None = None,
+        prior: Sequence[Sequence[float]] | None = None,
     ) -> tuple[Array, bool]: ...
     def divergence(
         self,

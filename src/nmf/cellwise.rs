@@ -1,12 +1,12 @@
 //! The multiplicative half-steps for any β, and the loss itself.
 
-use super::objective::{Loss, Model, Penalty, column_totals};
+use super::objective::{Loss, Model, Penalty, Prior, column_totals};
 use super::quadratic::quadratic_loss;
-use super::slopes::Cells;
+use super::slopes::{Cells, Visited};
 use super::update::{Step, Update};
 use super::weights::Weights;
 use crate::error::Result;
-use crate::kernels::{ColumnTotals, Extent, Terms, rescale};
+use crate::kernels::{ColumnTotals, Extent, PriorTerms, Tallies, Terms, rescale};
 use crate::matrix::{Factor, padded};
 use crate::parallel::{Workers, steps};
 use crate::simd::Real;
@@ -40,6 +40,9 @@ pub struct SlopeSums<T: Real> {
     /// The loss where the update began, momentum included, and W's totals there.
     pub loss: f64,
     pub before: ColumnTotals,
+    /// If W has a prior, its deviations there, and the sums for its new means.
+    pub deviations: Tallies<4>,
+    pub means: Tallies<2>,
 }
 
 impl<T: Real> Sums for SlopeSums<T> {
@@ -49,6 +52,8 @@ impl<T: Real> Sums for SlopeSums<T> {
         self.weights.add(&later.weights);
         self.loss += later.loss;
         self.before.add(&later.before);
+        self.deviations.add(later.deviations);
+        self.means.add(later.means);
     }
 }
 
@@ -68,17 +73,27 @@ impl<T: Real> Pass for CellPass<'_, T> {
         let cells =
             Cells { x: &x, h: self.model.components.view(), loss: *loss, terms: self.terms };
         let step = Step::new(&self.update, *loss, penalty, &self.component_sums)?;
+        let parameters = self.model.prior.as_ref().map(Prior::parameters).transpose()?;
+        let trust = parameters.as_ref().map(|_| weights.take_trust(&x, *loss)).transpose()?;
+        let prior = parameters.as_ref().zip(trust.as_deref()).map(|(parameters, trust)| {
+            PriorTerms { parameters: parameters.view(), trust, weights: x.weights }
+        });
         let (w, previous) = if self.update.momentum.is_some() {
             weights.with_previous(block).map(|(current, previous)| (current, Some(previous)))?
         } else {
             (&mut weights.current, None)
         };
         let loss_sums = self.with_loss.then_some(&self.component_sums[..]);
-        (sums.loss, [sums.before, sums.weights]) =
-            cells.visit_rows(w, previous, Some(&step), loss_sums)?;
+        Visited {
+            loss: sums.loss,
+            totals: [sums.before, sums.weights],
+            deviations: sums.deviations,
+            means: sums.means,
+        } = cells.visit_rows_under(prior, w, previous, Some(&step), loss_sums)?;
         if self.with_slopes {
             cells.sum_columns(w, [&mut sums.pull, &mut sums.push])?;
         }
+        weights.keep_trust(trust);
         weights.put_back(block);
         Ok(())
     }

@@ -1,12 +1,13 @@
 //! What is minimised: a β-divergence over the observed cells, plus penalties.
 
 use crate::error::Result;
-use crate::kernels::ColumnTotals;
+use crate::kernels::{ColumnTotals, Tallies};
 use crate::matrix::Factor;
 use crate::parallel::Workers;
 use crate::simd::Real;
-use crate::source::Units;
+use crate::source::{Sums, Units};
 use crate::tall::{self, TOUCH};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::ops::Range;
@@ -96,6 +97,35 @@ impl Strengths {
     }
 }
 
+/// A prior on one factor: the penalty `barriers[a] (u - 1 - ln u) + ½ springs[a] (u - 1)²` on each
+/// entry w of component a, with `u = w / means[a]`. The means and the barriers are positive.
+/// A row gets a share of it, which falls as its observed entries grow in number.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Prior {
+    pub means: Vec<f64>,
+    pub barriers: Vec<f64>,
+    pub springs: Vec<f64>,
+}
+
+impl Prior {
+    /// As the kernels take them.
+    pub fn parameters<T: Real>(&self) -> Result<Factor<T>> {
+        let rows = [&self.means, &self.barriers, &self.springs];
+        Factor::from_fn(rows.len(), self.means.len(), |row, a| rows[row][a])
+    }
+}
+
+impl<const N: usize> Sums for Tallies<N>
+where
+    Self: Default + Serialize + DeserializeOwned,
+{
+    fn add(&mut self, later: Self) {
+        for (sums, later) in self.iter_mut().zip(later) {
+            sums.iter_mut().zip(later).for_each(|(sum, term)| *sum += term);
+        }
+    }
+}
+
 /// All that a block needs to find its rows of W.
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
@@ -106,11 +136,24 @@ pub struct Model<'a, T: Real> {
     pub components: Cow<'a, Factor<T>>,
     /// On W.
     pub penalty: Penalty,
+    /// On W, and only with missing entries. There is then no other penalty.
+    pub prior: Option<Prior>,
 }
 
 impl<'a, T: Real> Model<'a, T> {
     pub fn new(units: &'a Units, loss: Loss, components: &'a Factor<T>, penalty: Penalty) -> Self {
-        Self { units: Cow::Borrowed(units), loss, components: Cow::Borrowed(components), penalty }
+        let (units, components) = (Cow::Borrowed(units), Cow::Borrowed(components));
+        Self { units, loss, components, penalty, prior: None }
+    }
+
+    pub fn with_prior(
+        units: &'a Units,
+        loss: Loss,
+        components: &'a Factor<T>,
+        prior: Prior,
+    ) -> Self {
+        let plain = Self::new(units, loss, components, Penalty::none(prior.means.len()));
+        Self { prior: Some(prior), ..plain }
     }
 }
 

@@ -4,13 +4,13 @@ use super::objective::Loss;
 use super::update::Step;
 use crate::error::Result;
 use crate::kernels::{
-    CellFactors, CellSums, ColumnTotals, Strided, Terms, Write, dense_terms, gather_terms,
-    multiply, rescale, scatter_terms, transpose,
+    CellFactors, CellSums, ColumnTotals, PriorTerms, Strided, Tallies, Terms, Write, dense_terms,
+    gather_terms, multiply, rescale, scatter_terms, transpose,
 };
 use crate::matrix::{Csr, Factor, Panel, PanelMut, padded};
 use crate::parallel::{split_evenly, steps, task_count};
 use crate::simd::Real;
-use crate::source::{Rows, TILE_ROWS};
+use crate::source::{Rows, Sums, TILE_ROWS};
 use crate::tall::TOUCH;
 use std::ops::Range;
 
@@ -23,6 +23,32 @@ pub struct Cells<'a, T> {
     pub h: Panel<'a, T>,
     pub loss: Loss,
     pub terms: Terms,
+}
+
+/// What a visit to the rows finds.
+pub struct Visited {
+    /// Before the step.
+    pub loss: f64,
+    /// Of W, before and after it.
+    pub totals: [ColumnTotals; 2],
+    /// If W has a prior, its deviations before the step, and the sums for its means after it.
+    pub deviations: Tallies<4>,
+    pub means: Tallies<2>,
+}
+
+/// Which of the slopes a walk must multiply by a factor.
+#[derive(Clone, Copy)]
+enum Needed {
+    Both,
+    Push,
+    Neither,
+}
+
+impl Needed {
+    /// How many of the pull and the push are passed over.
+    fn skipped(self) -> usize {
+        self as usize
+    }
 }
 
 /// One thread's dense tiles.
@@ -79,6 +105,18 @@ impl<T: Real> Cells<'_, T> {
         [x, y]
     }
 
+    fn row_chunks(&self) -> Vec<Range<usize>> {
+        let ((n, m), stride) = (self.x.shape(), self.h.stride());
+        match self.sparse() {
+            Some(x) => x.layout().row_chunks(2 * stride, 8 * TOUCH * stride),
+            None => split_evenly(
+                n,
+                task_count(n * m * (2 * stride + 2 * TOUCH)).min(1 << (n / 48).max(1).ilog2()),
+                8,
+            ),
+        }
+    }
+
     /// Applies `step` to W, if given. Returns the loss before it, if the sums of H's components are
     /// given, and W's column totals before and after it.
     pub fn visit_rows(
@@ -88,16 +126,22 @@ impl<T: Real> Cells<'_, T> {
         step: Option<&Step<T>>,
         component_sums: Option<&[f64]>,
     ) -> Result<(f64, [ColumnTotals; 2])> {
-        let ((n, m), k) = (self.x.shape(), w.width());
-        let stride = padded::<T>(k);
-        let chunks = match self.sparse() {
-            Some(x) => x.layout().row_chunks(2 * stride, 8 * TOUCH * stride),
-            None => split_evenly(
-                n,
-                task_count(n * m * (2 * stride + 2 * TOUCH)).min(1 << (n / 48).max(1).ilog2()),
-                8,
-            ),
-        };
+        let visited = self.visit_rows_under(None, w, previous, step, component_sums)?;
+        Ok((visited.loss, visited.totals))
+    }
+
+    /// As [`Self::visit_rows`], with a prior on W.
+    pub fn visit_rows_under(
+        &self,
+        prior: Option<PriorTerms<T>>,
+        w: &mut Factor<T>,
+        previous: Option<&mut Factor<T>>,
+        step: Option<&Step<T>>,
+        component_sums: Option<&[f64]>,
+    ) -> Result<Visited> {
+        let (k, chunks) = (w.width(), self.row_chunks());
+        let zeros = || vec![0.0; prior.map_or(0, |_| k)];
+        let no_tallies = || ([(); 4].map(|()| zeros()), [zeros(), zeros()]);
         let mut previous =
             previous.map_or(Vec::new(), |previous| previous.split(&chunks)).into_iter();
         let tasks = chunks.iter().zip(w.split(&chunks)).map(|task| (task, previous.next()));
@@ -109,6 +153,7 @@ impl<T: Real> Cells<'_, T> {
             |(tiles, pull, push), ((chunk, mut w), mut previous)| {
                 let (mut loss, mut before, mut after) =
                     (0.0, ColumnTotals::new(k), ColumnTotals::new(k));
+                let (mut deviations, mut means) = no_tallies();
                 for local in steps(0..chunk.len(), TILE_ROWS) {
                     let rows = chunk.start + local.start..chunk.start + local.end;
                     let mut w = w.slice_mut(local.clone());
@@ -130,15 +175,22 @@ impl<T: Real> Cells<'_, T> {
                     self.sum_rows(
                         tiles,
                         &rows,
-                        w.view(),
+                        [w.view(), self.h],
                         sums,
-                        step.is_some(),
+                        if step.is_some() { Needed::Both } else { Needed::Neither },
                         component_sums.map(|_| &mut losses[..]),
                     )?;
                     let weight = |row: usize| self.x.weights.map_or(1.0, |weights| weights[row]);
                     loss +=
                         rows.clone().zip(losses).map(|(row, loss)| weight(row) * loss).sum::<f64>();
 
+                    let prior = prior.map(|all| all.slice(rows.clone()));
+                    if let Some(prior) = prior {
+                        prior.add_deviations(&mut deviations, w.view());
+                        let exponent = step.map_or(1.0, |step| step.rule.exponent);
+                        prior
+                            .add_slopes([w.reborrow(), pull.reborrow(), push.reborrow()], exponent);
+                    }
                     if let Some(step) = step {
                         rescale(
                             w.reborrow(),
@@ -147,15 +199,21 @@ impl<T: Real> Cells<'_, T> {
                             &step.rule,
                         );
                     }
+                    if let Some(prior) = prior {
+                        prior.add_means(&mut means, w.view());
+                    }
                     after.include(w.view(), self.x.weigh_tile(&rows, w.view(), &mut pull));
                 }
-                Ok((loss, [before, after]))
+                Ok(Visited { loss, totals: [before, after], deviations, means })
             },
         )?;
         let (mut loss, mut totals) = (0.0, [ColumnTotals::new(k), ColumnTotals::new(k)]);
-        for (part_loss, part) in &parts {
-            loss += part_loss;
-            totals.iter_mut().zip(part).for_each(|(total, part)| total.add(part));
+        let (mut deviations, mut means) = no_tallies();
+        for part in parts {
+            loss += part.loss;
+            totals.iter_mut().zip(&part.totals).for_each(|(total, part)| total.add(part));
+            deviations.add(part.deviations);
+            means.add(part.means);
         }
         if let Some(sums) =
             component_sums.filter(|_| self.loss.has_constant_push() && self.sparse().is_some())
@@ -163,39 +221,75 @@ impl<T: Real> Cells<'_, T> {
             // The sum of W H over all cells, where only the stored ones were visited.
             loss += totals[0].sums.iter().zip(sums).map(|(w, h)| w * h).sum::<f64>();
         }
-        Ok((loss, totals))
+        Ok(Visited { loss, totals, deviations, means })
     }
 
-    /// The slopes of some rows times Hᵀ, if `is_needed`, and their losses.
+    /// The pushes times `summed`, which has the shape of Hᵀ.
+    pub fn push_rows(&self, w: &Factor<T>, summed: Panel<T>) -> Result<Factor<T>> {
+        let (chunks, mut out) = (self.row_chunks(), Factor::zeros(w.rows(), w.width())?);
+        let scratch = || Ok((self.tiles()?, Factor::zeros(TILE_ROWS, w.width())?));
+        let tasks = chunks.iter().zip(out.split(&chunks));
+        self.x.workers.map_with(tasks, scratch, |(tiles, pull), (chunk, mut out)| {
+            steps(0..chunk.len(), TILE_ROWS).try_for_each(|local| {
+                let rows = chunk.start + local.start..chunk.start + local.end;
+                let pull = pull.scratch(rows.len(), w.width());
+                let sums = CellSums { pull, push: Some(out.slice_mut(local)) };
+                let factors = [w.view().slice(rows.clone()), summed];
+                self.sum_rows(tiles, &rows, factors, sums, Needed::Push, None)
+            })
+        })?;
+        Ok(out)
+    }
+
+    /// The slopes of some rows times `summed`, which has the shape of Hᵀ, and their losses.
     fn sum_rows(
         &self,
         tiles: &mut Tiles<T>,
         rows: &Range<usize>,
-        w: Panel<T>,
+        [w, summed]: [Panel<T>; 2],
         mut sums: CellSums<T>,
-        is_needed: bool,
+        needed: Needed,
         mut losses: Option<&mut [f64]>,
     ) -> Result<()> {
         sums.clear();
         if let Some(x) = self.sparse() {
-            let factors = CellFactors { rows: w, columns: self.h, summed: self.h };
+            let factors = CellFactors { rows: w, columns: self.h, summed };
             gather_terms(self.terms, x.slice_rows(rows.clone()), factors, sums, losses);
             return self.x.workers.check();
         }
         for columns in steps(0..self.x.shape().1, Self::TILE_COLUMNS) {
             self.x.workers.check()?;
             let slopes = self.slopes(tiles, (rows, &columns), w, losses.as_deref_mut());
-            for (out, slopes) in sums.each().zip(slopes).filter(|_| is_needed) {
-                multiply(out, slopes.view(), self.h.slice(columns.clone()), Write::Add);
+            for (out, slopes) in sums.each().zip(slopes).skip(needed.skipped()) {
+                multiply(out, slopes.view(), summed.slice(columns.clone()), Write::Add);
             }
         }
         Ok(())
     }
 
     /// The slopes, transposed, times W with the rows' weights.
-    pub fn sum_columns(&self, w: &Factor<T>, [pull, push]: [&mut Factor<T>; 2]) -> Result<()> {
+    pub fn sum_columns(&self, w: &Factor<T>, outs: [&mut Factor<T>; 2]) -> Result<()> {
+        self.sum_columns_of([w, w], outs, Needed::Both)
+    }
+
+    /// The pushes, transposed, times `summed` with the rows' weights. It has the shape of W.
+    pub fn push_columns(
+        &self,
+        w: &Factor<T>,
+        summed: &Factor<T>,
+        out: &mut Factor<T>,
+    ) -> Result<()> {
+        self.sum_columns_of([w, summed], [&mut Factor::default(), out], Needed::Push)
+    }
+
+    fn sum_columns_of(
+        &self,
+        [w, summed]: [&Factor<T>; 2],
+        [pull, push]: [&mut Factor<T>; 2],
+        needed: Needed,
+    ) -> Result<()> {
         let (k, has_push, workers) = (w.width(), !self.loss.has_constant_push(), &self.x.workers);
-        let (weighted, stride) = (self.x.weigh(w)?, padded::<T>(k));
+        let (weighted, stride) = (self.x.weigh(summed)?, padded::<T>(k));
         let (w, summed) = (w.view(), weighted.view());
         pull.ensure_shape(self.h.rows(), k)?;
         push.ensure_shape(if has_push { self.h.rows() } else { 0 }, k)?;
@@ -204,12 +298,8 @@ impl<T: Real> Cells<'_, T> {
                        rows: &Range<usize>,
                        columns: &Range<usize>,
                        outs: &mut [PanelMut<T>]| {
-                for (out, slopes) in outs.iter_mut().zip(self.slopes(
-                    tiles,
-                    (rows, columns),
-                    w.slice(rows.clone()),
-                    None,
-                )) {
+                let slopes = self.slopes(tiles, (rows, columns), w.slice(rows.clone()), None);
+                for (out, slopes) in outs.iter_mut().zip(&slopes[needed.skipped()..]) {
                     multiply(
                         out.reborrow(),
                         Strided::transposed(slopes.view()),
@@ -218,7 +308,7 @@ impl<T: Real> Cells<'_, T> {
                     );
                 }
             };
-            let outs = &mut [pull, push][..=usize::from(has_push)];
+            let outs = &mut [pull, push][needed.skipped()..=usize::from(has_push)];
             return self.x.sum_over_tiles(outs, Self::TILE_COLUMNS, || self.tiles(), add);
         };
         let transposed = self.x.transposed();

@@ -1,13 +1,14 @@
 //! W, which stays with its block between passes, and the passes that set or fetch it.
 
-use super::objective::{Model, column_totals};
+use super::objective::{Loss, Model, column_totals};
+use super::prior;
 use super::project::project;
 use crate::error::{Error, Result};
 use crate::kernels::{ColumnTotals, add_outer};
 use crate::matrix::Factor;
 use crate::parallel::Workers;
 use crate::simd::Real;
-use crate::source::{Block, Pass, Sums, Units};
+use crate::source::{Block, Pass, Rows, Sums, Units};
 use crate::tall::{for_tiles, from_array, scaled};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
@@ -23,12 +24,14 @@ pub struct Weights<T> {
     pub current: Factor<T>,
     /// Where the last plain update ended, before momentum carried it on to `current`.
     pub previous: Option<Factor<T>>,
+    /// The share of a prior that each row gets, once a pass has needed it.
+    trust: Option<Vec<f64>>,
 }
 
 impl<T: Real> Weights<T> {
     /// Leaves `current` with the block, in place of whatever it held.
     pub fn put(block: &mut Block, current: Factor<T>) {
-        Self { current, previous: None }.put_back(block);
+        Self { current, previous: None, trust: None }.put_back(block);
     }
 
     /// As [`Self::put`], and gives the column totals, with the rows' weights.
@@ -60,7 +63,7 @@ impl<T: Real> Weights<T> {
                 }
             }
         };
-        Ok(Some(Self { current, previous: None }))
+        Ok(Some(Self { current, previous: None, trust: None }))
     }
 
     /// Takes W from the block. One that was lost with its worker is solved again from H.
@@ -69,9 +72,20 @@ impl<T: Real> Weights<T> {
             return Ok(held);
         }
         let components = scaled(&model.components, None, &block.workers)?;
-        let model = Model::new(&model.units, model.loss, &components, model.penalty.clone());
-        let (solved, _) = project(block, &model, None, false)?;
-        Ok(Self { current: scaled(&solved, None, &block.workers)?, previous: None })
+        let plain = Model::new(&model.units, model.loss, &components, model.penalty.clone());
+        let model = Model { prior: model.prior.clone(), ..plain };
+        let (solved, _) = solve_weights(block, &model, None, false)?;
+        Ok(Self { current: scaled(&solved, None, &block.workers)?, previous: None, trust: None })
+    }
+
+    /// Takes the rows' shares of a prior, which [`Self::keep_trust`] saves for the next pass.
+    pub fn take_trust(&mut self, x: &Rows<T>, loss: Loss) -> Result<Vec<f64>> {
+        let k = self.current.width();
+        self.trust.take().map_or_else(|| prior::trust_of_rows(x, loss.missing, k), Ok)
+    }
+
+    pub fn keep_trust(&mut self, trust: Option<Vec<f64>>) {
+        self.trust = trust;
     }
 
     /// Both factors, for an update with momentum.
@@ -81,6 +95,19 @@ impl<T: Real> Weights<T> {
             None => scaled(&self.current, None, &block.workers)?,
         };
         Ok((&mut self.current, self.previous.insert(previous)))
+    }
+}
+
+/// As [`project`], and under the model's prior if it has one, which has no use for a guess.
+pub fn solve_weights(
+    block: &mut Block,
+    model: &Model<f64>,
+    guess: Option<Factor<f64>>,
+    with_loss: bool,
+) -> Result<(Factor<f64>, f64)> {
+    match &model.prior {
+        Some(prior) => prior::solve(block, model, prior),
+        None => project(block, model, guess, with_loss),
     }
 }
 
@@ -234,7 +261,7 @@ impl Pass for Projection<'_> {
             .map(|held| scaled(&held.current, self.guess.as_deref(), &block.workers))
             .transpose()?;
         block.state.rows = None;
-        let (solved, loss) = project(block, &self.model, guess, true)?;
+        let (solved, loss) = solve_weights(block, &self.model, guess, true)?;
         *sums =
             Projected { loss, weights: Weights::put_and_total(block, solved, &self.model.units)? };
         Ok(())

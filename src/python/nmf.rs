@@ -9,8 +9,9 @@ use crate::error::{Result, expect_shape};
 use crate::kernels::{Extent, Terms};
 use crate::matrix::Factor;
 use crate::nmf::{
-    Divergence, Fit, Init, Job, Limits, Loss, Method, Missing, Model, Observer, Penalty, Replay,
-    SetWeights, Strengths, TakeWeights, ensure_room_for_factors, fit, nndsvd, project, restarts,
+    Divergence, Fit, Init, Job, Limits, Loss, Method, Missing, Model, Observer, Penalty, Prior,
+    PriorJob, Replay, SetWeights, Strengths, TakeWeights, ensure_room_for_factors, fit, nndsvd,
+    restarts, solve_weights,
 };
 use crate::parallel::steps;
 use crate::simd::Real;
@@ -69,10 +70,11 @@ impl NmfSolver {
     /// Factorizes `X * gain`, whose extent is given, with `weight` the sum of the rows' weights.
     ///
     /// `init` is "nndsvd", "nndsvda", "random" or "custom", which takes `components` and perhaps
-    /// `weights`. A replayed solver needs both.
+    /// `weights`. A replayed solver needs both. With `repeats`, which is how many repeats of a row
+    /// a weight of 1 stands for, a prior is learnt.
     #[pyo3(signature = (
         source, extent, k, *, init, weight, seed, gain=None, fixed=None, components=None,
-        weights=None, progress=None, permutation=None
+        weights=None, progress=None, permutation=None, repeats=None
     ))]
     #[allow(clippy::too_many_arguments)]
     fn fit(
@@ -90,7 +92,11 @@ impl NmfSolver {
         weights: Option<Floats>,
         progress: Option<Py<PyAny>>,
         permutation: Option<Py<PyAny>>,
+        repeats: Option<f64>,
     ) -> PyResult<NmfFit> {
+        if let Some(repeats) = repeats {
+            self.check_prior(&[repeats])?;
+        }
         let ((rows, columns), is_single) = (source.shape, source.is_single);
         let (units, callbacks) = (&units(None, gain, columns)?, (progress, permutation));
         let [fixed, h, w] = [&fixed, &components, &weights]
@@ -120,12 +126,13 @@ impl NmfSolver {
                 (None, name) => Init::Svd { is_filled: name != "nndsvd" },
             };
             let job = self.job(k, units, extent.0, weight, fixed, is_single);
-            Ready::new(
-                fit(source, &job, &init, seed, observer)?,
-                h.is_none().then_some(fixed_count),
-                is_single,
-                workers,
-            )
+            let first_free = h.is_none().then_some(fixed_count);
+            // Zeros alone have no scale for a prior to take.
+            if let Some(repeats) = repeats.filter(|_| extent.0.positives > 0.0) {
+                let learnt = PriorJob { job: &job, repeats }.fit(source, &init, seed, observer)?;
+                return Ready::learnt(learnt, first_free, is_single, workers);
+            }
+            Ready::new(fit(source, &job, &init, seed, observer)?, first_free, is_single, workers)
         });
         ready?.into_class(py)
     }
@@ -156,8 +163,9 @@ impl NmfSolver {
         ready?.into_iter().map(|ready| ready.into_class(py)).collect()
     }
 
-    /// W for a matrix in memory, and whether its solver converged.
-    #[pyo3(signature = (source, extent, components, *, gain=None, permutation=None))]
+    /// W for a matrix in memory, and whether its solver converged. `prior` is that of a fit.
+    #[pyo3(signature = (source, extent, components, *, gain=None, permutation=None, prior=None))]
+    #[allow(clippy::too_many_arguments)]
     fn transform(
         &self,
         py: Python,
@@ -166,12 +174,19 @@ impl NmfSolver {
         components: Floats,
         gain: Option<Vector>,
         permutation: Option<Py<PyAny>>,
+        prior: Option<[Vec<f64>; 3]>,
     ) -> PyResult<(Output, bool)> {
         let (units, callbacks, is_single) =
             (&units(None, gain, source.shape.1)?, (None, permutation), source.is_single);
         let h = components.view()?;
         let k = h.shape().1;
         expect_shape("components_.T", h.shape(), (source.shape.1, k.max(1)))?;
+        if let Some([means, barriers, springs]) = &prior {
+            for values in [means, barriers, springs] {
+                expect_shape("The prior", (values.len(), 1), (k, 1))?;
+            }
+            self.check_prior(means)?;
+        }
         source.run(py, |source, host| {
             ensure_room_for_factors(source, k)?;
             if let Some(replay) = self.replay(units, extent.0, &Watcher(host, &callbacks)) {
@@ -180,7 +195,12 @@ impl NmfSolver {
                 return run(source, &replay, h);
             }
             let h = h.factor("components_.T", source.shape().1, &source.workers)?;
-            let model = Model::new(units, self.loss, &h, Penalty::uniform(k, self.strengths.on_w));
+            let model = match prior {
+                Some([means, barriers, springs]) => {
+                    Model::with_prior(units, self.loss, &h, Prior { means, barriers, springs })
+                }
+                None => Model::new(units, self.loss, &h, Penalty::uniform(k, self.strengths.on_w)),
+            };
             Ok((solved_transform(source.block_for("transform")?, &model, is_single)?, true))
         })
     }
@@ -245,6 +265,17 @@ impl NmfSolver {
 }
 
 impl NmfSolver {
+    fn check_prior(&self, sizes: &[f64]) -> PyResult<()> {
+        let is_plain = self.method.is_none() && self.strengths.are_zero();
+        let is_positive = |size: &f64| *size > 0.0 && size.is_finite();
+        if is_plain && self.loss.missing != Missing::None && sizes.iter().all(is_positive) {
+            return Ok(());
+        }
+        Err(PyValueError::new_err(
+            "A prior needs missing entries, the default solver, no penalty and positive values.",
+        ))
+    }
+
     fn replay<'a>(
         &self,
         units: &'a Units,
@@ -285,7 +316,12 @@ fn solved_transform(block: &Block, model: &Model<f64>, is_single: bool) -> Resul
     let mut output = Output::zeros((rows, model.components.width()), is_single)?;
     for slab in steps(0..rows, SLAB.0.max(SLAB.1 * columns)) {
         let mut part = Block::new(block.matrix.slice_rows(slab.clone()), None, workers.clone());
-        output.write(slab.start, &project(&mut part, model, None, false)?.0, None, workers)?;
+        output.write(
+            slab.start,
+            &solve_weights(&mut part, model, None, false)?.0,
+            None,
+            workers,
+        )?;
     }
     Ok(output)
 }

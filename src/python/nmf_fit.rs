@@ -3,7 +3,7 @@
 use super::arrays::{Output, field, vector_field};
 use crate::error::Result;
 use crate::matrix::Factor;
-use crate::nmf::Fit;
+use crate::nmf::{Fit, Learnt, Prior};
 use crate::parallel::Workers;
 use pyo3::prelude::*;
 
@@ -19,6 +19,10 @@ pub struct NmfFit {
     curve: Py<PyAny>,
     iterations: usize,
     is_converged: bool,
+    /// The means, the barriers and the springs of W's prior, if one was learnt.
+    prior: Option<[Vec<f64>; 3]>,
+    /// By which fits of the same X compare: the error, unless a prior was learnt.
+    objective: f64,
 }
 
 /// A [`Fit`] that is ready to be handed over.
@@ -26,12 +30,34 @@ pub struct Ready {
     fit: Fit,
     components: Output,
     weights: Option<Output>,
+    prior: Option<Prior>,
+    objective: f64,
 }
 
 impl Ready {
     /// The components from `first_free` on are put in order of how much they explain.
     pub fn new(
+        fit: Fit,
+        first_free: Option<usize>,
+        is_single: bool,
+        workers: &Workers,
+    ) -> Result<Self> {
+        Self::ordered(fit, None, first_free, is_single, workers)
+    }
+
+    /// As [`Self::new`], with the prior in the same order.
+    pub fn learnt(
+        Learnt { fit, prior, objective }: Learnt,
+        first_free: Option<usize>,
+        is_single: bool,
+        workers: &Workers,
+    ) -> Result<Self> {
+        Ok(Self { objective, ..Self::ordered(fit, Some(prior), first_free, is_single, workers)? })
+    }
+
+    fn ordered(
         mut fit: Fit,
+        mut prior: Option<Prior>,
         first_free: Option<usize>,
         is_single: bool,
         workers: &Workers,
@@ -44,9 +70,14 @@ impl Ready {
             fit.weights.take().map(export).transpose()?,
         );
         if let Some(order) = order {
-            fit.weight_lengths = order.iter().map(|&a| fit.weight_lengths[a]).collect();
+            let of_prior = prior
+                .iter_mut()
+                .flat_map(|prior| [&mut prior.means, &mut prior.barriers, &mut prior.springs]);
+            for values in of_prior.chain([&mut fit.weight_lengths]) {
+                *values = order.iter().map(|&a| values[a]).collect();
+            }
         }
-        Ok(Self { fit, components, weights })
+        Ok(Self { objective: fit.error, fit, components, weights, prior })
     }
 
     pub fn into_class(self, py: Python) -> PyResult<NmfFit> {
@@ -59,6 +90,8 @@ impl Ready {
             curve: vector_field(py, curve),
             iterations,
             is_converged,
+            prior: self.prior.map(|prior| [prior.means, prior.barriers, prior.springs]),
+            objective: self.objective,
         })
     }
 }

@@ -5,8 +5,8 @@ use super::call::call;
 use super::matrix::PyMatrix;
 use crate::error::{Error, Result, expect_shape};
 use crate::nmf::{
-    CellPass, Divergence, Projection, QuadraticPass, RescaleWeights, SetWeights, SignedScores,
-    StartWeights, TakeWeights,
+    CellPass, Divergence, EvidencePass, Projection, QuadraticPass, RescaleWeights, SetWeights,
+    SignedScores, StartWeights, TakeWeights,
 };
 use crate::parallel::lock;
 use crate::source::{Block, BlockState, Covariance, Pass, ShiftedSums, Sums, Survey, pass_name};
@@ -47,7 +47,7 @@ fn open(message: &[u8]) -> Result<(Handler, &[u8])> {
     let handlers = handlers! {
         Survey ShiftedSums Covariance BackProduct ScoreTotals Projection RescaleWeights;
         GramProduct SignedScores StartWeights SetWeights TakeWeights
-        QuadraticPass CellPass Divergence
+        QuadraticPass CellPass Divergence EvidencePass
     };
     let (name, rest) = postcard::take_from_bytes::<&str>(message)?;
     let handler = handlers.into_iter().find(|handler| handler.name == name);

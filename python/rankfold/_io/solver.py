@@ -1,7 +1,9 @@
 """What an NMF's `transform` solves with, as a record."""
 
-from .._nmf.settings import Settings
-from .records import Fields, Record, read_fields, write_fields
+import numpy as np
+
+from .._nmf.settings import Prior, Settings
+from .records import Fields, Record, doubles, read_fields, write_fields
 
 SOLVER: Fields = {
     "beta": float,
@@ -16,11 +18,26 @@ SOLVER: Fields = {
     "shuffle": bool,
     "seed": int,
 }
+#: Each has a value for each component.
+PRIOR = ("means", "barriers", "springs")
 
 
 def write_solver(settings: Settings) -> Record:
-    return write_fields(settings, SOLVER)
+    record = write_fields(settings, SOLVER)
+    if settings.prior is not None:
+        record["prior"] = {name: np.array(getattr(settings.prior, name)) for name in PRIOR}
+    return record
 
 
 def read_solver(record: Record) -> Settings:
-    return Settings(**read_fields(record, SOLVER))
+    prior = _read_prior(record["prior"]) if "prior" in record else None
+    return Settings(**read_fields(record, SOLVER), prior=prior)
+
+
+def _read_prior(record: Record) -> Prior:
+    values = doubles(np.stack([record[name] for name in PRIOR]))
+    if values.ndim != 2 or not (np.all(values >= 0) and np.all(values[0] > 0)):
+        raise ValueError(
+            "the prior must have positive means and no negative value"
+        )
+    return Prior(*map(tuple, values.tolist()))

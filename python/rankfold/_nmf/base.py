@@ -4,14 +4,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._base import Estimator
 from .._data import Data
-from .._input import as_weights
+from .._input import as_factor, as_weights
 from .._product import product
 from .._rankfold import Extent, Source
 from .._types import Array, MatrixLike
 from .._values import NON_NEGATIVE, check_magnitude
+from .entries import predicted_entries
 from .holdout import held_out_losses
 from .settings import Settings, gain_of
 
@@ -112,6 +114,36 @@ class NonNegativeModel(Estimator):
         if self.scale_ is not None:
             components = components * self.scale_
         return product(weights, components)
+
+    def predict_entries(self, W: MatrixLike, rows: ArrayLike, columns: ArrayLike) -> Array:
+        """Return ``inverse_transform(W)[rows, columns]``, without forming the whole product.
+
+        Parameters
+        ----------
+        W : matrix of shape (n_samples, n_components)
+            As `transform` gives it.
+        rows, columns : arrays of int
+            Positions from 0, among the rows of W and the features. They broadcast together.
+
+        Returns
+        -------
+        ndarray
+            Of their shape, in the units of the original data.
+
+        Examples
+        --------
+        >>> from rankfold import NMF
+        >>> model = NMF.from_components([[1, 1, 0], [0, 0, 2]])
+        >>> model.predict_entries([[3, 4], [5, 0]], rows=[0, 1], columns=[2, 0])
+        array([8., 5.])
+        """
+        self._check_fitted()
+        weights, components = as_factor(W, "W"), self._components()
+        if weights.shape[1] != len(components):
+            raise ValueError(
+                f"W has {weights.shape[1]} columns, but the model has {len(components)} components."
+            )
+        return predicted_entries(weights, components, self.scale_, rows, columns, self._threads())
 
     def score(self, X: MatrixLike, y: object = None, sample_weight: MatrixLike = None) -> float:
         """Return minus the mean loss on cells that were hidden while the weights were solved.

@@ -27,6 +27,8 @@ class Batch(NamedTuple):
     settings: Settings
     #: The sum of the rows' weights.
     total_weight: float
+    #: How many repeats a row of weight 1 stands for, if a prior is to be learnt.
+    repeats: float | None = None
 
     def fit(self, start: Start, random_state: Seed, verbose: int = 0) -> NmfFit:
         settings, scale = self.settings, self.surveyed.scale
@@ -52,6 +54,7 @@ class Batch(NamedTuple):
                 weights=W,
                 progress=progress,
                 permutation=None if shuffler is None else shuffler.permutation,
+                repeats=self.repeats,
             )
         for factor in (fit.components, fit.weights):
             if factor is not None:

@@ -14,7 +14,15 @@ from .._values import NON_NEGATIVE
 from .base import NonNegativeModel, moderated, survey
 from .batch import Batch
 from .diagnostics import warn_of_dead_components
-from .parameters import DATA_RULES, OBJECTIVE_RULES, START_RULES, STOP_RULES, frozen, settings_of
+from .parameters import (
+    DATA_RULES,
+    OBJECTIVE_RULES,
+    START_RULES,
+    STOP_RULES,
+    frozen,
+    repeats_for_prior,
+    settings_of,
+)
 from .refit import weights_of
 from .start import fixed_factor, given_factors, plan_start, resumed
 
@@ -62,6 +70,10 @@ class NMF(NonNegativeModel):
     missing : {"nan", "unstored"} or None, default=None
         Which cells are unobserved, in `fit` and `transform`: those that hold NaN (or are masked),
         or those that a sparse matrix does not store. Needs ``solver="auto"``.
+    prior : "auto" or None, default="auto"
+        With `missing` and no penalty, "auto" learns a prior for each component of W and H,
+        so that a row or column with few observed entries, or none, gets a sensible prediction.
+        `transform` uses it too. None minimises the divergence alone.
     fixed_components : matrix of shape (n_fixed, n_features) or None, default=None
         Components that are held as given while the rest are learnt, in the units of X. They are
         the first rows of `components_`, divided by `scale_` if there is one. Needs
@@ -116,6 +128,7 @@ class NMF(NonNegativeModel):
         **DATA_RULES,
         "solver": one_of("auto", "cd", "mu"),
         "shuffle": BOOLEAN,
+        "prior": one_of("auto", None),
         "fixed_components": Rule(
             "a matrix with a row for each component, or None",
             lambda value: (
@@ -141,6 +154,7 @@ class NMF(NonNegativeModel):
         verbose: int = 0,
         shuffle: bool = False,
         missing: str | None = None,
+        prior: str | None = "auto",
         fixed_components: MatrixLike = None,
         scale: str | None = None,
         warm_start: bool = False,
@@ -159,6 +173,7 @@ class NMF(NonNegativeModel):
         self.verbose = verbose
         self.shuffle = shuffle
         self.missing = missing
+        self.prior = prior
         self.fixed_components = fixed_components
         self.scale = scale
         self.warm_start = warm_start
@@ -282,10 +297,11 @@ class NMF(NonNegativeModel):
             surveyed = survey(data, source, settings, self.scale)
             if is_warm:
                 start = start._replace(H=resumed(H, source, surveyed.scale))
-            batch = Batch(data, source, surveyed, settings, total_weight)
+            repeats = repeats_for_prior(self.prior, settings, row_weights, unit)
+            batch = Batch(data, source, surveyed, settings, total_weight, repeats)
             fit = batch.fit(start, self.random_state, self.verbose)
 
-        settings = frozen(settings, self.random_state)
+        settings = frozen(settings, self.random_state).with_prior_of(fit)
         components, weights = fit.components.T, fit.weights
         if wants_weights and weights is None:
             weights = weights_of(data, settings, components, surveyed.scale)

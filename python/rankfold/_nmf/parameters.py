@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._params import ParameterError, Rule, integer, number, one_of, seed_of
-from .._types import Seed
+from .._types import Array, Seed
 from .settings import BETA_LOSS, Settings, beta_of
 
 #: What is minimised.
@@ -58,6 +58,19 @@ def settings_of(parameters: Mapping[str, Any], n_features: int, total_weight: fl
         tol=float(parameters.get("tol", defaults.tol)),
         shuffle=bool(parameters.get("shuffle")) and solver == "cd",
     )
+
+
+def repeats_for_prior(
+    prior: str | None, settings: Settings, row_weights: Array | None, unit: float
+) -> float | None:
+    """How many repeats a row of weight 1 stands for, or None if no prior is to be learnt.
+
+    `row_weights` are in `unit`. Weights whose mean is under 1, such as shares that sum to 1, would
+    leave H to its prior, so they count as if it were 1.
+    """
+    if prior is None or settings.missing is None or settings.is_penalised:
+        return None
+    return unit if row_weights is None else max(unit, 1 / row_weights[row_weights > 0].mean())
 
 
 def frozen(settings: Settings, random_state: Seed) -> Settings:

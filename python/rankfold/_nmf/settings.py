@@ -7,7 +7,7 @@ import numpy as np
 
 from .._data import InMemory
 from .._params import number, one_of
-from .._rankfold import NmfSolver
+from .._rankfold import NmfFit, NmfSolver
 from .._types import Array
 from .._values import Domain
 from .diagnostics import check_representable, warn_of_iteration_limit
@@ -23,6 +23,14 @@ def beta_of(beta_loss: str | float) -> float:
 def gain_of(scale: Array | None) -> Array | None:
     """What the solvers multiply the columns by."""
     return None if scale is None else 1 / np.asarray(scale, dtype=np.float64)
+
+
+class Prior(NamedTuple):
+    """The penalty ``barrier * (u - 1 - log(u)) + spring * (u - 1)**2 / 2``, ``u = w / mean``."""
+
+    means: tuple[float, ...]
+    barriers: tuple[float, ...]
+    springs: tuple[float, ...]
 
 
 class Settings(NamedTuple):
@@ -42,10 +50,15 @@ class Settings(NamedTuple):
     shuffle: bool = False
     #: For the draws that come after the fit: those orders, and the cells that `score` hides.
     seed: int = 0
+    #: The prior on W that the fit learnt.
+    prior: Prior | None = None
 
     @property
     def is_penalised(self) -> bool:
         return any((self.l1_w, self.l2_w, self.l1_h, self.l2_h))
+
+    def with_prior_of(self, fit: NmfFit) -> "Settings":
+        return self._replace(prior=None if fit.prior is None else Prior(*map(tuple, fit.prior)))
 
     def domain(self) -> Domain:
         return Domain(
@@ -78,12 +91,22 @@ class Settings(NamedTuple):
         self, components: Array, scale: Array | None, block: InMemory, first_row: int = 0
     ) -> Array:
         """W for the rows of `block`, with H held at `components`."""
+        if self.prior is not None and len(self.prior.means) != len(components):
+            raise ValueError(
+                f"components_ has {len(components)} rows, but the prior was learnt for "
+                f"{len(self.prior.means)}. Fit again, or use NMF.from_components, which has none."
+            )
         extent, gain = self.domain().survey(block, first_row=first_row), gain_of(scale)
         source = block.source()
         if gain is not None and self.solver != "auto":
             extent = source.extent(gain)
         weights, is_converged = self.native().transform(
-            source, extent, components.T, gain=gain, permutation=self.permutation()
+            source,
+            extent,
+            components.T,
+            gain=gain,
+            permutation=self.permutation(),
+            prior=self.prior,
         )
         check_representable(weights)
         self.warn_unless_converged(is_converged)

@@ -1,0 +1,235 @@
+//! One iteration: multiplicative updates of both factors with momentum, as without a prior, and
+//! then an update of the hyperparameters.
+
+use super::evidence::{Evidence, EvidencePass, tally};
+use super::hyperparameters::{Hyperparameters, Point, Side};
+use crate::error::Result;
+use crate::kernels::{PriorTerms, Tallies, Terms};
+use crate::matrix::Factor;
+use crate::nmf::cellwise::{CellPass, SlopeSums, update_components};
+use crate::nmf::descent::{Descent, OVER_RELAXATION, Problem, Reached};
+use crate::nmf::objective::{Model, Penalty, Prior, column_totals};
+use crate::nmf::update::Update;
+use crate::nmf::weights::Start;
+use crate::parallel::Workers;
+use crate::simd::Real;
+use crate::source::Source;
+use crate::tall::{TOUCH, chunks, scaled};
+
+/// What is left of the run of successes after the objective has risen.
+const SETBACK: f64 = 0.25;
+/// Updates of the factors for each of the hyperparameters: the fewest, and the most, which a
+/// matrix gets if it is so small that they take no time that anyone would notice.
+const ALTERNATIONS: (f64, f64) = (3.0, 8.0);
+/// The observed entries that those of an iteration may visit between them.
+const SMALL: f64 = 2e5;
+/// The shares that the stopping rule is shown of the factors' gain, which is then about that of one
+/// update, and of the objective's drift, which goes on long after the predictions have settled.
+const SHOWN: (f64, f64) = (0.3, 0.1);
+
+/// What a descent has learnt, which the next one goes on from.
+pub struct Learning {
+    pub hyperparameters: Hyperparameters,
+    /// The share of the prior that each column gets.
+    pub trust: Vec<f64>,
+    /// The last iteration's.
+    pub objective: Option<f64>,
+}
+
+impl Learning {
+    fn on_columns<'a, T: Real>(&'a self, parameters: &'a Factor<T>) -> PriorTerms<'a, T> {
+        PriorTerms { parameters: parameters.view(), trust: &self.trust, weights: None }
+    }
+}
+
+pub struct PriorDescent<'a, T: Real> {
+    problem: &'a Problem<'a>,
+    learning: &'a mut Learning,
+    /// H where the last plain update ended, and where momentum carried it.
+    plain: Factor<T>,
+    ahead: Factor<T>,
+    /// The known components, at the scale that they have drifted to.
+    fixed: Factor<T>,
+    fixed_scales: Vec<f64>,
+    component_sums: Vec<f64>,
+    sums: SlopeSums<T>,
+    evidence: Evidence<T>,
+    /// Updates since the objective last rose, in effect.
+    run: f64,
+    /// What the stopping rule is shown. The hyperparameters' fixed point is near the objective's
+    /// minimum and not at it, so this falls whichever way the objective moves.
+    travelled: f64,
+}
+
+impl<'a, T: Real> PriorDescent<'a, T> {
+    pub fn new(
+        problem: &'a Problem,
+        learning: &'a mut Learning,
+        start: Start<T>,
+        workers: &Workers,
+    ) -> Result<Self> {
+        let (ahead, known) = (start.components, problem.fixed.width());
+        let totals = column_totals(&ahead, &ahead, workers)?;
+        let fixed_scales = Vec::from_iter(totals.products[..known].iter().map(|sum| sum.sqrt()));
+        Ok(Self {
+            problem,
+            travelled: learning.objective.unwrap_or_default(),
+            learning,
+            plain: scaled(&ahead, None, workers)?,
+            ahead,
+            fixed: Factor::default(),
+            fixed_scales,
+            component_sums: totals.sums,
+            sums: SlopeSums { weights: start.weight_totals, ..SlopeSums::default() },
+            evidence: Evidence::default(),
+            run: 0.0,
+        })
+    }
+
+    fn update(&self) -> Update {
+        let loss = self.problem.loss;
+        let is_bold = self.run >= 1.0 && (0.0..=2.0).contains(&loss.beta);
+        let exponent = if is_bold { OVER_RELAXATION } else { loss.safe_exponent() };
+        // The prior keeps every entry off zero, so there is no floor.
+        Update {
+            exponent,
+            empty: 1.0,
+            flush: 0.0,
+            momentum: Some((self.run / (self.run + 3.0), 0.0)),
+        }
+    }
+
+    /// Updates each factor once, and describes the point that it started from.
+    fn alternate(&mut self, source: &mut Source, last: Option<&Point>) -> Result<Point> {
+        let (&Problem { units, loss, .. }, workers) = (self.problem, &source.workers.clone());
+        let [on_w, on_h] = self.learning.hyperparameters.priors();
+        let pass = CellPass {
+            model: Model::with_prior(units, loss, &self.ahead, on_w),
+            terms: Terms::exact::<T>(loss.beta),
+            component_sums: self.component_sums.clone(),
+            update: self.update(),
+            with_loss: true,
+            with_slopes: true,
+        };
+        source.run_into(&pass, &mut self.sums)?;
+
+        let parameters = on_h.parameters()?;
+        let terms = self.learning.on_columns(&parameters);
+        let of_h = tally(&self.ahead, workers, |totals, rows| {
+            terms.slice(rows.clone()).add_deviations(totals, self.ahead.view().slice(rows));
+        })?;
+        let deviations = [&self.sums.deviations, &of_h].map(Side::centred);
+        let point = Point { loss: self.sums.loss, deviations };
+        let (hyperparameters, [sums, rows]) =
+            (&mut self.learning.hyperparameters, &self.sums.means);
+        hyperparameters.sides[0].set_means(sums.iter().zip(rows).map(|(sum, rows)| sum / rows));
+        let objective = hyperparameters.penalised(&point);
+        let has_risen = |last: &Point| objective * (1.0 - 0.0) > hyperparameters.penalised(last);
+        self.run = match last.map(has_risen) {
+            Some(true) => self.run * SETBACK,
+            Some(false) => self.run + 1.0,
+            // New hyperparameters have changed the objective, or this is the first update.
+            None => self.run + f64::from(self.learning.objective.is_some()),
+        };
+
+        let on_h = self.move_means(on_h, workers)?;
+        self.add_slopes(&on_h.parameters()?, workers)?;
+        let rule = (&self.update(), loss, &Penalty::none(on_h.means.len()));
+        let factors = (&mut self.ahead, Some(&mut self.plain));
+        self.component_sums =
+            update_components(factors, &self.sums, rule, &self.fixed, workers)?.sums;
+        Ok(point)
+    }
+
+    /// Moves the means of H's prior to where the coming update will take those of H. Left behind,
+    /// a narrow prior would hold its component's size still. A known component is the limit of that.
+    fn move_means(&mut self, mut prior: Prior, workers: &Workers) -> Result<Prior> {
+        let (parameters, known) = (prior.parameters()?, self.fixed_scales.len());
+        let terms = self.learning.on_columns(&parameters);
+        let factors = [&self.ahead, &self.sums.pull, &self.sums.push];
+        let [pulls, pushes] = tally(&self.ahead, workers, |totals, rows| {
+            terms
+                .slice(rows.clone())
+                .add_next_means(totals, factors.map(|all| all.view().slice(rows.clone())));
+        })?;
+        let exponent = self.problem.loss.safe_exponent();
+        let side = &mut self.learning.hyperparameters.sides[1];
+        let step = |ratio: f64| ratio.powf(exponent).clamp(0.5, 2.0);
+        side.set_means(
+            prior
+                .means
+                .iter()
+                .enumerate()
+                .map(|(a, mean)| mean * step(pulls[a] / pushes[a] / mean)),
+        );
+        prior.means.clone_from(&side.means);
+        if known > 0 {
+            let pulls = column_totals(&self.ahead, &self.sums.pull, workers)?.products;
+            let pushes = column_totals(&self.ahead, &self.sums.push, workers)?.products;
+            for (a, scale) in
+                self.fixed_scales.iter_mut().enumerate().filter(|(a, _)| pushes[*a] > 0.0)
+            {
+                *scale = (*scale * step(pulls[a] / pushes[a])).max(1e-6);
+            }
+            self.fixed = scaled(self.problem.fixed, Some(&self.fixed_scales), workers)?;
+        }
+        Ok(prior)
+    }
+
+    fn add_slopes(&mut self, parameters: &Factor<T>, workers: &Workers) -> Result<()> {
+        let terms = self.learning.on_columns(parameters);
+        let exponent = self.update().exponent;
+        let chunks = chunks(self.ahead.rows(), 4 * TOUCH * self.ahead.view().stride());
+        let [h, pulls, pushes] = [&mut self.ahead, &mut self.sums.pull, &mut self.sums.push]
+            .map(|all| all.split(&chunks));
+        let done = workers.map(
+            h.into_iter().zip(pulls).zip(pushes).zip(chunks),
+            |(((h, pull), push), rows)| {
+                terms.slice(rows).add_slopes([h, pull, push], exponent);
+                Ok(())
+            },
+        );
+        done.map(drop)
+    }
+
+    fn weigh_evidence(&mut self, source: &mut Source) -> Result<[Tallies<3>; 2]> {
+        let (&Problem { units, loss, .. }, h) = (self.problem, &self.ahead);
+        let [on_w, on_h] = self.learning.hyperparameters.priors();
+        source
+            .run_into(&EvidencePass(Model::with_prior(units, loss, h, on_w)), &mut self.evidence)?;
+        let (parameters, factors) = (on_h.parameters()?, [h, &self.evidence.curvatures]);
+        let terms = self.learning.on_columns(&parameters);
+        let of_h = tally(h, &source.workers, |totals, rows| {
+            terms
+                .slice(rows.clone())
+                .add_evidence(totals, factors.map(|all| all.view().slice(rows.clone())));
+        })?;
+        Ok([std::mem::take(&mut self.evidence.of_w), of_h])
+    }
+}
+
+impl<T: Real> Descent<T> for PriorDescent<'_, T> {
+    fn step(&mut self, source: &mut Source) -> Result<Reached> {
+        let affordable = SMALL / self.learning.hyperparameters.observed;
+        let first = self.alternate(source, None)?;
+        let mut point = first.clone();
+        for _ in 1..affordable.clamp(ALTERNATIONS.0, ALTERNATIONS.1) as usize {
+            point = self.alternate(source, Some(&point))?;
+        }
+        let evidence = self.weigh_evidence(source)?;
+        let Learning { hyperparameters, objective: last, .. } = &mut *self.learning;
+        let objective = hyperparameters.objective(&point, &evidence);
+        let gain = hyperparameters.penalised(&point) / hyperparameters.penalised(&first);
+        hyperparameters.learn(&point, &evidence);
+        self.travelled = last.replace(objective).map_or(objective, |last| {
+            let drift = (objective / last).min(last / objective);
+            self.travelled * gain.powf(SHOWN.0).min(drift.powf(SHOWN.1))
+        });
+        Ok(Reached { loss: point.loss, objective: self.travelled, is_progress: true })
+    }
+
+    fn finish(mut self: Box<Self>, _: &Workers) -> Result<Start<T>> {
+        self.plain.overwrite_columns(&self.fixed);
+        Ok(Start { components: self.plain, weight_totals: self.sums.weights })
+    }
+}
