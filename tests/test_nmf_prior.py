@@ -2,6 +2,7 @@
 
 import pickle
 
+import dask
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -9,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from dask_arrays import chunked
 from rankfold import NMF, ConsensusNMF, OnlineNMF, load, select_rank
-from rankfold._sources.shard import Shard
+from rankfold._sources.local import LocalPasses
 
 BRIEF = {"tol": 0, "max_iter": 8}
 
@@ -85,8 +86,8 @@ def test_well_observed_data_loses_nothing(beta, noise):
 def test_each_row_is_at_its_own_optimum(beta, k):
     fitted = model(k, beta_loss=beta, **BRIEF)
     W, H = fitted.fit_transform(SMALL), fitted.components_
-    assert_allclose(fitted.transform(SMALL), W, rtol=1e-9)
-    assert_array_equal(fitted.transform(SMALL[7:9]), fitted.transform(SMALL)[7:9])
+    assert_array_equal(fitted.transform(SMALL), W)
+    assert_array_equal(fitted.transform(SMALL[7:9]), W[7:9])
 
     means, barriers, springs = np.array(fitted._settings_.prior)
     is_observed, Y = ~np.isnan(SMALL), W @ H
@@ -128,24 +129,32 @@ def test_threads_change_no_bit():
     assert one.n_iter_ == BRIEF["max_iter"]
 
 
-def test_blocks_that_lose_their_state_recover(client, monkeypatch):
-    X = RATINGS[:240]
-    expected = model(3, tol=0, max_iter=12).fit(X)
-    found = model(3, tol=0, max_iter=12).fit(chunked(X))
+def test_blocks_that_lose_their_state_recover(monkeypatch):
+    X, passes, run = RATINGS[:240], [], LocalPasses.run
+    expected = model(3, **BRIEF).fit(X)
+
+    def forgetful(blocks, request):
+        passes.append(request)
+        if len(passes) in lost:
+            for block in blocks.blocks:
+                block.state = block.band.state(block.weights, is_resident=True)
+        return run(blocks, request)
+
+    monkeypatch.setattr(LocalPasses, "run", forgetful)
+    with dask.config.set(scheduler="sync"):
+        lost = range(0)
+        found = model(3, **BRIEF).fit(chunked(X, heights=80))
+        lost = range(2 * len(passes) - 40, 2 * len(passes) - 30)
+        recovered = model(3, **BRIEF).fit(chunked(X, heights=80))
     assert_allclose(found.components_, expected.components_, rtol=1e-5)
-
-    def forgetful(shard, number, request, threads):
-        shard.last = None if number in (20, 21, 22, 23) else shard.last
-        return run(shard, number, request, threads)
-
-    run = Shard.run
-    client.run(setattr, Shard, "run", forgetful)
-    try:
-        recovered = model(3, tol=0, max_iter=12).fit(chunked(X))
-    finally:
-        client.run(lambda: setattr(Shard, "run", run))
     assert recovered.reconstruction_err_ != found.reconstruction_err_
     assert_allclose(recovered.reconstruction_err_, found.reconstruction_err_, rtol=0.05)
+
+
+def test_more_parameters_than_entries_do_not_fit_the_noise():
+    X = ratings(120, 40, 0.2)[0]
+    fitted = model(20).fit(X)
+    assert fitted.reconstruction_err_ > 0.2 * np.sqrt(np.isfinite(X).sum())
 
 
 def test_known_components_scales_and_warm_starts():

@@ -85,6 +85,8 @@ where
         Ok(totals)
     })?;
     let mut totals = [(); N].map(|()| vec![0.0; k]);
-    parts.into_iter().for_each(|part| totals.add(part));
+    for part in parts {
+        totals.add(part);
+    }
     Ok(totals)
 }

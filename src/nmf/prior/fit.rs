@@ -20,6 +20,8 @@ use crate::tall::{random, scaled};
 
 /// The first dispersion, as a share of that about the columns' means.
 const FIRST_DISPERSION: f64 = 0.1;
+/// The least dispersion, as a share of the entries' size.
+const LEAST_DISPERSION: f64 = 1e-12;
 /// The first concentration, shared among the components.
 const FIRST_CONCENTRATION: f64 = 2.0;
 /// What a zero of a given H becomes, as a share of its component's mean.
@@ -142,7 +144,7 @@ impl PriorJob<'_> {
             spread += level * (scatter[j] / mean[j] / mean[j]);
             size += level * counts[j];
         }
-        let least_dispersion = f64::EPSILON * size / observed;
+        let least_dispersion = LEAST_DISPERSION * size / observed;
         let side = |weight, first_free| Side {
             means: vec![extent.sum / observed; k],
             concentrations: vec![FIRST_CONCENTRATION / k as f64; k],
@@ -151,7 +153,7 @@ impl PriorJob<'_> {
         };
         let hyperparameters = Hyperparameters {
             dispersion: (FIRST_DISPERSION * spread / observed).max(least_dispersion),
-            least_dispersion,
+            dispersions: (least_dispersion, spread / observed),
             updates: 0,
             observed,
             sides: [side(1.0, 0), side(self.repeats.recip(), fixed.width())],

@@ -77,8 +77,8 @@ pub struct Point {
 
 pub struct Hyperparameters {
     pub dispersion: f64,
-    /// An exact fit would take the dispersion to zero, and the prior with it.
-    pub least_dispersion: f64,
+    /// Its range: from where rounding would hide the prior, to the dispersion about the columns' means.
+    pub dispersions: (f64, f64),
     /// How many entries are observed, with the sample weights.
     pub observed: f64,
     /// For W and for H.
@@ -107,17 +107,19 @@ impl Hyperparameters {
     /// The loss that a model with no free parameter would need to have as much evidence.
     pub fn objective(&self, point: &Point, evidence: &[Tallies<3>; 2]) -> f64 {
         let occam = (self.total(evidence, 2) / self.observed).min(200.0).exp();
-        self.penalised(point).max(0.5 * self.observed * self.least_dispersion) * occam
+        self.penalised(point).max(0.5 * self.observed * self.dispersions.0) * occam
     }
 
     /// `MacKay`'s fixed point for the concentrations, and expectation-maximisation for the
     /// dispersion: a diagonal Hessian can count more parameters than a short row has entries.
     pub fn learn(&mut self, point: &Point, evidence: &[Tallies<3>; 2]) {
-        let residual = 2.0 * point.loss / self.observed;
-        let unexplained = self.dispersion * self.total(evidence, 0) / self.observed;
-        self.dispersion = (residual + unexplained.min(residual)).max(self.least_dispersion);
         self.updates = self.updates.saturating_add(1);
         let stride = (1.0 + RAMP * f64::from(self.updates)).min(STRIDE);
+        let residual = 2.0 * point.loss / self.observed;
+        let expected = residual + self.dispersion * self.total(evidence, 0) / self.observed;
+        let (least, greatest) = self.dispersions;
+        let most = (stride * self.dispersion).min(greatest).max(STRIDE * residual);
+        self.dispersion = expected.min(most).max(least);
         for ((side, deviations), [_, determined, _]) in
             self.sides.iter_mut().zip(&point.deviations).zip(evidence)
         {

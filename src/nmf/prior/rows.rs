@@ -15,21 +15,26 @@ const STRENGTHS: (f64, f64) = (1e-30, 1e30);
 
 /// The block's W, and its loss with the sample weights.
 pub fn solve(block: &mut Block, model: &Model<f64>, prior: &Prior) -> Result<(Factor<f64>, f64)> {
-    let (x, h, beta) = (block.read::<f64>(&model.units)?, &*model.components, model.loss.beta);
+    // A fit sorts its components afterwards. In an order of its own, a solve rounds alike either way.
+    let mut order = Vec::from_iter(0..prior.means.len());
+    order.sort_by(|&a, &b| prior.means[a].total_cmp(&prior.means[b]));
+    let [means, barriers, springs] = [&prior.means, &prior.barriers, &prior.springs]
+        .map(|values| Vec::from_iter(order.iter().map(|&a| values[a])));
+    let (x, h) = (block.read::<f64>(&model.units)?, &model.components.select(&order)?);
+    let beta = model.loss.beta;
     let ((n, m), k, workers) = (x.shape(), h.width(), &x.workers);
     // The rows are solved in units where the prior's means are 1, and predict 1 on average.
     let sums = column_totals(h, h, workers)?.sums;
-    let level = sums.iter().zip(&prior.means).map(|(sum, mean)| sum / m as f64 * mean).sum::<f64>();
+    let level = sums.iter().zip(&means).map(|(sum, mean)| sum / m as f64 * mean).sum::<f64>();
     let level = if level.is_normal() { level } else { 1.0 };
-    let scales = Vec::from_iter(prior.means.iter().map(|mean| mean / level));
+    let scales = Vec::from_iter(means.iter().map(|mean| mean / level));
     let (h, unit) = (scaled::<f64, f64>(h, Some(&scales), workers)?, level.powf(beta));
     let in_range = |strengths: &[f64], least: f64| {
         Vec::from_iter(
             strengths.iter().map(|strength| (strength / unit).max(least).min(STRENGTHS.1)),
         )
     };
-    let (barriers, springs) =
-        (in_range(&prior.barriers, STRENGTHS.0), in_range(&prior.springs, 0.0));
+    let (barriers, springs) = (in_range(&barriers, STRENGTHS.0), in_range(&springs, 0.0));
     // No W can explain a column that no component has, and below β = 2 its loss is infinite.
     let is_seen = Vec::from_iter((0..m).map(|j| beta >= 2.0 || h.row(j).iter().any(|&h| h > 0.0)));
 
@@ -45,10 +50,10 @@ pub fn solve(block: &mut Block, model: &Model<f64>, prior: &Prior) -> Result<(Fa
     let mut w = Factor::zeros(n, k)?;
     let scratch = || {
         let row = Row::new(model.loss, [&barriers, &springs], longest)?;
-        Ok((row, Factor::zeros(usize::from(sparse.is_none()), m)?))
+        Ok((row, vec![0.0; k], Factor::zeros(usize::from(sparse.is_none()), m)?))
     };
     let tasks = chunks.iter().zip(w.split(&chunks));
-    let losses = workers.map_with(tasks, scratch, |(row, values), (chunk, mut w)| {
+    let losses = workers.map_with(tasks, scratch, |(row, solved, values), (chunk, mut w)| {
         let mut loss = 0.0;
         for i in chunk.clone() {
             let observed = |(j, x): (usize, &f64)| {
@@ -61,9 +66,10 @@ pub fn solve(block: &mut Block, model: &Model<f64>, prior: &Prior) -> Result<(Fa
                 x.load(&(i..i + 1), &(0..m), values.view_mut());
                 row.set(values.row(0).iter().enumerate().filter_map(observed));
             }
-            let out = w.row_mut(i - chunk.start);
-            loss += row.solve(out, workers)? * x.weights.map_or(1.0, |weights| weights[i]);
-            out.iter_mut().zip(&prior.means).for_each(|(w, mean)| *w *= mean);
+            loss += row.solve(solved, workers)? * x.weights.map_or(1.0, |weights| weights[i]);
+            for ((&a, solved), mean) in order.iter().zip(&*solved).zip(&means) {
+                w.row_mut(i - chunk.start)[a] = solved * mean;
+            }
         }
         Ok(loss)
     })?;
