@@ -37,7 +37,5 @@ def read_solver(record: Record) -> Settings:
 def _read_prior(record: Record) -> Prior:
     values = doubles(np.stack([record[name] for name in PRIOR]))
     if values.ndim != 2 or not (np.all(values >= 0) and np.all(values[0] > 0)):
-        raise ValueError(
-            "the prior must have positive means and no negative value"
-        )
+        raise ValueError("the prior must have positive means and no negative value")
     return Prior(*map(tuple, values.tolist()))
