@@ -154,7 +154,7 @@ pub fn restarts(
 
 impl Job<'_> {
     /// Units in which the positive values have a root mean square of 1.
-    fn working_units(&self) -> Units {
+    pub(super) fn working_units(&self) -> Units {
         let factor = (self.extent.positives / self.extent.squares).sqrt();
         // Single-precision values that are near enough are used as they are, without a copy.
         let is_near = self.is_single && (1.0 / 32.0..=32.0).contains(&factor);
@@ -164,7 +164,7 @@ impl Job<'_> {
         }
     }
 
-    fn problem<'p>(
+    pub(super) fn problem<'p>(
         &self,
         units: &'p Units,
         gauge: &'p Gauge,
@@ -181,7 +181,7 @@ impl Job<'_> {
         Problem { units, loss: self.loss, gauge, extent, weight: self.weight, fixed }
     }
 
-    fn starts_single(&self, units: &Units) -> bool {
+    pub(super) fn starts_single(&self, units: &Units) -> bool {
         let gauge = Gauge::new(self.strengths, units.factor, self.loss.beta, Vec::new());
         // Overwhelming penalties drive a factor below the range of single precision.
         let (on_w, on_h) = (self.strengths.on_w, self.strengths.on_h);

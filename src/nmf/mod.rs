@@ -9,6 +9,7 @@ mod fit;
 mod nndsvd;
 mod objective;
 mod online;
+mod prior;
 mod project;
 mod quadratic;
 mod replay;
@@ -22,11 +23,14 @@ mod weights;
 pub use cellwise::{CellPass, Divergence};
 pub use fit::{Job, ensure_room_for_factors, fit, restarts};
 pub use nndsvd::{SignedScores, nndsvd};
-pub use objective::{Loss, Missing, Model, Penalty, Strengths};
+pub use objective::{Loss, Missing, Model, Penalty, Prior, Strengths};
 pub use online::{Memory, Online, Tally};
+pub use prior::{EvidencePass, Learnt, PriorJob};
 pub use project::project;
 pub use quadratic::{QuadraticPass, Totals};
 pub use replay::{Method, Replay};
 pub use run::{Fit, Limits, Observer};
 pub use start::Init;
-pub use weights::{Projection, RescaleWeights, SetWeights, StartWeights, TakeWeights};
+pub use weights::{
+    Projection, RescaleWeights, SetWeights, StartWeights, TakeWeights, solve_weights,
+};

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod call;
+mod entries;
 mod matrix;
 mod nmf;
 mod nmf_fit;
@@ -18,6 +19,7 @@ use pyo3::prelude::*;
 mod _rankfold {
     #[pymodule_export]
     use super::{
+        entries::product_entries,
         matrix::PyMatrix,
         nmf::NmfSolver,
         nmf_fit::NmfFit,

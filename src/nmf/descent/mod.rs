@@ -59,15 +59,15 @@ impl Problem<'_> {
 }
 
 /// What an iteration reached.
-struct Reached {
-    loss: f64,
+pub struct Reached {
+    pub loss: f64,
     /// The loss and the penalties.
-    objective: f64,
+    pub objective: f64,
     /// False for a step that momentum spoilt, which says nothing about convergence.
-    is_progress: bool,
+    pub is_progress: bool,
 }
 
-trait Descent<T> {
+pub trait Descent<T> {
     fn step(&mut self, source: &mut Source) -> Result<Reached>;
     fn finish(self: Box<Self>, workers: &Workers) -> Result<Start<T>>;
 }
@@ -90,11 +90,23 @@ pub fn descend<T: Real>(
     losses: &mut Vec<f64>,
     report: &dyn Fn(f64) -> Result<()>,
 ) -> Result<(Start<T>, Ending)> {
-    let mut descent: Box<dyn Descent<T>> = if problem.loss.is_quadratic() {
+    let descent: Box<dyn Descent<T>> = if problem.loss.is_quadratic() {
         Box::new(Alternating::new(problem, start, source)?)
     } else {
         Box::new(Multiplicative::new(problem, start, &source.workers)?)
     };
+    iterate(source, problem, descent, limits, losses, report)
+}
+
+/// Takes the steps of any descent until the stopping rule is met.
+pub fn iterate<T: Real>(
+    source: &mut Source,
+    problem: &Problem,
+    mut descent: Box<dyn Descent<T> + '_>,
+    limits: Limits,
+    losses: &mut Vec<f64>,
+    report: &dyn Fn(f64) -> Result<()>,
+) -> Result<(Start<T>, Ending)> {
     let noise = T::epsilon().wide() * problem.magnitude();
     let mut objectives: Vec<f64> = Vec::new();
     while losses.len() < limits.max_iterations {
