@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from rankfold import NMF, ConsensusNMF, load
 from rankfold._nmf import consensus, consensus_samples
-from rankfold._nmf.consensus_match import combine
+from rankfold._nmf.consensus_match import agreement, medians
 
 KL = "kullback-leibler"
 LOSSES = ["frobenius", KL]
@@ -54,42 +54,99 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
-def test_runs_in_any_order_give_the_medians_and_silhouettes_of_their_sets():
+def with_losers(runs):
+    """These runs, and twice as many that agree with each other and fit a little worse."""
+    losers = np.tile(np.random.default_rng(3).random(runs.shape[1:]), (2 * len(runs), 1, 1))
+    return np.concatenate([runs, losers]), np.repeat([1, 1.001, 1.001], len(runs))
+
+
+def test_the_best_runs_in_any_order_give_the_medians_of_their_sets():
     runs, shuffled = shuffled_runs(H, 9, noise=0.1)
-    found = combine(shuffled, np.zeros(9), 0.5)
-    order = order_of(found.components, H)
-    np.testing.assert_allclose(found.components[order], unit(np.median(runs, axis=0)), atol=1e-12)
+    found = medians(*with_losers(shuffled), 0.5)
+    np.testing.assert_allclose(found[order_of(found, H)], unit(np.median(runs, axis=0)), atol=1e-12)
+
+
+def test_one_good_run_outvotes_any_number_of_failed_ones():
+    runs, errors = with_losers(shuffled_runs(H, 9)[0])
+    errors[1:] = 1.1
+    np.testing.assert_allclose(medians(runs, errors, 0.5), runs[0])
+
+
+def test_stability_is_the_silhouette_of_each_components_versions():
+    runs, shuffled = shuffled_runs(H, 9, noise=0.1)
+    found = agreement(H, shuffled, 0.5)
     sets = np.tile(np.arange(4), 9)
     silhouettes = silhouette_samples(runs.reshape(36, -1), sets, metric="cosine")
-    np.testing.assert_allclose(found.stability[order], silhouettes.reshape(9, 4).mean(0), atol=1e-6)
+    np.testing.assert_allclose(found.stability, silhouettes.reshape(9, 4).mean(0), atol=1e-6)
     np.testing.assert_array_equal(found.support, 1)
 
 
-def test_outliers_are_dropped_even_if_they_are_most_runs_and_fit_best():
+def test_outliers_are_dropped_even_if_they_are_most_of_the_best_runs():
     runs, _ = shuffled_runs(H, 10)
     runs[:6, 2] = unit(np.random.default_rng(2).gamma(0.1, 1, (6, H.shape[1])))
-    found = combine(runs, np.arange(10.0), 0.5)
-    order = order_of(found.components, H)
-    np.testing.assert_allclose(found.components[order[2]], unit(np.median(runs[6:, 2], axis=0)))
-    np.testing.assert_array_equal(found.support[order], [1, 1, 0.4, 1])
-    assert found.stability[order[2]] < 0.5 < 0.99 < np.delete(found.stability, order[2]).min()
-    np.testing.assert_array_equal(combine(runs, np.arange(10.0), 2).support, 1)
+    found = medians(*with_losers(runs), 0.5)
+    found = found[order_of(found, H)]
+    np.testing.assert_allclose(found[2], unit(np.median(runs[6:, 2], axis=0)))
+    stability, support = agreement(found, runs, 0.5)
+    np.testing.assert_array_equal(support, [1, 1, 0.4, 1])
+    assert stability[2] < 0.5 < 0.99 < np.delete(stability, 2).min()
+    np.testing.assert_array_equal(agreement(found, runs, 2).support, 1)
 
 
 def test_dead_components_take_no_part_in_a_median():
     runs, _ = shuffled_runs(H, 5)
-    runs[:3, 1] = runs[:, 3] = 0
-    found = combine(runs, np.arange(5.0)[::-1], 2)
-    np.testing.assert_allclose(found.components[1], unit(runs[3:, 1].mean(axis=0)))
-    np.testing.assert_array_equal(found.components[3], 0)
-    np.testing.assert_array_equal(found.support, [1, 0.4, 1, 0])
-    assert found.stability[3] == 0
+    runs[2:, 1] = runs[:, 3] = 0
+    found = medians(*with_losers(runs), 2)
+    np.testing.assert_allclose(found[1], unit(runs[:2, 1].mean(axis=0)))
+    np.testing.assert_array_equal(found[3], 0)
+    stability, support = agreement(found, runs, 0.5)
+    np.testing.assert_array_equal(support, [1, 0.4, 1, 0])
+    assert stability[3] == 0
 
 
 def test_runs_that_share_no_feature_still_give_a_component():
-    found = combine(np.eye(3)[:, None], np.zeros(3), 2)
-    np.testing.assert_allclose(found.components, np.full((1, 3), 3**-0.5))
-    assert found.stability[0] == pytest.approx(0)
+    runs = np.eye(3)[:, None]
+    found = medians(*with_losers(runs), 2)
+    np.testing.assert_allclose(found, np.full((1, 3), 3**-0.5))
+    assert agreement(found, runs, 2).stability[0] == pytest.approx(0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_signature_of_two_hypermutators_costs_no_other(seed):
+    random = np.random.default_rng(seed)
+    signatures = random.dirichlet(np.full(96, 0.2), 5)
+    exposures = np.c_[
+        random.dirichlet([0.5] * 4, 100) * random.lognormal(7, 0.7, (100, 1)), [0] * 100
+    ]
+    exposures[:2, 4] = 3e5
+    model = ConsensusNMF(5, n_runs=6, random_state=seed).fit(random.poisson(exposures @ signatures))
+    assert (unit(signatures) @ model.components_.T).max(axis=1).min() > 0.98
+
+
+def test_runs_that_disagree_still_give_a_good_fit_and_say_so():
+    random = np.random.default_rng(0)
+    mixtures = random.dirichlet([8] * 5, 200) @ (1 + random.random((5, 40)))
+    model = ConsensusNMF(5, random_state=0).fit(mixtures + random.normal(0, 0.01, (200, 40)))
+    assert model.reconstruction_err_ <= 1.01 * np.median(model.run_errors_)
+    assert model.stability_.min() < 0.5
+
+
+@pytest.mark.parametrize("scale", [None, "std"])
+def test_fixed_components_come_first_as_they_were_given(scale):
+    model = ConsensusNMF(4, n_runs=5, fixed_components=3 * H[2:], scale=scale, random_state=0).fit(
+        X
+    )
+    found = model.inverse_transform(np.eye(4))
+    np.testing.assert_allclose(found[:2], 3 * H[2:])
+    assert (H[:2] @ unit(found[2:]).T).max(axis=1).min() > 0.98
+    np.testing.assert_array_equal(model.support_[:2], 1)
+
+
+def test_a_row_with_nothing_observed_gets_a_typical_prediction():
+    holed = np.vstack([X, np.full(X.shape[1], np.nan)])
+    model = ConsensusNMF(4, n_runs=3, missing="nan", consensus_matrix=True, random_state=0)
+    predicted = model.inverse_transform(model.fit_transform(holed))[-1]
+    np.testing.assert_allclose(predicted, X.mean(axis=0), atol=0.1 * X.mean(axis=0).max())
 
 
 @pytest.mark.parametrize("beta_loss", LOSSES)
@@ -151,7 +208,7 @@ def test_a_dask_array_gives_the_components_of_its_rows():
     expected = ConsensusNMF(4, **options).fit(X, sample_weight=counts)
     model = ConsensusNMF(4, **options)
     W = model.fit_transform(da.from_array(X, chunks=(70, -1)), sample_weight=counts)
-    np.testing.assert_allclose(model.components_, expected.components_, atol=0.02)
+    np.testing.assert_allclose(model.components_, expected.components_, atol=1e-3)
     np.testing.assert_allclose(np.asarray(W), model.transform(X), atol=1e-6)
     assert model.reconstruction_err_ == pytest.approx(expected.reconstruction_err_, rel=0.01)
 
@@ -242,7 +299,7 @@ def test_the_samples_consensus_follows_its_definition():
 
 
 def test_what_cannot_fit_is_refused_before_any_run(monkeypatch):
-    monkeypatch.delattr(consensus, "_restart")
+    monkeypatch.delattr(consensus.Batch, "restarts")
     with pytest.raises(MemoryError, match=r"3,000,000 samples.*consensus_matrix=False"):
         ConsensusNMF(consensus_matrix=True).fit(sp.csr_array((3_000_000, 3)))
     with pytest.raises(MemoryError):

@@ -30,6 +30,7 @@ __all__ = [
     "exact_svd",
     "fingerprint",
     "oja_sequential",
+    "product_entries",
     "quadratic_form",
     "randomized_svd",
     "score_squares",
@@ -101,6 +102,9 @@ class BlockState:
     def __new__(cls, first_row: int, weights: Array | None, is_resident: bool) -> Self: ...
     def run(self, request: bytes, matrix: Matrix, threads: int) -> bytes: ...
 
+def product_entries(
+    left: Array, right: Array, rows: Array, columns: Array, threads: int
+) -> Array: ...
 def add_sums(earlier: bytes, later: bytes) -> bytes: ...
 
 @final
@@ -249,6 +253,10 @@ class NmfFit:
     def iterations(self) -> int: ...
     @property
     def is_converged(self) -> bool: ...
+    @property
+    def prior(self) -> list[list[float]] | None: ...
+    @property
+    def objective(self) -> float: ...
 
 @final
 class NmfSolver:
@@ -271,13 +279,15 @@ class NmfSolver:
         *,
         init: str,
         weight: float,
-        seed: int,
+        seeds: Sequence[int],
+        sorts: bool,
         gain: Array | None = None,
         fixed: Array | None = None,
         components: Array | None = None,
         weights: Array | None = None,
         progress: Callable[[float | None], object] | None = None,
         permutation: Callable[[int], Array] | None = None,
+        repeats: float | None = None,
     ) -> NmfFit: ...
     def restarts(
         self,
@@ -288,7 +298,9 @@ class NmfSolver:
         *,
         weight: float,
         gain: Array | None = None,
+        fixed: Array | None = None,
         progress: Callable[[float | None], object] | None = None,
+        repeats: float | None = None,
     ) -> list[NmfFit]: ...
     def transform(
         self,
@@ -298,6 +310,7 @@ class NmfSolver:
         *,
         gain: Array | None = None,
         permutation: Callable[[int], Array] | None = None,
+        prior: Sequence[Sequence[float]] | None = None,
     ) -> tuple[Array, bool]: ...
     def divergence(
         self,

@@ -3,7 +3,8 @@
 use super::cellwise::exact_if_cancelled;
 use super::descent::{Ending, Gauge, Minimum, Problem};
 use super::minimise::Minimiser;
-use super::objective::{Loss, Model, Penalty, Strengths, column_totals, error_of};
+use super::objective::{Loss, Model, Penalty, Strengths, column_totals, error_of, unit_columns};
+use super::prior;
 use super::run::{Fit, Limits, Observer};
 use super::start::{Init, Starter};
 use super::weights::{Projection, TakeWeights};
@@ -36,6 +37,8 @@ pub struct Job<'a> {
     pub fixed: &'a Factor<f64>,
     /// Whether H will be stored in single precision.
     pub is_single: bool,
+    /// If a prior is to be learnt, how many repeats of a row a sample weight of 1 stands for.
+    pub repeats: Option<f64>,
 }
 
 /// Refuses at once a factorization whose factors cannot fit.
@@ -46,28 +49,36 @@ pub fn ensure_room_for_factors(source: &mut Source, k: usize) -> Result<()> {
     ensure_room(8.0 * vectors * padded::<f64>(k) as f64)
 }
 
-/// Fits H, and then solves each row of W to its own optimum, as a transform would.
+/// Fits H, and then solves each row of W to its own optimum, as a transform would. With several
+/// seeds, H is the best of their [`restarts`].
 pub fn fit(
     source: &mut Source,
     job: &Job,
     init: &Init,
-    seed: u64,
+    seeds: &[u64],
     observer: &dyn Observer,
 ) -> Result<Fit> {
-    let (mut fit, to_user) =
-        job.find_components(source, init, seed, &|error| observer.iteration(Some(error)))?;
+    let (mut fit, guess) = if let [seed] = *seeds {
+        let (fit, to_user) =
+            job.find_components(source, init, seed, &|error| observer.iteration(Some(error)))?;
+        let is_guess = job.has_one_optimum(&fit.components, &source.workers)?;
+        (fit, is_guess.then_some(to_user))
+    } else {
+        let fits = restarts(source, job, init, seeds, observer)?.into_iter();
+        (fits.min_by(|a, b| a.objective.total_cmp(&b.objective)).expect("there is a seed"), None)
+    };
     if let Some(block) = source.block() {
         block.state.release_cells();
     }
-    let model = || {
-        Model::new(
+    let model = || Model {
+        prior: fit.prior.clone(),
+        ..Model::new(
             job.units,
             job.loss,
             &fit.components,
             Penalty::uniform(job.k, job.strengths.on_w),
         )
     };
-    let guess = job.has_one_optimum(&fit.components, &source.workers)?.then_some(to_user);
     let solved = source.run(&Projection { model: model(), guess })?;
     let loss = if job.loss.is_quadratic() {
         exact_if_cancelled(source, model(), solved.loss + 0.5 * job.extent.squares, &job.extent)?
@@ -84,17 +95,28 @@ pub fn fit(
     Ok(fit)
 }
 
-/// H from each seed's random start, on one prepared copy of a matrix in memory.
+/// H for each seed: from `first` for the first, and from random starts for the others.
 pub fn restarts(
     source: &mut Source,
     job: &Job,
+    first: &Init,
     seeds: &[u64],
     observer: &dyn Observer,
 ) -> Result<Vec<Fit>> {
     let workers = source.workers.clone();
     ensure_room_for_factors(source, job.k)?;
     ensure_room(8.0 * seeds.len() as f64 * source.shape().1 as f64 * padded::<f64>(job.k) as f64)?;
-    let (block, units) = (source.block_for("Restarting")?, job.working_units());
+    let run = |source: &mut Source, (place, &seed): (usize, &u64)| {
+        let init = if place == 0 { first } else { &Init::Random };
+        let (fit, _) = job.find_components(source, init, seed, &|_| Ok(()))?;
+        observer.iteration(Some(fit.error))?;
+        Ok(fit)
+    };
+    let Some(block) = source.block() else {
+        // Blocks that are kept elsewhere hold the W of one run at a time.
+        return seeds.iter().enumerate().map(|each| run(source, each)).collect();
+    };
+    let units = job.working_units();
     if job.starts_single(&units) {
         block.read_often::<f32>(&units)?;
     } else {
@@ -107,15 +129,8 @@ pub fn restarts(
         (workers.serial(), workers)
     };
     let block = &*block;
-    outer.map(seeds, |&seed| {
-        let (fit, _) = job.find_components(
-            &mut Source::local(block.fork(inner.clone())),
-            &Init::Random,
-            seed,
-            &|_| Ok(()),
-        )?;
-        observer.iteration(Some(fit.error))?;
-        Ok(fit)
+    outer.map(seeds.iter().enumerate(), |each| {
+        run(&mut Source::local(block.fork(inner.clone())), each)
     })
 }
 
@@ -173,11 +188,8 @@ impl Job<'_> {
         report: &dyn Fn(f64) -> Result<()>,
     ) -> Result<(Fit, Vec<f64>)> {
         let (units, workers) = (self.working_units(), source.workers.clone());
-        let inverse_length = |squares: &f64| squares.sqrt().recip();
-        let fixed_scales = Vec::from_iter(
-            column_totals(self.fixed, self.fixed, &workers)?.products.iter().map(inverse_length),
-        );
-        let fixed = scaled(self.fixed, Some(&fixed_scales), &workers)?;
+        let (fixed, lengths) = unit_columns(self.fixed, &workers)?;
+        let fixed_scales = lengths.iter().map(|length| length.recip()).collect();
         let gauge = Gauge::new(self.strengths, units.factor, self.loss.beta, fixed_scales);
         let problem = self.problem(&units, &gauge, &fixed);
         let starter = Starter { units: &units, loss: self.loss, k: self.k, fixed: &fixed, seed };
@@ -187,7 +199,14 @@ impl Job<'_> {
         let (problem, starter, limits) = (&problem, &starter, self.limits);
         let mut run =
             Minimiser { problem, starter, init, limits, report: &report, losses: Vec::new() };
-        let Minimum { start: reached, ending, .. } = run.run(source, self.starts_single(&units))?;
+        let starts_single = self.starts_single(&units);
+        // Zeros alone have no scale for a prior to take.
+        let (minimum, mut prior) = match self.repeats.filter(|_| self.extent.positives > 0.0) {
+            Some(repeats) => prior::learn(source, &mut run, repeats, starts_single)
+                .map(|(minimum, prior)| (minimum, Some(prior)))?,
+            None => (run.run(source, starts_single)?, None),
+        };
+        let Minimum { start: reached, ending, objective, .. } = minimum;
 
         let totals = column_totals(&reached.components, &reached.components, &workers)?;
         let scales =
@@ -202,17 +221,29 @@ impl Job<'_> {
             scaled(&reached.components, Some(&scales), &workers)?
         };
         components.overwrite_columns(self.fixed);
+        if let Some(prior) = &mut prior {
+            // Under a prior, even a fixed component's length drifts.
+            let after = column_totals(&components, &components, &workers)?.products;
+            for a in 0..self.k {
+                let stretch = (totals.products[a] / after[a]).sqrt();
+                prior.means[a] *= if stretch.is_normal() { stretch } else { 1.0 } / units.factor;
+                prior.barriers[a] *= units.factor.powf(-self.loss.beta);
+                prior.springs[a] *= units.factor.powf(-self.loss.beta);
+            }
+        }
         let curve = Vec::from_iter(run.losses.into_iter().map(user_error));
         let (error, iterations) = (curve.last().copied().unwrap_or_default(), curve.len());
         let is_converged = ending != Ending::OutOfIterations;
+        let objective = user_error(objective);
         let fit = Fit {
             components,
-            weights: None,
-            weight_lengths: Vec::new(),
             error,
+            objective,
+            prior,
             curve,
             iterations,
             is_converged,
+            ..Fit::default()
         };
         Ok((fit, scales.iter().map(|scale| (scale * units.factor).recip()).collect()))
     }

@@ -9,7 +9,6 @@ use super::weights::Start;
 use crate::error::Result;
 use crate::simd::Real;
 use crate::source::Source;
-use crate::tall::scaled;
 
 /// A way out is looked for at this tolerance at the latest, so that a tighter one is spent on the right minimum.
 const SETTLED: f64 = 1e-6;
@@ -46,7 +45,8 @@ impl Minimiser<'_> {
         self.improve(source, reached)
     }
 
-    fn improve<T: Real>(
+    /// Looks for a better minimum than `best`, whose W the blocks hold.
+    pub fn improve<T: Real>(
         &mut self,
         source: &mut Source,
         mut best: Minimum<T>,
@@ -87,7 +87,7 @@ impl Minimiser<'_> {
     ) -> Result<Minimum<f64>> {
         let limits = self.limits;
         if !has_moved && limits.tolerance >= SETTLED {
-            return widened(best, source);
+            return best.cast(&source.workers);
         }
         if self.losses.len() < limits.max_iterations {
             best = self.descend(source, best.start, limits)?;
@@ -97,7 +97,7 @@ impl Minimiser<'_> {
         if T::IS_SINGLE && best.ending == Ending::OutOfPrecision {
             return self.go_on(source, best, limits);
         }
-        widened(best, source)
+        best.cast(&source.workers)
     }
 
     /// In double precision, if any iterations are left.
@@ -107,7 +107,7 @@ impl Minimiser<'_> {
         reached: Minimum<T>,
         limits: Limits,
     ) -> Result<Minimum<f64>> {
-        let reached = widened(reached, source)?;
+        let reached = reached.cast(&source.workers)?;
         if self.losses.len() >= limits.max_iterations {
             return Ok(Minimum { ending: Ending::OutOfIterations, ..reached });
         }
@@ -126,11 +126,4 @@ impl Minimiser<'_> {
     ) -> Result<Minimum<T>> {
         descend(source, self.problem, start, limits, &mut self.losses, self.report)
     }
-}
-
-fn widened<T: Real>(minimum: Minimum<T>, source: &Source) -> Result<Minimum<f64>> {
-    let Minimum { start: Start { components, weight_totals }, ending, objective, iterations } =
-        minimum;
-    let start = Start { components: scaled(&components, None, &source.workers)?, weight_totals };
-    Ok(Minimum { start, ending, objective, iterations })
 }

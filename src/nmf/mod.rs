@@ -10,6 +10,7 @@ mod minimise;
 mod nndsvd;
 mod objective;
 mod online;
+mod prior;
 mod project;
 mod quadratic;
 mod replay;
@@ -24,12 +25,15 @@ mod weights;
 pub use cellwise::{CellPass, Divergence};
 pub use fit::{Job, ensure_room_for_factors, fit, restarts};
 pub use nndsvd::{SignedScores, nndsvd};
-pub use objective::{Loss, Missing, Model, Penalty, Strengths};
+pub use objective::{Loss, Missing, Model, Penalty, Prior, Strengths};
 pub use online::{Memory, Online, Tally, Watch};
+pub use prior::EvidencePass;
 pub use project::project;
 pub use quadratic::{QuadraticPass, Totals};
 pub use replay::{Method, Replay};
 pub use run::{Fit, Limits, Observer};
 pub use search::{KeptWeights, MixWeights, WeightGram, WorstRows};
 pub use start::Init;
-pub use weights::{Projection, RescaleWeights, SetWeights, StartWeights, TakeWeights};
+pub use weights::{
+    Projection, RescaleWeights, SetWeights, StartWeights, TakeWeights, solve_weights,
+};

@@ -1,6 +1,6 @@
 //! What every batch solver is given beside its problem, and what it gives back.
 
-use super::objective::column_totals;
+use super::objective::{Prior, column_totals};
 use crate::error::Result;
 use crate::matrix::Factor;
 use crate::parallel::Workers;
@@ -22,6 +22,7 @@ pub trait Observer: Sync {
 }
 
 /// A factorization, in the user's units.
+#[derive(Default)]
 pub struct Fit {
     /// Hᵀ.
     pub components: Factor<f64>,
@@ -30,6 +31,11 @@ pub struct Fit {
     /// The length of each column of W.
     pub weight_lengths: Vec<f64>,
     pub error: f64,
+    /// By which fits of the same X compare, on the scale of the error. It counts the penalties or,
+    /// under a prior, the evidence.
+    pub objective: f64,
+    /// On W, if one was learnt.
+    pub prior: Option<Prior>,
     /// The error after each iteration.
     pub curve: Vec<f64>,
     pub iterations: usize,

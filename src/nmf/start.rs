@@ -1,7 +1,7 @@
 //! Where the iteration begins.
 
 use super::nndsvd::nndsvd;
-use super::objective::{Loss, Missing, Model, Penalty, column_totals};
+use super::objective::{Loss, Missing, Model, Penalty, column_totals, unit_columns};
 use super::weights::{Projection, SetWeights, Start, StartWeights, clip};
 use crate::error::Result;
 use crate::kernels::ColumnTotals;
@@ -112,14 +112,8 @@ impl Starter<'_> {
         w: Option<&Factor<f64>>,
     ) -> Result<Start<T>> {
         let workers = &source.workers.clone();
-        let length = |squares: &f64| if *squares > 0.0 { squares.sqrt() } else { 1.0 };
-        let squares = column_totals(h, h, workers)?.products;
-        let lengths = Vec::from_iter(squares.iter().map(length));
-        let mut h = scaled::<f64, f64>(
-            h,
-            Some(&Vec::from_iter(lengths.iter().map(|l| l.recip()))),
-            workers,
-        )?;
+        let has_empty = column_totals(h, h, workers)?.products.contains(&0.0);
+        let (mut h, lengths) = unit_columns(h, workers)?;
         if !self.loss.is_quadratic() {
             self.fill_zeros(&mut h, GIVEN_FILL, workers)?;
         }
@@ -134,7 +128,7 @@ impl Starter<'_> {
                 self.fill_zeros(&mut w, GIVEN_FILL, workers)?;
             }
             source.run(&SetWeights { units: Borrowed(self.units), weights: Borrowed(&w) })?
-        } else if !self.loss.is_quadratic() && squares.contains(&0.0) {
+        } else if !self.loss.is_quadratic() && has_empty {
             // The optimal W would give the random components nothing to grow from.
             start_weights_evenly::<T>(source, self.units, &column_totals(&h, &h, workers)?)?
         } else {

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod call;
+mod entries;
 mod files;
 mod matrix;
 mod nmf;
@@ -19,6 +20,7 @@ use pyo3::prelude::*;
 mod _rankfold {
     #[pymodule_export]
     use super::{
+        entries::product_entries,
         files::{PyMapping, fingerprint},
         matrix::PyMatrix,
         nmf::NmfSolver,

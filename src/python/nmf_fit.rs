@@ -19,6 +19,10 @@ pub struct NmfFit {
     curve: Py<PyAny>,
     iterations: usize,
     is_converged: bool,
+    /// The means, the barriers and the springs of W's prior, if one was learnt.
+    prior: Option<[Vec<f64>; 3]>,
+    /// By which fits of the same X compare: the error, with the penalties or the prior.
+    objective: f64,
 }
 
 /// A [`Fit`] that is ready to be handed over.
@@ -44,13 +48,21 @@ impl Ready {
             fit.weights.take().map(export).transpose()?,
         );
         if let Some(order) = order {
-            fit.weight_lengths = order.iter().map(|&a| fit.weight_lengths[a]).collect();
+            let of_prior = fit
+                .prior
+                .iter_mut()
+                .flat_map(|prior| [&mut prior.means, &mut prior.barriers, &mut prior.springs]);
+            for values in of_prior.chain([&mut fit.weight_lengths]) {
+                *values = order.iter().map(|&a| values[a]).collect();
+            }
         }
         Ok(Self { fit, components, weights })
     }
 
     pub fn into_class(self, py: Python) -> PyResult<NmfFit> {
-        let Fit { weight_lengths, error, curve, iterations, is_converged, .. } = self.fit;
+        let Fit {
+            weight_lengths, error, curve, iterations, is_converged, prior, objective, ..
+        } = self.fit;
         Ok(NmfFit {
             components: field(py, self.components)?,
             weights: field(py, self.weights)?,
@@ -59,6 +71,8 @@ impl Ready {
             curve: vector_field(py, curve),
             iterations,
             is_converged,
+            prior: prior.map(|prior| [prior.means, prior.barriers, prior.springs]),
+            objective,
         })
     }
 }

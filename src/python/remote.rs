@@ -5,8 +5,8 @@ use super::call::call;
 use super::matrix::PyMatrix;
 use crate::error::{Error, Result, expect_shape};
 use crate::nmf::{
-    CellPass, Divergence, KeptWeights, MixWeights, Projection, QuadraticPass, RescaleWeights,
-    SetWeights, SignedScores, StartWeights, TakeWeights, WeightGram, WorstRows,
+    CellPass, Divergence, EvidencePass, KeptWeights, MixWeights, Projection, QuadraticPass,
+    RescaleWeights, SetWeights, SignedScores, StartWeights, TakeWeights, WeightGram, WorstRows,
 };
 use crate::parallel::lock;
 use crate::source::{
@@ -51,7 +51,7 @@ fn open(message: &[u8]) -> Result<(Handler, &[u8])> {
         Survey ShiftedSums Covariance BackProduct ScoreTotals Projection RescaleWeights
         Loudness KeptWeights;
         GramProduct SignedScores StartWeights SetWeights TakeWeights
-        QuadraticPass CellPass Divergence MixWeights WeightGram WorstRows
+        QuadraticPass CellPass Divergence MixWeights WeightGram WorstRows EvidencePass
     };
     let (name, rest) = postcard::take_from_bytes::<&str>(message)?;
     let handler = handlers.into_iter().find(|handler| handler.name == name);

@@ -1,6 +1,6 @@
-"""One run of a batch solver, from a planned start."""
+"""Runs of a batch solver, from a planned start."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -27,36 +27,76 @@ class Batch(NamedTuple):
     settings: Settings
     #: The sum of the rows' weights.
     total_weight: float
+    #: How many repeats a row of weight 1 stands for, if a prior is to be learnt.
+    repeats: float | None = None
 
-    def fit(self, start: Start, random_state: Seed, verbose: int = 0) -> NmfFit:
-        settings, scale = self.settings, self.surveyed.scale
+    def fit(
+        self,
+        start: Start,
+        random_state: Seed,
+        verbose: int = 0,
+        *,
+        n_init: int = 1,
+        sorts: bool = False,
+    ) -> NmfFit:
+        """The best of `n_init` fits. Given components keep their order, unless it `sorts`."""
+        settings = self.settings
         if start.init == "identity":
             start = self._identity(start)
         W, H = start.W, start.H
         if settings.solver != "auto":
             W, H = self._both_factors(start, random_state)
-        # Known components are in the units of X, since the user cannot foresee the scales.
-        fixed = start.fixed if start.fixed is None or scale is None else start.fixed / scale
         shuffler = check_random_state(random_state) if settings.shuffle else None
-        with progress_bar(verbose, "NMF", settings.max_iter) as progress:
+        seed = seed_of(random_state) if H is None or n_init > 1 else 0
+        steps = (settings.max_iter, "it") if n_init == 1 else (n_init, "start")
+        with progress_bar(verbose, "NMF", *steps) as progress:
             fit = settings.native().fit(
                 self.source,
                 self.surveyed.extent,
                 start.k,
                 init=start.init,
-                weight=self.total_weight,
-                seed=seed_of(random_state) if H is None else 0,
-                gain=gain_of(scale),
-                fixed=None if fixed is None else fixed.T,
+                seeds=[seed, *self._seeds(seed, n_init - 1, start.k)],
+                sorts=sorts or H is None or n_init > 1,
                 components=None if H is None else H.T,
                 weights=W,
                 progress=progress,
                 permutation=None if shuffler is None else shuffler.permutation,
+                **self._options(start),
             )
         for factor in (fit.components, fit.weights):
             if factor is not None:
                 check_representable(factor)
         return fit
+
+    def restarts(self, start: Start, count: int, random_state: Seed, verbose: int) -> list[NmfFit]:
+        """H from each of `count` random starts."""
+        seeds = self._seeds(seed_of(random_state), count, start.k)
+        with progress_bar(verbose, "ConsensusNMF", count, "run") as progress:
+            return self.settings.native().restarts(
+                self.source,
+                self.surveyed.extent,
+                start.k,
+                seeds,
+                progress=progress,
+                **self._options(start),
+            )
+
+    def _seeds(self, seed: int, count: int, k: int) -> list[int]:
+        if count == 0:
+            return []
+        ensure_room(8.0 * count * (k * self.data.shape[1] + 8))
+        return np.random.SeedSequence(seed).generate_state(count).tolist()
+
+    def _options(self, start: Start) -> dict[str, Any]:
+        scale = self.surveyed.scale
+        # Known components are in the units of X, since the user cannot foresee the scales.
+        fixed = start.fixed if start.fixed is None or scale is None else start.fixed / scale
+        return {
+            "weight": self.total_weight,
+            "gain": gain_of(scale),
+            "fixed": None if fixed is None else fixed.T,
+            "repeats": self.repeats,
+        }
 
     def _identity(self, start: Start) -> Start:
         """X = X I is exact, where a random start would drift among countless exact fits.

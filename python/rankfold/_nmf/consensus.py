@@ -5,30 +5,37 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from .._data import Data, InMemory
+from .._data import Data
 from .._input import as_weights
-from .._params import BOOLEAN, integer, number, seed_of
-from .._progress import progress_bar
+from .._params import BOOLEAN, integer, number
 from .._rankfold import NmfFit, ensure_room
 from .._storage import storable
 from .._types import Array, MatrixLike, Seed
 from . import consensus_samples as samples
 from .base import NonNegativeModel, moderated, survey
 from .batch import Batch
-from .consensus_match import bytes_to_combine, combine
-from .diagnostics import check_representable, warn_of_dead_components
-from .parameters import DATA_RULES, OBJECTIVE_RULES, STOP_RULES, frozen, settings_of
-from .refit import solve_weights, weights_of
-from .settings import Settings, gain_of
-from .start import Start
+from .consensus_match import FAILED, agreement, bytes_to_combine, medians
+from .diagnostics import warn_of_dead_components
+from .parameters import (
+    DATA_RULES,
+    OBJECTIVE_RULES,
+    STOP_RULES,
+    frozen,
+    repeats_for_prior,
+    settings_of,
+)
+from .refit import weights_of
+from .settings import Settings
+from .start import Start, fixed_factor, plan_start
 
 
 @storable("solver")
 class ConsensusNMF(NonNegativeModel):
-    """NMF whose components are the medians of many fits from random starts.
+    """NMF whose components are what the best of many fits from random starts agree on.
 
-    The runs' components are matched one to one, by their cosines. In each matched set the
-    outliers are dropped and the median of the rest is taken. W is then solved for the medians.
+    The components of the third of the runs that fit best are matched one to one, by their cosines.
+    In each matched set the outliers are dropped and the median of the rest is taken. One more fit
+    starts from the medians, and every run is then compared with its result.
 
     Parameters
     ----------
@@ -44,9 +51,9 @@ class ConsensusNMF(NonNegativeModel):
         ``24 * n_samples**2`` bytes.
     beta_loss : float or {"frobenius", "kullback-leibler", "itakura-saito"}, default="frobenius"
         As in `NMF`.
-    tol : float, default=1e-4
-        Each run's, as in `NMF`.
-    max_iter : int, default=200
+    tol : float, default=1e-5
+        Each run's, as in `NMF`. Runs that stop on a plateau would disagree for no reason.
+    max_iter : int, default=400
         Each run's. If half of the runs reach it, there is a `ConvergenceWarning`.
     random_state : int, RandomState or None, default=None
         For the starts.
@@ -54,8 +61,10 @@ class ConsensusNMF(NonNegativeModel):
     alpha_H : float or "same", default="same"
     l1_ratio : float in [0, 1], default=0.0
     missing : {"nan", "unstored"} or None, default=None
+    prior : "auto" or None, default="auto"
+    fixed_components : matrix of shape (n_fixed, n_features) or None, default=None
     scale : "std" or None, default=None
-        These five are as in `NMF`.
+        These seven are as in `NMF`.
     verbose : bool or int, default=0
         Show a progress bar.
     n_threads : int or None, default=None
@@ -65,13 +74,13 @@ class ConsensusNMF(NonNegativeModel):
     ----------
     components_ : ndarray of shape (n_components, n_features)
         H, for the scaled columns. Its rows have unit length unless H is penalised, and come in
-        falling order of ``‖W[:, a]‖ ‖H[a]‖``.
+        falling order of ``‖W[:, a]‖ ‖H[a]‖``, after any fixed ones.
     stability_ : ndarray of shape (n_components,)
         From 1, if every run found the same component, to 0, if its versions are no more like
         each other than like another component. It is their mean silhouette by cosine distance,
         outliers included.
     support_ : ndarray of shape (n_components,)
-        The share of the runs whose version of the component was not dropped.
+        The share of the runs whose version of the component is within `outlier_distance` of it.
     consensus_matrix_ : ndarray of shape (n_samples, n_samples)
         The share of the runs in which two samples have the same largest weight's component. Only
         with ``consensus_matrix=True``.
@@ -79,8 +88,7 @@ class ConsensusNMF(NonNegativeModel):
         How well a tree describes that matrix: 1 if every run clusters the samples alike. Only
         with ``consensus_matrix=True``.
     reconstruction_err_ : float
-        ``sqrt(2 * divergence)`` of the consensus. If it is well above `run_errors_`, the runs
-        found different answers, and their medians do not fit together.
+        ``sqrt(2 * divergence)`` of the consensus, which fits about as well as the better runs.
     run_errors_ : ndarray of shape (n_runs,)
         The same for each run.
     n_components_ : int
@@ -129,13 +137,15 @@ class ConsensusNMF(NonNegativeModel):
         outlier_distance: float = 0.5,
         consensus_matrix: bool = False,
         beta_loss: float | str = "frobenius",
-        tol: float = 1e-4,
-        max_iter: int = 200,
+        tol: float = 1e-5,
+        max_iter: int = 400,
         random_state: Seed = None,
         alpha_W: float = 0.0,
         alpha_H: float | str = "same",
         l1_ratio: float = 0.0,
         missing: str | None = None,
+        prior: str | None = "auto",
+        fixed_components: MatrixLike = None,
         scale: str | None = None,
         verbose: int = 0,
         n_threads: int | None = None,
@@ -152,6 +162,8 @@ class ConsensusNMF(NonNegativeModel):
         self.alpha_H = alpha_H
         self.l1_ratio = l1_ratio
         self.missing = missing
+        self.prior = prior
+        self.fixed_components = fixed_components
         self.scale = scale
         self.verbose = verbose
         self.n_threads = n_threads
@@ -214,69 +226,56 @@ class ConsensusNMF(NonNegativeModel):
         if self.consensus_matrix:
             _ensure_room_to_compare(n_samples)
         settings = settings_of(vars(self), n_features, total_weight)
-        seeds = np.random.SeedSequence(seed_of(self.random_state)).generate_state(n_runs).tolist()
+        fixed = fixed_factor(data, self.fixed_components)
+        start = plan_start(data.shape, k, "random", settings, fixed=fixed)
+        distance = float(self.outlier_distance)
 
         with data.open(row_weights) as source:
             surveyed = survey(data, source, settings, self.scale)
-            batch = Batch(data, source, surveyed, settings, total_weight)
-            fits = _restart(batch, k, seeds, self.verbose)
-        settings.warn_unless_converged(2 * sum(fit.is_converged for fit in fits) > n_runs)
-        runs = np.array([fit.components.T for fit in fits], dtype=np.float64)
-        errors, n_iter = np.array([fit.error for fit in fits]), max(f.iterations for f in fits)
-        del fits
-
-        consensus = combine(runs, errors, float(self.outlier_distance))
-        with np.errstate(over="ignore"):
-            components = consensus.components.astype(data.dtype)
-        check_representable(components)
-        refit = solve_weights(data, row_weights, settings, components, surveyed.scale)
-        sizes = refit.weight_squares * np.sum(consensus.components**2, axis=1)
-        order = np.argsort(-sizes, kind="stable")
-        components, weights = components[order], None
-        if wants_weights and refit.weights is not None:
-            weights = np.ascontiguousarray(refit.weights[:, order])
-        elif wants_weights:
+            repeats = repeats_for_prior(self.prior, settings, row_weights, unit)
+            batch = Batch(data, source, surveyed, settings, total_weight, repeats)
+            fits = batch.restarts(start, n_runs, self.random_state, self.verbose)
+            runs = np.array([fit.components.T for fit in fits])
+            fit = _consensus(batch, start, runs, np.array([f.objective for f in fits]), distance)
+        settings.warn_unless_converged(2 * sum(run.is_converged for run in fits) > n_runs)
+        components, weights = fit.components.T, fit.weights
+        solvers = [settings.with_prior_of(run) for run in fits]
+        settings = frozen(settings, self.random_state).with_prior_of(fit)
+        if wants_weights and weights is None:
             weights = weights_of(data, settings, components, surveyed.scale)
         if settings.is_penalised and surveyed.extent.greatest > 0:
-            warn_of_dead_components((sizes[order] > 0).tolist())
-        compared = _compare(data, settings, runs, surveyed.scale) if self.consensus_matrix else {}
+            warn_of_dead_components(fit.is_used)
+        stability, support = agreement(components, runs, distance)
+        compared = _compare(data, solvers, runs, surveyed.scale) if self.consensus_matrix else {}
         self._commit(
             n_features,
             data.names,
-            _settings_=frozen(settings, self.random_state),
+            _settings_=settings,
             components_=components,
             scale_=surveyed.scale,
-            stability_=consensus.stability[order],
-            support_=consensus.support[order],
+            stability_=stability,
+            support_=support,
             n_components_=k,
-            n_iter_=n_iter,
-            reconstruction_err_=refit.error * math.sqrt(unit),
-            run_errors_=errors * math.sqrt(unit),
+            n_iter_=max(run.iterations for run in fits),
+            reconstruction_err_=fit.error * math.sqrt(unit),
+            run_errors_=np.array([run.error for run in fits]) * math.sqrt(unit),
             **compared,
         )
         return weights
 
 
-def _restart(batch: Batch, k: int, seeds: list[int], verbose: int) -> list[NmfFit]:
-    """A fit from each seed's random start."""
-    with progress_bar(verbose, "ConsensusNMF", len(seeds), "run") as progress:
-        if isinstance(batch.data, InMemory):
-            return batch.settings.native().restarts(
-                batch.source,
-                batch.surveyed.extent,
-                k,
-                seeds,
-                weight=batch.total_weight,
-                gain=gain_of(batch.surveyed.scale),
-                progress=progress,
-            )
-        # Blocks that are kept elsewhere hold the weights of one run at a time.
-        fits = []
-        for seed in seeds:
-            fits.append(batch.fit(Start(k, "random"), seed))
-            if progress is not None:
-                progress(fits[-1].error)
-        return fits
+def _consensus(
+    batch: Batch, start: Start, runs: Array, objectives: Array, distance: float
+) -> NmfFit:
+    """The fit from the runs' medians or, if those lead to a poor minimum, from the best run."""
+
+    def fit_from(H: Array) -> NmfFit:
+        return batch.fit(start._replace(init="custom", H=H), 0, sorts=True)
+
+    fit = fit_from(medians(runs, objectives, distance))
+    if fit.objective <= FAILED * np.median(objectives):
+        return fit
+    return min(fit, fit_from(runs[np.argmin(objectives)]), key=lambda fit: fit.objective)
 
 
 def _ensure_room_to_compare(n_samples: int) -> None:
@@ -290,11 +289,16 @@ def _ensure_room_to_compare(n_samples: int) -> None:
         ) from None
 
 
-def _compare(data: Data, settings: Settings, runs: Array, scale: Array | None) -> dict[str, Any]:
+def _compare(
+    data: Data, solvers: list[Settings], runs: Array, scale: Array | None
+) -> dict[str, Any]:
     """The attributes that say how alike the runs cluster the samples."""
     labels = [
         np.column_stack(
-            [samples.largest_component(settings.transform(H, scale, block)) for H in runs]
+            [
+                samples.largest_component(solver.transform(H, scale, block))
+                for solver, H in zip(solvers, runs, strict=True)
+            ]
         )
         for block in data.blocks()
     ]

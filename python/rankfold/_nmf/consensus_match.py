@@ -1,5 +1,6 @@
-"""From the components of many runs to one set: match them, drop outliers and take medians."""
+"""From the components of many runs to one set, and how far the runs bear it out."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,45 +11,66 @@ from .._types import Array
 #: Unit vectors on this grid have inner products that float64 holds exactly, partial sums
 #: included. So the matching cannot depend on how BLAS shares a product among its threads.
 GRID = 2.0**-25
+#: The share of the runs that vote: those of least error. Any more would let a common minimum
+#: outvote a better one, and any fewer would let a chance one decide between minima that tie.
+VOTERS = 1 / 3
+#: A fit whose error is this many times another's has failed beside it.
+FAILED = 1.01
 #: How many runs, those of least error, are each tried as the pattern that the others match.
 PATTERNS = 5
 #: A matching settles in a few rounds. This only guards against a cycle among ties.
 MAX_ROUNDS = 30
 
 
-class Consensus(NamedTuple):
-    components: Array
-    #: Each component's mean silhouette over all the runs, floored at 0.
+class Agreement(NamedTuple):
+    """How far the runs bear out each component."""
+
+    #: The mean silhouette of the runs' versions of it, floored at 0.
     stability: Array
-    #: The share of the runs that went into each component's median.
+    #: The share of the runs whose version is near it.
     support: Array
 
 
 def bytes_to_combine(n_runs: int, k: int, n_features: int) -> float:
-    """The memory that the runs and `combine` need together."""
+    """The memory that the runs and their matching need together."""
     count = float(n_runs) * k
     return 8 * count * (3 * n_features + 3 * count)
 
 
-def combine(runs: Array, errors: Array, outlier_distance: float) -> Consensus:
-    """The consensus of `runs`, which has shape (n_runs, k, n_features)."""
-    n_runs, k, n_features = runs.shape
-    vectors = runs.reshape(n_runs * k, n_features)
-    lengths = _lengths(vectors)
-    directions = vectors / np.where(lengths > 0, lengths, 1)[:, None]
+def medians(runs: Array, errors: Array, outlier_distance: float) -> Array:
+    """The consensus of the best of `runs`, which has shape (n_runs, k, n_features)."""
+    voters = np.argsort(errors, kind="stable")[: math.ceil(VOTERS * len(runs))]
+    voters = voters[errors[voters] <= FAILED * errors.min()]
+    _, k, n_features = runs.shape
+    directions, lengths = _directions(runs[voters].reshape(-1, n_features))
     cosines = _cosines(directions)
-    patterns = np.argsort(errors, kind="stable")[:PATTERNS]
     clusters = max(
-        (_match(cosines, k, pattern) for pattern in patterns),
+        (_match(cosines, k, pattern) for pattern in range(min(PATTERNS, len(voters)))),
         key=lambda clusters: sum(cosines[np.ix_(c, c)].sum() for c in clusters),
     )
-    components, support = np.zeros((k, n_features)), np.zeros(k)
+    components = np.zeros((k, n_features))
     for a, members in enumerate(clusters):
         kept = _without_outliers(members[lengths[members] > 0], cosines, outlier_distance)
         if len(kept) > 0:
             components[a] = _median_direction(directions[kept]) * np.median(lengths[kept])
-            support[a] = len(kept) / n_runs
-    return Consensus(components, _silhouettes(cosines, clusters), support)
+    return components
+
+
+def agreement(components: Array, runs: Array, outlier_distance: float) -> Agreement:
+    """Match every run to `components`, one to one, and see how alike the matches are."""
+    k = len(components)
+    cosines = _cosines(_directions(np.vstack([components, *runs], dtype=np.float64))[0])
+    to_runs = cosines[:k, k:]
+    clusters = _assign(to_runs)
+    distances = np.sqrt(2 - 2 * np.take_along_axis(to_runs, clusters, axis=1))
+    support = np.mean(distances <= outlier_distance, axis=1) * components.any(axis=1)
+    return Agreement(_silhouettes(cosines[k:, k:], clusters), support)
+
+
+def _directions(vectors: Array) -> tuple[Array, Array]:
+    """At unit length, and the lengths."""
+    lengths = _lengths(vectors)
+    return vectors / np.where(lengths > 0, lengths, 1)[:, None], lengths
 
 
 def _lengths(vectors: Array) -> Array:
@@ -66,17 +88,21 @@ def _match(cosines: Array, k: int, pattern: int) -> Array:
 
     Row a of the result lists the members of cluster a, one for each run.
     """
-    firsts = np.arange(0, len(cosines), k)
     clusters = pattern * k + np.arange(k)[:, None]
     for _ in range(MAX_ROUNDS):
-        affinity = _mean_cosines(cosines, clusters)
-        previous = clusters
-        clusters = np.column_stack(
-            [i + linear_sum_assignment(affinity[:, i : i + k], maximize=True)[1] for i in firsts]
-        )
+        previous, clusters = clusters, _assign(_mean_cosines(cosines, clusters))
         if np.array_equal(clusters, previous):
             break
     return clusters
+
+
+def _assign(affinity: Array) -> Array:
+    """For each of k centres, the component of each run that goes to it."""
+    k, count = affinity.shape
+    runs = range(0, count, k)
+    return np.column_stack(
+        [i + linear_sum_assignment(affinity[:, i : i + k], maximize=True)[1] for i in runs]
+    )
 
 
 def _mean_cosines(cosines: Array, clusters: Array) -> Array:

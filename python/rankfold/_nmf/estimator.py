@@ -7,14 +7,22 @@ import numpy as np
 
 from .._input import as_factor, as_weights
 from .._names import names_of
-from .._params import BOOLEAN, ParameterError, Rule, one_of
+from .._params import BOOLEAN, ParameterError, integer, one_of
 from .._storage import storable
 from .._types import Array, MatrixLike, Seed
 from .._values import NON_NEGATIVE
 from .base import NonNegativeModel, moderated, survey
 from .batch import Batch
 from .diagnostics import warn_of_dead_components
-from .parameters import DATA_RULES, OBJECTIVE_RULES, START_RULES, STOP_RULES, frozen, settings_of
+from .parameters import (
+    DATA_RULES,
+    OBJECTIVE_RULES,
+    START_RULES,
+    STOP_RULES,
+    frozen,
+    repeats_for_prior,
+    settings_of,
+)
 from .refit import weights_of
 from .start import fixed_factor, given_factors, plan_start, resumed
 
@@ -36,6 +44,9 @@ class NMF(NonNegativeModel):
         The start. None is a form of NNDSVD if `n_components` is at most the smaller dimension of
         X, and otherwise "random", or under "auto" the identity where that is an exact fit.
         With ``missing="unstored"`` it is "random". "custom" takes H, and W if given, from `fit`.
+    n_init : int, default=1
+        The number of fits, of which the one of least objective is kept. All but the first are from
+        random starts. They share the work of preparing X. Needs ``solver="auto"``.
     solver : {"auto", "cd", "mu"}, default="auto"
         "auto" is the fastest way to a right answer, for every loss and at any scale of X. "cd"
         (Frobenius only) and "mu" replay scikit-learn's solvers of those names.
@@ -62,6 +73,10 @@ class NMF(NonNegativeModel):
     missing : {"nan", "unstored"} or None, default=None
         Which cells are unobserved, in `fit` and `transform`: those that hold NaN (or are masked),
         or those that a sparse matrix does not store. Needs ``solver="auto"``.
+    prior : "auto" or None, default="auto"
+        With `missing` and no penalty, "auto" learns a prior for each component of W and H,
+        so that a row or column with few observed entries, or none, gets a sensible prediction.
+        `transform` uses it too. None minimises the divergence alone.
     fixed_components : matrix of shape (n_fixed, n_features) or None, default=None
         Components that are held as given while the rest are learnt, in the units of X. They are
         the first rows of `components_`, divided by `scale_` if there is one. Needs
@@ -115,13 +130,8 @@ class NMF(NonNegativeModel):
         **STOP_RULES,
         **DATA_RULES,
         "solver": one_of("auto", "cd", "mu"),
+        "n_init": integer(1),
         "shuffle": BOOLEAN,
-        "fixed_components": Rule(
-            "a matrix with a row for each component, or None",
-            lambda value: (
-                value is None or hasattr(value, "shape") or isinstance(value, list | tuple)
-            ),
-        ),
         "warm_start": BOOLEAN,
     }
 
@@ -130,6 +140,7 @@ class NMF(NonNegativeModel):
         n_components: int | str | None = "auto",
         *,
         init: str | None = None,
+        n_init: int = 1,
         solver: str = "auto",
         beta_loss: float | str = "frobenius",
         tol: float = 1e-4,
@@ -141,6 +152,7 @@ class NMF(NonNegativeModel):
         verbose: int = 0,
         shuffle: bool = False,
         missing: str | None = None,
+        prior: str | None = "auto",
         fixed_components: MatrixLike = None,
         scale: str | None = None,
         warm_start: bool = False,
@@ -148,6 +160,7 @@ class NMF(NonNegativeModel):
     ) -> None:
         self.n_components = n_components
         self.init = init
+        self.n_init = n_init
         self.solver = solver
         self.beta_loss = beta_loss
         self.tol = tol
@@ -159,6 +172,7 @@ class NMF(NonNegativeModel):
         self.verbose = verbose
         self.shuffle = shuffle
         self.missing = missing
+        self.prior = prior
         self.fixed_components = fixed_components
         self.scale = scale
         self.warm_start = warm_start
@@ -282,10 +296,11 @@ class NMF(NonNegativeModel):
             surveyed = survey(data, source, settings, self.scale)
             if is_warm:
                 start = start._replace(H=resumed(H, source, surveyed.scale))
-            batch = Batch(data, source, surveyed, settings, total_weight)
-            fit = batch.fit(start, self.random_state, self.verbose)
+            repeats = repeats_for_prior(self.prior, settings, row_weights, unit)
+            batch = Batch(data, source, surveyed, settings, total_weight, repeats)
+            fit = batch.fit(start, self.random_state, self.verbose, n_init=int(self.n_init))
 
-        settings = frozen(settings, self.random_state)
+        settings = frozen(settings, self.random_state).with_prior_of(fit)
         components, weights = fit.components.T, fit.weights
         if wants_weights and weights is None:
             weights = weights_of(data, settings, components, surveyed.scale)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._params import ParameterError, Rule, integer, number, one_of, seed_of
-from .._types import Seed
+from .._types import Array, Seed
 from .settings import BETA_LOSS, Settings, beta_of
 
 #: What is minimised.
@@ -18,10 +18,15 @@ OBJECTIVE_RULES: Mapping[str, Rule] = {
 }
 #: When to stop.
 STOP_RULES: Mapping[str, Rule] = {"tol": number(0), "max_iter": integer(1)}
-#: How X is read.
+#: How X is read, and what is known of it.
 DATA_RULES: Mapping[str, Rule] = {
     "missing": one_of("nan", "unstored", None),
+    "prior": one_of("auto", None),
     "scale": one_of("std", None),
+    "fixed_components": Rule(
+        "a matrix with a row for each component, or None",
+        lambda value: value is None or hasattr(value, "shape") or isinstance(value, list | tuple),
+    ),
 }
 #: How to start.
 START_RULES: Mapping[str, Rule] = {
@@ -41,6 +46,8 @@ def settings_of(parameters: Mapping[str, Any], n_features: int, total_weight: fl
     for name in ("missing", "fixed_components"):
         if solver != "auto" and parameters.get(name) is not None:
             raise ParameterError(f'{name} needs solver="auto", but the solver is "{solver}".')
+    if solver != "auto" and parameters.get("n_init", 1) > 1:
+        raise ParameterError(f'n_init needs solver="auto", but the solver is "{solver}".')
 
     alpha_w, alpha_h = parameters.get("alpha_W", 0.0), parameters.get("alpha_H", "same")
     on_w = n_features * float(alpha_w)
@@ -58,6 +65,19 @@ def settings_of(parameters: Mapping[str, Any], n_features: int, total_weight: fl
         tol=float(parameters.get("tol", defaults.tol)),
         shuffle=bool(parameters.get("shuffle")) and solver == "cd",
     )
+
+
+def repeats_for_prior(
+    prior: str | None, settings: Settings, row_weights: Array | None, unit: float
+) -> float | None:
+    """How many repeats a row of weight 1 stands for, or None if no prior is to be learnt.
+
+    `row_weights` are in `unit`. Weights whose mean is under 1, such as shares that sum to 1, would
+    leave H to its prior, so they count as if it were 1.
+    """
+    if prior is None or settings.missing is None or settings.is_penalised:
+        return None
+    return unit if row_weights is None else max(unit, 1 / row_weights[row_weights > 0].mean())
 
 
 def frozen(settings: Settings, random_state: Seed) -> Settings:

@@ -16,6 +16,7 @@ use crate::matrix::Factor;
 use crate::parallel::Workers;
 use crate::simd::Real;
 use crate::source::{Source, Units};
+use crate::tall::scaled;
 use alternating::Alternating;
 use multiplicative::Multiplicative;
 
@@ -82,15 +83,15 @@ impl Problem<'_> {
 }
 
 /// What an iteration reached.
-struct Reached {
-    loss: f64,
+pub struct Reached {
+    pub loss: f64,
     /// The loss and the penalties.
-    objective: f64,
+    pub objective: f64,
     /// False for a step that momentum spoilt, which says nothing about convergence.
-    is_progress: bool,
+    pub is_progress: bool,
 }
 
-trait Descent<T> {
+pub trait Descent<T> {
     fn step(&mut self, source: &mut Source) -> Result<Reached>;
     fn finish(self: Box<Self>, workers: &Workers) -> Result<Start<T>>;
 }
@@ -112,6 +113,16 @@ pub struct Minimum<T> {
     pub iterations: usize,
 }
 
+impl<T: Real> Minimum<T> {
+    /// A copy in either precision.
+    pub fn cast<U: Real>(&self, workers: &Workers) -> Result<Minimum<U>> {
+        let &Self { ref start, ending, objective, iterations } = self;
+        let (components, weight_totals) =
+            (scaled(&start.components, None, workers)?, start.weight_totals.clone());
+        Ok(Minimum { start: Start { components, weight_totals }, ending, objective, iterations })
+    }
+}
+
 /// As [`descend`], for iterations that the user is not told of.
 pub fn descend_quietly<T: Real>(
     source: &mut Source,
@@ -131,11 +142,23 @@ pub fn descend<T: Real>(
     losses: &mut Vec<f64>,
     report: &dyn Fn(f64) -> Result<()>,
 ) -> Result<Minimum<T>> {
-    let mut descent: Box<dyn Descent<T>> = if problem.loss.is_quadratic() {
+    let descent: Box<dyn Descent<T>> = if problem.loss.is_quadratic() {
         Box::new(Alternating::new(problem, start, source)?)
     } else {
         Box::new(Multiplicative::new(problem, start, &source.workers)?)
     };
+    iterate(source, problem, descent, limits, losses, report)
+}
+
+/// Takes the steps of any descent until the stopping rule is met.
+pub fn iterate<T: Real>(
+    source: &mut Source,
+    problem: &Problem,
+    mut descent: Box<dyn Descent<T> + '_>,
+    limits: Limits,
+    losses: &mut Vec<f64>,
+    report: &dyn Fn(f64) -> Result<()>,
+) -> Result<Minimum<T>> {
     let (noise, first) = (problem.noise::<T>(), losses.len());
     let (mut objectives, mut objective, mut ending) =
         (Vec::<f64>::new(), f64::INFINITY, Ending::OutOfIterations);

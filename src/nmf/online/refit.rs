@@ -126,6 +126,7 @@ impl Online {
             weight: rows.weight,
             fixed: &self.fixed,
             is_single: false,
+            repeats: None,
         };
         Ok(job.find_components(&mut rows.source, init, seed, &|_| Ok(()))?.0.components)
     }

@@ -89,15 +89,7 @@ impl Replay<'_> {
         let error = error_of(self.divergence(source, &components)?);
         let weights = Some(source.run(&TakeWeights(self.model(&components)))?.joined()?);
         let is_converged = iterations < self.limits.max_iterations;
-        Ok(Fit {
-            components,
-            weights,
-            weight_lengths: Vec::new(),
-            error,
-            curve,
-            iterations,
-            is_converged,
-        })
+        Ok(Fit { components, weights, error, curve, iterations, is_converged, ..Fit::default() })
     }
 
     /// Calls `step`, with the number of iterations done, until the method's rule says to stop.
