@@ -10,8 +10,6 @@ use crate::simd::{Isa, Pack, dispatch};
 
 /// Rows in a call: a cache line of lanes.
 pub const PIVOT_ROWS: usize = 8;
-/// Added to G's diagonal, as a share of it, so that dependent components still have a solution.
-pub const RIDGE: f64 = 1e-13;
 /// A gradient within this share of the terms that made it is rounding error.
 pub const SLACK: f64 = 1e-13;
 
@@ -120,7 +118,7 @@ impl<S: Isa> Round<'_, S> {
                 (rest * self.load(&inverses[j])).store(&mut own[j][first..]);
             }
             if i < k {
-                let diagonal = self.splat(self.gram.row(i)[i] * (1.0 + RIDGE));
+                let diagonal = self.splat(self.gram.row(i)[i]);
                 let pivot = diagonal - self.dot(&scaled[..i], own);
                 let inverse = pivot.if_above(zero, self.splat(1.0) / pivot, zero);
                 self.load(&w[i]).if_above(zero, inverse, zero).store(&mut inverses[i][first..]);

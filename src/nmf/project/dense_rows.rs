@@ -1,8 +1,10 @@
 //! Dense rows, several at a time: their searches share H, so evaluating them is a matrix product.
 
+use super::components::Order;
 use super::hessian::Workspace;
 use super::newton::Search;
 use super::point::{RoughBasis, Setting};
+use super::polish::Polish;
 use super::task::{Task, is_unseen};
 use crate::error::Result;
 use crate::kernels::{Write, multiply, row_slopes, transpose};
@@ -19,7 +21,7 @@ const SEARCH_VALUES: usize = 1 << 21;
 
 /// H in the layouts that dense rows need.
 pub struct DenseBasis<'a> {
-    /// Hᵀ.
+    /// Hᵀ, the only one with the components in their given order.
     h: Panel<'a, f64>,
     pub whole: Factor<f64>,
     bands: Vec<Factor<f64>>,
@@ -28,18 +30,23 @@ pub struct DenseBasis<'a> {
 }
 
 impl<'a> DenseBasis<'a> {
-    pub fn new(h: Panel<'a, f64>, sums: &[f64], loss: Loss) -> Result<Self> {
-        let turned = |columns: Panel<f64>| {
-            let mut basis = Factor::zeros(columns.width(), columns.rows())?;
-            transpose(basis.view_mut(), columns);
-            Ok(basis)
-        };
-        let whole = turned(h)?;
+    pub fn new(h: Panel<'a, f64>, order: &Order, sums: &[f64], loss: Loss) -> Result<Self> {
+        let (m, k) = h.shape();
+        let (mut whole, mut spare) = (Factor::zeros(k, m)?, Factor::zeros(k, BAND.min(m))?);
+        let mut bands = Vec::new();
+        for columns in steps(0..m, BAND) {
+            let (mut band, mut turned) =
+                (Factor::zeros(k, columns.len())?, spare.scratch(k, columns.len()));
+            transpose(turned.reborrow(), h.slice(columns.clone()));
+            for (at, &a) in order.0.iter().enumerate() {
+                band.view_mut().row_mut(at).copy_from_slice(turned.row_mut(a));
+                whole.view_mut().row_mut(at)[columns.clone()].copy_from_slice(band.row(at));
+            }
+            bands.push(band);
+        }
         Ok(Self {
             h,
-            bands: steps(0..h.rows(), BAND)
-                .map(|band| turned(h.slice(band)))
-                .collect::<Result<_>>()?,
+            bands,
             rough: RoughBasis::new(whole.view(), sums)?,
             whole,
             unseen: (0..h.rows()).filter(|&j| is_unseen(loss, h.row(j))).collect(),
@@ -52,6 +59,7 @@ pub struct DenseRows {
     /// Each with the row that it is on.
     searches: Vec<(usize, Search)>,
     workspace: Workspace,
+    polish: Polish,
     /// With a row for each search: the trial w, and the pulls and pushes of the components.
     trials: Factor<f64>,
     sums: [Factor<f64>; 2],
@@ -69,6 +77,7 @@ impl DenseRows {
                 .map(|_| Ok((0, Search::new(k, columns)?)))
                 .collect::<Result<_>>()?,
             workspace: Workspace::new(k, columns)?,
+            polish: Polish::new(columns),
             trials: narrow()?,
             sums: [narrow()?, narrow()?],
             model: wide()?,
@@ -99,6 +108,9 @@ impl DenseRows {
             for at in (0..running).rev() {
                 let (row, search) = &mut self.searches[at];
                 if !search.advance(setting, &mut self.workspace) {
+                    if !search.is_settled(setting, &mut self.workspace) {
+                        self.polish.finish(search, setting, &x.workers)?;
+                    }
                     task.finish(*row, search, setting);
                     running -= 1;
                     self.searches.swap(at, running);
@@ -138,7 +150,9 @@ impl DenseRows {
             for (own, sums) in
                 [&mut trial.pull, &mut trial.push].into_iter().zip(&self.sums).take(kinds)
             {
-                own.copy_from_slice(sums.row(at));
+                own.iter_mut()
+                    .zip(setting.order.sorted(sums.row(at)))
+                    .for_each(|(own, sum)| *own = sum);
             }
         }
     }

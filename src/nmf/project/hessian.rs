@@ -20,6 +20,9 @@ const ROUGH_DAMPING: f64 = 1e-6;
 const ROUGH_CELLS: f64 = 8.0;
 /// Cells times components from which correcting a Hessian costs less than forming a new one.
 const WORTH_KEEPING: usize = 6000;
+/// Only with a pivot within this many times the least eigenvalue allowed is that worth looking at.
+const PIVOT_MARGIN: f64 = 100.0;
+
 /// One thread's buffers.
 pub struct Workspace {
     curvatures: Vec<f64>,
@@ -55,18 +58,34 @@ pub struct Hessian {
     free: Vec<usize>,
     matrix: Factor<f64>,
     is_exact: bool,
+    has_small_pivot: bool,
     minimum: Vec<f64>,
 }
 
 impl Hessian {
     pub fn new(k: usize) -> Result<Self> {
         let matrix = Factor::zeros(k, k)?;
-        Ok(Self { free: Vec::new(), matrix, is_exact: false, minimum: Vec::new() })
+        Ok(Self {
+            free: Vec::new(),
+            matrix,
+            is_exact: false,
+            has_small_pivot: false,
+            minimum: Vec::new(),
+        })
     }
 
     /// Whether it was formed at the last point, in full precision.
     pub fn is_exact(&self) -> bool {
         self.is_exact
+    }
+
+    /// Whether it was so far from singular, over the support of `w`, that no other w fits as well.
+    pub fn is_decisive(&mut self, w: &[f64], setting: &Setting, workspace: &mut Workspace) -> bool {
+        let size = self.free.len();
+        let support = (0..size).filter(|&i| w[self.free[i]] > 0.0);
+        let matrix = self.matrix.scratch(size, size).into_view();
+        !self.has_small_pivot
+            || workspace.nnls.are_independent(matrix, support, setting.least_eigenvalue)
     }
 
     /// Each free component, and its value at the minimum.
@@ -92,7 +111,7 @@ impl Hessian {
         {
             self.is_exact = false;
             self.correct(earlier, at.point, workspace);
-            if self.solve(at.point, workspace) {
+            if self.solve(setting, at.point, workspace) {
                 return true;
             }
         }
@@ -105,7 +124,7 @@ impl Hessian {
             let cells = (at.x, &at.point.model[..], setting.basis.width());
             curvatures(&mut workspace.curvatures, setting.terms, cells, mixture);
             self.form(setting, at, rough, workspace);
-            self.solve(at.point, workspace)
+            self.solve(setting, at.point, workspace)
         })
     }
 
@@ -158,7 +177,7 @@ impl Hessian {
     }
 
     /// False if the Hessian proves not to be positive definite.
-    fn solve(&mut self, point: &Point, workspace: &mut Workspace) -> bool {
+    fn solve(&mut self, setting: &Setting, point: &Point, workspace: &mut Workspace) -> bool {
         let size = self.free.len();
         let matrix = self.matrix.scratch(size, size).into_view();
         let [target, descent, negated] = &mut workspace.vectors;
@@ -168,6 +187,9 @@ impl Hessian {
             (descent[i], negated[i]) = (-point.gradient(a), -point.w[a]);
         }
         residual(target, &descent[..size], matrix, &workspace.every[..size], negated);
-        workspace.nnls.solve(matrix, &target[..size], &mut self.minimum)
+        let is_definite = workspace.nnls.solve(matrix, &target[..size], &mut self.minimum);
+        self.has_small_pivot = !is_definite
+            || workspace.nnls.had_pivot_below(matrix, PIVOT_MARGIN * setting.least_eigenvalue);
+        is_definite
     }
 }

@@ -1,5 +1,7 @@
 //! Frobenius: sweeps over a whole tile guess each row's support, and direct solves finish it.
 
+use super::components::least_eigenvalue;
+use super::ill_conditioned;
 use super::nnls::Nnls;
 use crate::error::Result;
 use crate::kernels::{
@@ -25,8 +27,16 @@ pub fn solve(x: &Rows<f64>, model: &Model<f64>, with_loss: bool) -> Result<(Fact
     let k = h.width();
     let gram = inner(h, h, &x.workers)?;
     let ridged = with_ridge(&gram, &model.penalty)?;
+    let lengths = Vec::from_iter((0..k).map(|a| ridged[(a, a)].sqrt()));
+    let used = || (0..k).filter(|&a| lengths[a] != 0.0);
+    if !Nnls::new(k)?.are_independent(ridged.view(), used(), least_eigenvalue(&lengths)) {
+        return ill_conditioned::solve(x, model, with_loss);
+    }
+    let shortest = used().map(|a| lengths[a]).fold(f64::INFINITY, f64::min);
+    let rounding =
+        Vec::from_iter(lengths.iter().map(|length| 1e-15 * (shortest / length).min(1.0)));
     let sweeps = Quadratic::new(&ridged, l1, &Vec::from_iter(0..k))?;
-    let problem = Problem { gram: ridged.view(), l1, sweeps, workers: &x.workers };
+    let problem = Problem { gram: ridged.view(), l1, sweeps, rounding, workers: &x.workers };
     let mut weights = Factor::zeros(x.shape().0, k)?;
     let chunks = &x.chunks(k, ROW_WORK + k * k * (SWEEPS + 16));
     let trip = Trip { chunks, forward: h, own: &mut weights, back: None };
@@ -56,6 +66,8 @@ struct Problem<'a> {
     gram: Panel<'a, f64>,
     l1: &'a [f64],
     sweeps: Quadratic<f64>,
+    /// The share of each entry of b that even the shortest component's gradient cannot resolve.
+    rounding: Vec<f64>,
     workers: &'a Workers<'a>,
 }
 
@@ -91,7 +103,9 @@ impl Problem<'_> {
         // The sweeps alone solve a row whose components do not overlap.
         scratch.unsolved.clear();
         for row in 0..b.rows() {
-            if violations[row] > 1e-15 * b.row(row).iter().sum::<f64>() {
+            if violations[row]
+                > b.row(row).iter().zip(&self.rounding).map(|(b, share)| b * share).sum()
+            {
                 scratch.unsolved.push(row);
             }
         }

@@ -1,12 +1,20 @@
 //! W with H held fixed: each row is solved to its own optimum, whatever rows come with it.
+//! Where many W fit a row equally well, it gets the shortest, with the components at unit length.
 
+mod active_set;
+mod components;
 mod dense_rows;
 mod hessian;
+mod ill_conditioned;
+mod least_norm;
 mod least_squares;
 mod newton;
 mod nnls;
 mod point;
+mod polish;
+mod qr;
 mod rows;
+mod shortest;
 mod sparse_rows;
 mod task;
 

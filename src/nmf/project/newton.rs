@@ -60,11 +60,13 @@ pub struct Search {
     steps: usize,
     /// At `point`.
     violation: f64,
-    extent: Extent,
+    /// At the last point that was accepted.
+    has_tie: bool,
+    pub extent: Extent,
     /// Each component's sum over the observed cells.
     observed: Vec<f64>,
     /// The slope of the loss over the cells that are not visited.
-    linear: Vec<f64>,
+    pub linear: Vec<f64>,
     /// The factor of each entry's last multiplicative step.
     velocity: Vec<f64>,
     hessian: Hessian,
@@ -81,6 +83,7 @@ impl Search {
             stage: Stage::Guess,
             steps: 0,
             violation: 0.0,
+            has_tie: false,
             extent: Extent::default(),
             observed: vec![0.0; k],
             linear: vec![0.0; k],
@@ -94,7 +97,7 @@ impl Search {
         self.steps = 0;
         self.sum_components(setting);
         let least = FAINT * self.extent.sum / self.observed.len() as f64;
-        for (a, &w) in guess.into_iter().flatten().enumerate() {
+        for (a, w) in guess.into_iter().flat_map(|guess| setting.order.sorted(guess)).enumerate() {
             let is_kept = self.observed[a] > 0.0 && w * (self.observed[a] + self.linear[a]) > least;
             self.trial.w[a] = if is_kept { w } else { 0.0 };
         }
@@ -157,6 +160,21 @@ impl Search {
         true
     }
 
+    /// Whether the search has ended at the only optimum there is, and knows it to enough digits.
+    pub fn is_settled(&mut self, setting: &Setting, workspace: &mut Workspace) -> bool {
+        let w = &self.trial.w;
+        if w.iter().all(|&w| w == 0.0) {
+            return true;
+        }
+        // Without a step there is no Hessian to ask.
+        let is_decisive = if self.steps > 0 {
+            self.hessian.is_decisive(w, setting, workspace)
+        } else {
+            w.iter().filter(|&&w| w > 0.0).count() == 1
+        };
+        is_decisive && self.steps < MAX_STEPS && !self.has_tie
+    }
+
     /// The loss at the optimum, without the penalties.
     pub fn loss(&self, setting: &Setting) -> f64 {
         let Point { w, model, .. } = &self.trial;
@@ -185,6 +203,7 @@ impl Search {
     /// Accepts the trial point, and aims at the minimum of the quadratic model there.
     fn newton_step(&mut self, setting: &Setting, workspace: &mut Workspace, follows: bool) -> bool {
         let violation = self.trial.violation();
+        self.has_tie = self.trial.has_tie();
         if violation <= TOLERANCE || self.steps >= MAX_STEPS {
             return false;
         }

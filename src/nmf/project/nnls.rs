@@ -1,7 +1,7 @@
 //! The exact minimum of `½ wᵀGw - bᵀw` over `w ≥ 0`, from a guess at its support.
 
 use crate::error::Result;
-use crate::kernels::{RIDGE, SLACK, residual, solve_definite};
+use crate::kernels::{SLACK, residual, solve_definite};
 use crate::matrix::{Factor, Panel, padded};
 
 /// Rounds of wholesale exchange that may fail to cut the violations before the safe method starts.
@@ -33,6 +33,25 @@ impl Nnls {
     /// Moves `w`, which is non-negative, to the minimum. False if G proves not positive definite.
     pub fn solve(&mut self, gram: Panel<f64>, b: &[f64], w: &mut [f64]) -> bool {
         self.pivot(gram, b, w) || self.descend(gram, b, w)
+    }
+
+    /// Whether the cosines that G holds among these components have no eigenvalue below `least`.
+    pub fn are_independent(
+        &mut self,
+        gram: Panel<f64>,
+        components: impl Iterator<Item = usize>,
+        least: f64,
+    ) -> bool {
+        self.support.clear();
+        self.support.extend(components);
+        self.eliminate(gram, |_| 0.0, 1.0 - least)
+    }
+
+    /// Whether the last support had a component with less than this share of its squared length
+    /// outside the span of those before it.
+    pub fn had_pivot_below(&mut self, gram: Panel<f64>, share: f64) -> bool {
+        let system = self.system.scratch(self.support.len(), self.support.len() + 1).into_view();
+        self.support.iter().enumerate().any(|(i, &a)| system.row(i)[i] < share * gram.row(a)[a])
     }
 
     fn start_from(&mut self, gram: Panel<f64>, w: &[f64]) {
@@ -117,6 +136,13 @@ impl Nnls {
 
     /// Sets `minimum` and `descent` for the current support.
     fn minimise(&mut self, gram: Panel<f64>, b: &[f64]) -> bool {
+        let is_definite = self.eliminate(gram, |a| b[a], 1.0);
+        residual(&mut self.descent, b, gram, &self.support, &self.minimum);
+        is_definite
+    }
+
+    /// Solves for `minimum`, with G's diagonal times `diagonal`.
+    fn eliminate(&mut self, gram: Panel<f64>, b: impl Fn(usize) -> f64, diagonal: f64) -> bool {
         let size = self.support.len();
         let mut system = self.system.scratch(size, size + 1);
         for (i, &a) in self.support.iter().enumerate() {
@@ -124,11 +150,9 @@ impl Nnls {
             for (target, &c) in target[i..].iter_mut().zip(&self.support[i..]) {
                 *target = source[c];
             }
-            target[i] *= 1.0 + RIDGE;
-            target[size] = b[a];
+            target[i] *= diagonal;
+            target[size] = b(a);
         }
-        let is_definite = solve_definite(system, &mut self.minimum[..size]);
-        residual(&mut self.descent, b, gram, &self.support, &self.minimum);
-        is_definite
+        solve_definite(system, &mut self.minimum[..size])
     }
 }

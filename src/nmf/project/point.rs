@@ -1,5 +1,6 @@
 //! What one row's search works on: its setting, and a point with the slopes there.
 
+use super::components::Order;
 use crate::error::Result;
 use crate::kernels::{Affine, Terms, convert_values};
 use crate::matrix::{Factor, Panel};
@@ -8,6 +9,9 @@ use crate::nmf::objective::{Loss, Penalty};
 
 /// A smaller share of a component is left out in single precision: its square would be subnormal.
 const NEGLIGIBLE: f32 = 1e-14;
+
+/// A gradient within this share of its positive part may be zero at the optimum.
+const TIED: f64 = 1e-7;
 
 /// What the searches of some rows have in common.
 #[derive(Clone, Copy)]
@@ -19,6 +23,12 @@ pub struct Setting<'a> {
     pub basis: Panel<'a, f64>,
     /// The sum of each component over all columns, if that is at hand.
     pub sums: Option<&'a [f64]>,
+    /// The order of the components in everything here, and in a search.
+    pub order: &'a Order,
+    /// Of a Hessian's cosines, for a search to end by itself.
+    pub least_eigenvalue: f64,
+    /// The length of each component.
+    pub norms: &'a [f64],
     /// Whether the row's cells leave out zeros that count.
     pub skips_zeros: bool,
     pub rough: Option<&'a RoughBasis>,
@@ -43,6 +53,11 @@ impl Point {
 
     pub fn gradient(&self, a: usize) -> f64 {
         self.push[a] - self.pull[a]
+    }
+
+    /// Whether a component at zero has so slight a gradient that it might as well be used.
+    pub fn has_tie(&self) -> bool {
+        (0..self.w.len()).any(|a| self.w[a] == 0.0 && self.gradient(a).abs() < TIED * self.push[a])
     }
 
     /// The largest share of its positive part that a gradient has, among those that point inward.

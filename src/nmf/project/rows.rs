@@ -1,11 +1,12 @@
 //! Every loss but the plain Frobenius one: each row gets a search of its own.
 
+use super::components::{Order, least_eigenvalue};
 use super::dense_rows::{DenseBasis, DenseRows};
 use super::point::Setting;
 use super::sparse_rows::SparseRows;
 use super::task::Task;
 use crate::error::Result;
-use crate::kernels::Terms;
+use crate::kernels::{ColumnTotals, Terms};
 use crate::matrix::Factor;
 use crate::nmf::objective::{Model, column_totals};
 use crate::source::Rows;
@@ -24,8 +25,11 @@ pub fn solve(
 ) -> Result<(Factor<f64>, f64)> {
     let (h, loss, workers) = (&*model.components, model.loss, &x.workers);
     let ((n, m), k) = (x.shape(), h.width());
-    let (sparse, sums) =
-        (x.sparse().filter(|_| loss.is_sparse()), column_totals(h, h, workers)?.sums);
+    let sparse = x.sparse().filter(|_| loss.is_sparse());
+    let ColumnTotals { sums, products } = column_totals(h, h, workers)?;
+    let order = Order::of(h.view());
+    let (sums, penalty) = (Vec::from_iter(order.sorted(&sums)), order.penalty(&model.penalty));
+    let norms = Vec::from_iter(order.sorted(&products).map(f64::sqrt));
     let cell_work = k * (k + 64);
     let chunks = match sparse {
         Some(x) => x.layout().row_chunks(cell_work / 4, ROW_CELLS * cell_work),
@@ -39,9 +43,12 @@ pub fn solve(
     let setting = Setting {
         loss,
         terms: Terms::exact::<f64>(loss.beta),
-        penalty: &model.penalty,
+        penalty: &penalty,
         basis: h.view(),
         sums: (sparse.is_none() || loss.has_constant_push()).then_some(&sums),
+        order: &order,
+        least_eigenvalue: least_eigenvalue(&norms),
+        norms: &norms,
         skips_zeros: sparse.is_some(),
         rough: None,
         with_loss,
@@ -56,7 +63,7 @@ pub fn solve(
             },
         )
     } else {
-        let basis = DenseBasis::new(h.view(), &sums, loss)?;
+        let basis = DenseBasis::new(h.view(), &order, &sums, loss)?;
         let setting = Setting { basis: basis.whole.view(), rough: Some(&basis.rough), ..setting };
         workers.map_with(
             tasks,

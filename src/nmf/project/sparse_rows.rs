@@ -1,8 +1,10 @@
 //! Sparse rows, one at a time: the columns of H that a row stores are laid out for its search.
 
+use super::components::Order;
 use super::hessian::Workspace;
 use super::newton::Search;
 use super::point::{Point, Setting};
+use super::polish::Polish;
 use super::task::{Task, is_unseen};
 use crate::error::Result;
 use crate::kernels::{combine, dots, row_slopes, transpose};
@@ -17,6 +19,7 @@ const GATHERED: usize = 64;
 pub struct SparseRows {
     search: Search,
     workspace: Workspace,
+    polish: Polish,
     basis: Factor<f64>,
     upright: Factor<f64>,
     turned: Factor<f64>,
@@ -30,6 +33,7 @@ impl SparseRows {
         Ok(Self {
             search: Search::new(k, longest)?,
             workspace: Workspace::new(k, longest)?,
+            polish: Polish::new(longest),
             basis: Factor::zeros(k, longest)?,
             upright: Factor::zeros(GATHERED, k)?,
             turned: Factor::zeros(k, GATHERED)?,
@@ -70,6 +74,12 @@ impl SparseRows {
                     workers.check()?;
                 }
             }
+            if !search.is_settled(setting, &mut self.workspace) {
+                if let Some(sums) = setting.sums.filter(|_| setting.skips_zeros) {
+                    sum_unstored(&mut search.linear, sums, x.row(row).0, (h, setting.order));
+                }
+                self.polish.finish(search, setting, workers)?;
+            }
             task.finish(row, search, setting);
             workers.check()?;
         }
@@ -97,11 +107,29 @@ impl SparseRows {
             }
             let mut turned = self.turned.scratch(h.width(), run.len());
             transpose(turned.reborrow(), upright.view());
-            for a in 0..h.width() {
-                basis.padded_row_mut(a)[run.start..][..turned.stride()]
+            for (at, &a) in setting.order.0.iter().enumerate() {
+                basis.padded_row_mut(at)[run.start..][..turned.stride()]
                     .copy_from_slice(turned.view().padded_row(a));
             }
         }
         columns.len()
+    }
+}
+
+/// Each component's sum over the columns that are not `stored` was found as a difference from its
+/// whole sum. If that has cancelled, this adds them up.
+fn sum_unstored(
+    unstored: &mut [f64],
+    sums: &[f64],
+    stored: &[u32],
+    (h, order): (Panel<f64>, &Order),
+) {
+    const CANCELLED: f64 = 1e-3;
+    if unstored.iter().zip(sums).any(|(&part, whole)| part < CANCELLED * whole) {
+        unstored.fill(0.0);
+        let mut stored = stored.iter().peekable();
+        for j in (0..h.rows()).filter(|&j| stored.next_if(|&&at| at as usize == j).is_none()) {
+            unstored.iter_mut().zip(order.sorted(h.row(j))).for_each(|(sum, value)| *sum += value);
+        }
     }
 }

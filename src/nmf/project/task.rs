@@ -22,7 +22,7 @@ impl Task<'_> {
     }
 
     pub fn finish(&mut self, row: usize, search: &Search, setting: &Setting) {
-        self.w.row_mut(row - self.rows.start).copy_from_slice(&search.trial.w);
+        setting.order.restore(&search.trial.w, self.w.row_mut(row - self.rows.start));
         if setting.with_loss {
             self.loss += search.loss(setting) * self.row_weights.map_or(1.0, |all| all[row]);
         }
