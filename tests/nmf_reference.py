@@ -2,6 +2,8 @@
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import orth
+from scipy.optimize import nnls
 from scipy.special import kl_div
 
 import suite
@@ -54,3 +56,18 @@ def violation(X, W, H, beta, l1=0.0, l2=0.0):
     # A weight that adds nothing to any cell is a zero.
     is_positive = W * H.max(axis=1) > 1e-30 * Y.max(axis=1, keepdims=True)
     return np.where(is_positive, np.abs(gradient), -gradient).max()
+
+
+def excess_length(W, H, columns=slice(None)):
+    """How far W is from the shortest with the same fit in `columns`, at unit-length components.
+
+    A row is the shortest if it is the positive part of a combination of those columns of H.
+    """
+    lengths = np.linalg.norm(H, axis=1)
+    seen = H[:, columns] / lengths[:, None]
+    span = orth(seen / seen.max(axis=0).clip(1e-300), rcond=1e-12)
+    worst = 0.0
+    for v in W * lengths / (W * lengths).max(axis=1, keepdims=True).clip(1e-300):
+        terms = np.hstack([span, -span, np.eye(len(H))[:, v < 1e-12]])
+        worst = max(worst, nnls(terms, v, maxiter=10_000)[1])
+    return worst

@@ -3,7 +3,8 @@
 //! Rotations keep the support's columns triangular. No Gram matrix squares the condition number,
 //! and the gradient comes from the rows below the triangle, where nothing cancels.
 
-use super::qr::{DEPENDENT, back_substitute};
+use super::qr::DEPENDENT;
+use super::triangle::{back_substitute, is_positive, step_to_boundary};
 use crate::error::Result;
 use crate::kernels::{Combination, SLACK, rotate};
 use crate::matrix::{Factor, Panel, padded};
@@ -14,13 +15,12 @@ const TIED: f64 = 1e-11;
 /// Components from which a step takes long enough to need interrupting.
 const MANY: usize = 128;
 
-/// Buffers for problems with a given number of components. R's columns have unit length, or none.
+/// Buffers for problems of up to a given size. R's columns have unit length, or none.
 pub struct ActiveSet {
     /// R and c, as rotated so far.
     matrix: Factor<f64>,
     target: Vec<f64>,
-    /// l, which the caller sets.
-    pub linear: Vec<f64>,
+    linear: Vec<f64>,
     pub w: Vec<f64>,
     /// Independent columns, in the triangle's order.
     support: Vec<usize>,
@@ -39,8 +39,8 @@ impl ActiveSet {
         Ok(Self {
             matrix: Factor::zeros(rank, k)?,
             target: Vec::new(),
-            linear: vec![0.0; k],
-            w: vec![0.0; k],
+            linear: Vec::new(),
+            w: Vec::new(),
             support: Vec::new(),
             minimum: vec![0.0; k],
             residual: Vec::new(),
@@ -54,14 +54,17 @@ impl ActiveSet {
     pub fn solve(
         &mut self,
         (r, independent): (Panel<f64>, &[usize]),
-        c: &[f64],
+        (c, linear): (&[f64], impl Iterator<Item = f64>),
         workers: &Workers,
     ) -> Result<()> {
-        let k = self.w.len();
+        let k = r.width();
+        self.linear.clear();
+        self.linear.extend(linear);
         self.matrix.scratch(c.len(), k).copy_from(r);
         c.clone_into(&mut self.target);
         independent.clone_into(&mut self.support);
-        self.w.fill(0.0);
+        self.w.clear();
+        self.w.resize(k, 0.0);
         self.is_barred.fill(false);
         // A first feasible point: the columns that come out negative all leave at once.
         while !self.minimise() {
@@ -75,8 +78,11 @@ impl ActiveSet {
         for _ in 0..8 * k + 8 {
             let Some(newcomer) = self.steepest() else { break };
             if self.admit(newcomer) {
-                while !self.minimise() {
-                    self.step_to_boundary();
+                while !self.minimise()
+                    && let Some(position) =
+                        step_to_boundary(&mut self.w, &self.support, &self.minimum)
+                {
+                    self.remove(position);
                 }
                 self.accept();
             }
@@ -156,21 +162,6 @@ impl ActiveSet {
         true
     }
 
-    /// Moves towards the minimum until an entry reaches zero, and takes that one out.
-    fn step_to_boundary(&mut self) {
-        let lasting = |position: usize| {
-            let w = self.w[self.support[position]];
-            (w / (w - self.minimum[position]).max(f64::MIN_POSITIVE), position)
-        };
-        let falling = (0..self.support.len()).filter(|&at| !is_positive(self.minimum[at]));
-        if let Some((share, position)) = falling.map(lasting).min_by(|x, y| x.0.total_cmp(&y.0)) {
-            for (&a, target) in self.support.iter().zip(&self.minimum) {
-                self.w[a] = (self.w[a] + share * (target - self.w[a])).max(0.0);
-            }
-            self.remove(position);
-        }
-    }
-
     fn remove(&mut self, position: usize) {
         self.w[self.support.remove(position)] = 0.0;
         let places = self.support.iter().copied().enumerate().skip(position);
@@ -206,9 +197,4 @@ impl ActiveSet {
         self.head.form(matrix, &self.residual);
         self.tail.form(matrix.slice(size..rows), &self.target[size..]);
     }
-}
-
-/// False of NaN too.
-fn is_positive(value: f64) -> bool {
-    value > 0.0
 }

@@ -79,6 +79,10 @@ impl Hessian {
         self.is_exact
     }
 
+    pub fn has_small_pivot(&self) -> bool {
+        self.has_small_pivot
+    }
+
     /// Whether it was so far from singular, over the support of `w`, that no other w fits as well.
     pub fn is_decisive(&mut self, w: &[f64], setting: &Setting, workspace: &mut Workspace) -> bool {
         let size = self.free.len();

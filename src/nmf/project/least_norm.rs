@@ -4,21 +4,20 @@
 //! The shortest v is the positive part of `Eᵀλ`, and Newton's method on λ finds it in a few steps
 //! (Mangasarian 2004), each of which costs little however many columns are spare.
 
-use super::qr::{Factors, Qr, back_substitute, swap_rows};
+use super::qr::{DEPENDENT, Factors, Qr, swap_rows};
+use super::triangle::back_substitute;
 use crate::error::Result;
 use crate::kernels::{Combination, combine, dots, solve_definite, weighted_gram};
 use crate::matrix::{Factor, Panel, PanelMut, padded};
 use crate::parallel::Workers;
 
-/// What rounding leaves of a sum, as a share of its terms.
-const ROUNDING: f64 = 2e-15;
 /// Added to the diagonal, as a share of it, for steps with fewer positive entries than equations.
 const DAMPING: f64 = 1e-14;
 const MAX_STEPS: usize = 100;
 /// A shorter w must keep the fit to within this share of it.
 const KEPT: f64 = 1e-11;
 
-/// Buffers for problems with a given number of components.
+/// Buffers for problems of up to a given size.
 pub struct LeastNorm {
     /// The columns that an optimum may use, which the caller lists.
     pub tied: Vec<usize>,
@@ -74,13 +73,16 @@ impl LeastNorm {
 
         self.change.clear();
         self.change.resize(r.stride(), 0.0);
-        for (at, &a) in self.tied.iter().enumerate() {
-            self.change[a] = self.v[at] * scales[a] - w[a];
+        let play = play(&self.v);
+        for (v, &a) in self.v.iter_mut().zip(&self.tied) {
+            *v = if (*v - w[a] / scales[a]).abs() <= play { w[a] } else { *v * scales[a] };
+            self.change[a] = *v - w[a];
         }
         dots(&mut self.shares[..r.rows()], r, &self.change);
+        // Newton's method can stall where the feasible set has no interior. Then w stays an optimum.
         let allowed = KEPT * w.iter().sum::<f64>();
         if self.shares[..r.rows()].iter().all(|drift| drift.abs() <= allowed) {
-            self.tied.iter().zip(&self.v).for_each(|(&a, v)| w[a] = v * scales[a]);
+            self.tied.iter().zip(&self.v).for_each(|(&a, &value)| w[a] = value);
         }
         Ok(())
     }
@@ -92,7 +94,7 @@ fn form_equations(factors: Factors, mut equations: PanelMut<f64>, shares: &mut [
     equations.clear();
     for &at in dependent {
         (0..r.rows()).for_each(|row| shares[row] = r.row(row)[at]);
-        back_substitute(r, independent, shares, ROUNDING);
+        back_substitute(r, independent, shares, DEPENDENT);
         for (row, (&own, share)) in independent.iter().zip(&*shares).enumerate() {
             equations.row_mut(row)[at] = share * lengths[at] / lengths[own];
         }
@@ -106,6 +108,11 @@ fn form_equations(factors: Factors, mut equations: PanelMut<f64>, shares: &mut [
         }
     }
     rows
+}
+
+/// What rounding may leave in any entry of v.
+fn play(v: &[f64]) -> f64 {
+    DEPENDENT * v.iter().fold(0.0, |most, &v| v.max(most))
 }
 
 struct DualNewton {
@@ -162,10 +169,10 @@ impl DualNewton {
                     if self.columns.squares[at] > 0.0 { self.signed[at].max(0.0) } else { v[at] };
             }
             dots(&mut self.lacking[..rows], equations, v);
-            for (row, lacking) in self.lacking[..rows].iter_mut().enumerate() {
-                let terms = equations.row(row).iter().zip(&*v).map(|(share, v)| share.abs() * v);
-                let rest = self.wanted[row] - *lacking;
-                *lacking = if rest.abs() > ROUNDING * terms.sum::<f64>() { rest } else { 0.0 };
+            // Where only one v is feasible, rounding would leave none, so equations get some play.
+            let play = play(&self.signed[..count]);
+            for (lacking, wanted) in self.lacking[..rows].iter_mut().zip(&self.wanted) {
+                *lacking = if (wanted - *lacking).abs() > play { wanted - *lacking } else { 0.0 };
             }
             if length == 0.0 || self.lacking[..rows].iter().all(|&lacking| lacking == 0.0) {
                 break;

@@ -17,6 +17,7 @@ mod rows;
 mod shortest;
 mod sparse_rows;
 mod task;
+mod triangle;
 
 use super::objective::Model;
 use crate::error::Result;

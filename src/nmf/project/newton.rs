@@ -12,6 +12,11 @@ use crate::matrix::Factor;
 /// Multiplicative steps before the first of Newton's, and the momentum of those in the middle.
 const WARM_STEPS: usize = 7;
 const MOMENTUM: f64 = 0.6;
+/// Newton's steps cost the square of the components in use, so many components get a multiplicative
+/// step for this many of them. Those still shrinking below this share of an even one then drop out.
+const COMPONENTS_PER_STEP: usize = 8;
+const LONG_MOMENTUM: f64 = 0.85;
+const FADING: f64 = 0.3;
 /// An entry of a guess below this share of an even one is taken to be on its way to zero.
 const FAINT: f64 = 0.01;
 /// A guess is dropped if it leaves a component that should be this many times larger.
@@ -21,6 +26,8 @@ const MAX_STEPS: usize = 200;
 const ROUGH_STEPS: usize = 12;
 /// A row is solved when no gradient exceeds this share of its positive part.
 const TOLERANCE: f64 = 2e-11;
+/// The same where a small pivot of the Hessian magnifies what is left.
+const STRICT_TOLERANCE: f64 = 2e-13;
 /// A last step that changes no entry by more than this share needs no check.
 const SLIGHT: f64 = 1e-4;
 /// A step shrinks the model in no positive cell below this share: from there Newton's is slow.
@@ -48,6 +55,11 @@ enum Stage {
     /// The minimum of the quadratic model.
     Newton,
     Optimum,
+}
+
+/// Only where the loss is convex: elsewhere the way taken decides which optimum is found.
+fn warm_steps(setting: &Setting) -> usize {
+    WARM_STEPS.max(if setting.is_convex() { setting.norms.len() / COMPONENTS_PER_STEP } else { 0 })
 }
 
 pub struct Search {
@@ -104,7 +116,7 @@ impl Search {
         if guess.is_some() && self.trial.w.iter().any(|&w| w > 0.0) {
             self.stage = Stage::Guess;
         } else {
-            self.start_evenly();
+            self.start_evenly(setting);
         }
     }
 
@@ -130,7 +142,7 @@ impl Search {
     }
 
     /// Gives each component an equal share of the row's total.
-    fn start_evenly(&mut self) {
+    fn start_evenly(&mut self, setting: &Setting) {
         let share = self.extent.sum / self.observed.len() as f64;
         for (a, &observed) in self.observed.iter().enumerate() {
             self.trial.w[a] =
@@ -138,7 +150,7 @@ impl Search {
         }
         self.velocity.fill(1.0);
         let is_zero = self.trial.w.iter().all(|&w| w == 0.0);
-        self.stage = if is_zero { Stage::Optimum } else { Stage::Safe(WARM_STEPS) };
+        self.stage = if is_zero { Stage::Optimum } else { Stage::Safe(warm_steps(setting)) };
     }
 
     /// Takes in the evaluated trial point, and sets the next. False once `trial` is the optimum.
@@ -151,7 +163,7 @@ impl Search {
         match self.stage {
             Stage::Optimum => return false,
             Stage::Guess if pull.iter().zip(&*push).any(|(&pull, &push)| pull > FAR * push) => {
-                self.start_evenly();
+                self.start_evenly(setting);
             }
             Stage::Guess | Stage::Safe(0) => return self.newton_step(setting, workspace, false),
             Stage::Safe(left) => self.multiplicative_step(setting, left - 1),
@@ -187,7 +199,11 @@ impl Search {
     fn multiplicative_step(&mut self, setting: &Setting, left: usize) {
         let is_warming = self.steps == 0 && (0.0..=2.0).contains(&setting.terms.beta);
         let exponent = if is_warming { 1.0 } else { setting.loss.safe_exponent() };
-        let momentum = if is_warming && left > 0 && left + 2 < WARM_STEPS { MOMENTUM } else { 0.0 };
+        let (steps, is_long) = (warm_steps(setting), warm_steps(setting) > WARM_STEPS);
+        let most = if is_long { LONG_MOMENTUM } else { MOMENTUM };
+        let momentum = if is_warming && left > 0 && left + 2 < steps { most } else { 0.0 };
+        let thins_out = is_warming && is_long && left == 1;
+        let least = FADING * self.extent.sum / self.observed.len() as f64;
         let Point { w, pull, push, .. } = &mut self.trial;
         for (a, velocity) in self.velocity.iter_mut().enumerate() {
             let ratio = if push[a] > 0.0 { pull[a] / push[a] } else { 0.0 };
@@ -196,6 +212,9 @@ impl Search {
             let carried = if momentum > 0.0 { (sum + step) / (sum - step) } else { 1.0 };
             *velocity = carried * if exponent == 1.0 { ratio } else { ratio.powf(exponent) };
             w[a] *= *velocity;
+            if thins_out && ratio < 1.0 && w[a] * (self.observed[a] + self.linear[a]) < least {
+                w[a] = 0.0;
+            }
         }
         self.stage = Stage::Safe(left);
     }
@@ -203,8 +222,10 @@ impl Search {
     /// Accepts the trial point, and aims at the minimum of the quadratic model there.
     fn newton_step(&mut self, setting: &Setting, workspace: &mut Workspace, follows: bool) -> bool {
         let violation = self.trial.violation();
-        self.has_tie = self.trial.has_tie();
-        if violation <= TOLERANCE || self.steps >= MAX_STEPS {
+        self.has_tie = self.trial.has_tie(0.0);
+        let is_strict = self.steps > 0 && self.hessian.has_small_pivot();
+        let tolerance = if is_strict { STRICT_TOLERANCE } else { TOLERANCE };
+        if violation <= tolerance || self.steps >= MAX_STEPS {
             return false;
         }
         let contraction = if follows { violation / self.violation } else { 1.0 };
@@ -226,9 +247,14 @@ impl Search {
         self.aim(1.0);
         self.stage = Stage::Newton;
         // With the true Hessian, the error that a step leaves is about its square.
-        let ends_it = (self.hessian.is_exact() && self.is_step_within(TOLERANCE.sqrt()))
-            || (violation * contraction <= TOLERANCE && self.is_step_within(SLIGHT));
+        let ends_it = (self.hessian.is_exact() && self.is_step_within(tolerance.sqrt()))
+            || (violation * contraction <= tolerance && self.is_step_within(SLIGHT));
         if ends_it {
+            // The slopes after this step are never looked at. They move by powers of its size.
+            let steps =
+                self.trial.w.iter().zip(&self.point.w).map(|(new, old)| (new / old - 1.0).abs());
+            let powers = (setting.terms.beta - 1.0).abs() + (setting.terms.beta - 2.0).abs();
+            self.has_tie = self.point.has_tie(powers * steps.fold(0.0, f64::max));
             self.stage = Stage::Optimum;
             return setting.with_loss;
         }

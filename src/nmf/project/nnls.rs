@@ -1,7 +1,8 @@
 //! The exact minimum of `½ wᵀGw - bᵀw` over `w ≥ 0`, from a guess at its support.
 
+use super::triangle::{back_substitute, is_positive, step_to_boundary};
 use crate::error::Result;
-use crate::kernels::{SLACK, residual, solve_definite};
+use crate::kernels::{SLACK, combine, residual, rotate, solve_definite};
 use crate::matrix::{Factor, Panel, padded};
 
 /// Rounds of wholesale exchange that may fail to cut the violations before the safe method starts.
@@ -9,13 +10,19 @@ const PATIENCE: usize = 2;
 
 /// Buffers for problems of up to a given size.
 pub struct Nnls {
+    /// The support's equations or, in a descent, `R⁻ᵀ G[support]`, with R their Cholesky factor.
     system: Factor<f64>,
+    /// In a descent, `R⁻ᵀ b[support]`.
+    target: Vec<f64>,
+    has_descended: bool,
     support: Vec<usize>,
     /// The minimum over the support, signs ignored, in the support's order.
     minimum: Vec<f64>,
     /// `b - G w`: positive where a zero should grow.
     descent: Vec<f64>,
     next: Vec<usize>,
+    explained: Vec<f64>,
+    every: Vec<usize>,
 }
 
 impl Nnls {
@@ -23,16 +30,21 @@ impl Nnls {
         let (support, next) = (Vec::with_capacity(k), Vec::with_capacity(k));
         Ok(Self {
             system: Factor::zeros(k, k + 1)?,
+            target: Vec::new(),
+            has_descended: false,
             support,
             minimum: vec![0.0; k],
             descent: vec![0.0; padded::<f64>(k)],
             next,
+            explained: vec![0.0; padded::<f64>(k)],
+            every: (0..k).collect(),
         })
     }
 
     /// Moves `w`, which is non-negative, to the minimum. False if G proves not positive definite.
     pub fn solve(&mut self, gram: Panel<f64>, b: &[f64], w: &mut [f64]) -> bool {
-        self.pivot(gram, b, w) || self.descend(gram, b, w)
+        self.has_descended = !self.pivot(gram, b, w);
+        !self.has_descended || self.descend(gram, b, w)
     }
 
     /// Whether the cosines that G holds among these components have no eigenvalue below `least`.
@@ -47,11 +59,12 @@ impl Nnls {
         self.eliminate(gram, |_| 0.0, 1.0 - least)
     }
 
-    /// Whether the last support had a component with less than this share of its squared length
-    /// outside the span of those before it.
+    /// Whether the last support may have had a component with less than this share of its squared
+    /// length outside the span of those before it.
     pub fn had_pivot_below(&mut self, gram: Panel<f64>, share: f64) -> bool {
         let system = self.system.scratch(self.support.len(), self.support.len() + 1).into_view();
-        self.support.iter().enumerate().any(|(i, &a)| system.row(i)[i] < share * gram.row(a)[a])
+        let is_small = |(i, &a): (usize, &usize)| system.row(i)[i] < share * gram.row(a)[a];
+        self.has_descended || self.support.iter().enumerate().any(is_small)
     }
 
     fn start_from(&mut self, gram: Panel<f64>, w: &[f64]) {
@@ -91,36 +104,86 @@ impl Nnls {
     }
 
     /// Lawson and Hanson's method: one change at a time, never leaving `w ≥ 0` or going uphill.
+    /// Each updates the support's Cholesky factor, for a small part of what a new one would cost.
     fn descend(&mut self, gram: Panel<f64>, b: &[f64], w: &mut [f64]) -> bool {
-        self.start_from(gram, w);
+        self.support.clear();
+        self.target.clear();
+        self.descent[..b.len()].copy_from_slice(b);
+        if !(0..w.len()).all(|a| w[a] == 0.0 || gram.row(a)[a] == 0.0 || self.admit(gram, a)) {
+            return false;
+        }
+        // A first feasible point: the components that come out negative all leave at once.
+        while !self.substitute(w.len()) {
+            for position in (0..self.support.len()).rev() {
+                if !is_positive(self.minimum[position]) {
+                    self.remove(position, w.len());
+                }
+            }
+        }
         for _ in 0..8 * w.len() + 8 {
-            if !self.minimise(gram, b) {
+            self.accept(w);
+            let gain = |a: usize| (self.descent[a] * self.descent[a] / gram.row(a)[a], a);
+            let growing = (0..w.len()).filter(|&a| w[a] == 0.0 && self.should_grow(gram, b, a));
+            let Some((_, best)) = growing.map(gain).max_by(|x, y| x.0.total_cmp(&y.0)) else {
+                break;
+            };
+            if !self.admit(gram, best) {
                 return false;
             }
-            let blocking = (self.support.iter().zip(&self.minimum).enumerate())
-                .filter(|(_, (_, target))| **target <= 0.0)
-                .map(|(position, (&a, target))| {
-                    (w[a] / (w[a] - target).max(f64::MIN_POSITIVE), position)
-                })
-                .min_by(|x, y| x.0.total_cmp(&y.0));
-            if let Some((share, position)) = blocking {
-                if share == 0.0 && position + 1 == self.support.len() {
+            while !self.substitute(w.len()) {
+                let Some(position) = step_to_boundary(w, &self.support, &self.minimum) else {
+                    return false;
+                };
+                if self.support[position] == best && w[best] == 0.0 {
                     // The newcomer leaves at once: its gradient was rounding error.
-                    break;
+                    return true;
                 }
-                for (&a, target) in self.support.iter().zip(&self.minimum) {
-                    w[a] = (w[a] + share * (target - w[a])).max(0.0);
-                }
-                w[self.support.remove(position)] = 0.0;
-                continue;
+                w[self.support[position]] = 0.0;
+                self.remove(position, w.len());
             }
-            self.accept(w);
-            let gain = |&a: &usize| self.descent[a] / gram.row(a)[a].sqrt();
-            let growing = (0..w.len()).filter(|&a| w[a] == 0.0 && self.should_grow(gram, b, a));
-            let Some(best) = growing.max_by(|x, y| gain(x).total_cmp(&gain(y))) else { break };
-            self.support.push(best);
         }
         true
+    }
+
+    /// Adds a component to the support, and its row to the factor. False without a positive pivot.
+    fn admit(&mut self, gram: Panel<f64>, a: usize) -> bool {
+        let size = self.support.len();
+        let mut factor = self.system.scratch(size + 1, gram.width());
+        (0..size).for_each(|row| self.minimum[row] = factor.row_mut(row)[a]);
+        combine(&mut self.explained, factor.view(), &self.minimum, &self.every[..size]);
+        let pivot = gram.row(a)[a] - self.explained[a];
+        let (inverse, row) = (pivot.sqrt().recip(), factor.padded_row_mut(size));
+        let target = self.descent[a] * inverse;
+        let entries = gram.padded_row(a).iter().zip(&self.explained).zip(&mut self.descent);
+        for (own, ((entry, explained), descent)) in row.iter_mut().zip(entries) {
+            *own = (entry - explained) * inverse;
+            *descent -= target * *own;
+        }
+        self.support.push(a);
+        self.target.push(target);
+        pivot > 0.0
+    }
+
+    fn remove(&mut self, position: usize, width: usize) {
+        let mut factor = self.system.scratch(self.support.len(), width);
+        self.support.remove(position);
+        let places = self.support.iter().copied().enumerate().skip(position);
+        rotate(factor.reborrow(), &mut self.target, places);
+        let (last, target) = (factor.row_mut(self.support.len()), self.target.pop().unwrap_or(0.0));
+        self.descent.iter_mut().zip(last).for_each(|(descent, entry)| *descent += target * *entry);
+    }
+
+    /// Sets `minimum` from the factor. False unless it is positive.
+    fn substitute(&mut self, width: usize) -> bool {
+        let minimum = &mut self.minimum[..self.support.len()];
+        minimum.copy_from_slice(&self.target);
+        back_substitute(
+            self.system.scratch(minimum.len(), width).into_view(),
+            &self.support,
+            minimum,
+            0.0,
+        );
+        minimum.iter().copied().all(is_positive)
     }
 
     fn should_grow(&self, gram: Panel<f64>, b: &[f64], a: usize) -> bool {

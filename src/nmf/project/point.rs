@@ -36,6 +36,12 @@ pub struct Setting<'a> {
     pub with_loss: bool,
 }
 
+impl Setting<'_> {
+    pub fn is_convex(&self) -> bool {
+        (1.0..=2.0).contains(&self.terms.beta)
+    }
+}
+
 /// A value of w, and the loss's slopes there.
 pub struct Point {
     pub w: Vec<f64>,
@@ -55,9 +61,11 @@ impl Point {
         self.push[a] - self.pull[a]
     }
 
-    /// Whether a component at zero has so slight a gradient that it might as well be used.
-    pub fn has_tie(&self) -> bool {
-        (0..self.w.len()).any(|a| self.w[a] == 0.0 && self.gradient(a).abs() < TIED * self.push[a])
+    /// Whether a component at zero has so slight a gradient that it might as well be used, if each
+    /// gradient may yet move by `drift` of its positive part.
+    pub fn has_tie(&self, drift: f64) -> bool {
+        let is_slight = |a: usize| self.gradient(a).abs() < (TIED + drift) * self.push[a];
+        (0..self.w.len()).any(|a| self.w[a] == 0.0 && is_slight(a))
     }
 
     /// The largest share of its positive part that a gradient has, among those that point inward.

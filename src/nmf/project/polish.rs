@@ -6,7 +6,7 @@ use super::point::{Point, Setting};
 use super::qr::Qr;
 use super::shortest::Shortest;
 use crate::error::Result;
-use crate::kernels::{combine, dots, model_change, row_slopes};
+use crate::kernels::{combine, dots, model_change, row_loss, row_slopes};
 use crate::matrix::padded;
 use crate::memory::zeros;
 use crate::parallel::Workers;
@@ -21,8 +21,10 @@ const SAFE_CHANGE: f64 = 1e-3;
 const SHRINKAGE: f64 = 0.2;
 /// An entry whose own minimum seems this many times its model away counts as linear.
 const FLAT: f64 = 4.0;
-/// The result is dropped if its violation is above this, and above that of the search.
-const ACCEPTABLE: f64 = 1e-9;
+/// A component at zero whose pull is below this share of its push stays there.
+const HELD: f64 = 0.999;
+/// The result is dropped if it raises the objective by more than this share of its terms.
+const ROUNDING: f64 = 1e-12;
 
 /// One thread's buffers, which are made when a row first needs them.
 pub struct Polish {
@@ -75,8 +77,9 @@ struct Steps {
     curved: Vec<(usize, f64)>,
     target: Vec<f64>,
     reduced: Vec<f64>,
-    linear: Vec<f64>,
-    every: Vec<usize>,
+    /// The components that may be positive, in order; their linear terms, norms and minimum.
+    used: Vec<usize>,
+    of_used: [Vec<f64>; 3],
 }
 
 impl Steps {
@@ -93,20 +96,22 @@ impl Steps {
             curved: Vec::new(),
             target: Vec::new(),
             reduced: vec![0.0; k],
-            linear: vec![0.0; k],
-            every: (0..k).collect(),
+            used: Vec::new(),
+            of_used: [(); 3].map(|()| vec![0.0; k]),
         })
     }
 
     fn run(&mut self, row: &Row, found: &mut Point, workers: &Workers) -> Result<()> {
-        let (basis, beta) = (row.setting.basis, row.setting.terms.beta);
-        let last = if (1.0..=2.0).contains(&beta) { LAST_CHANGE.0 } else { LAST_CHANGE.1 };
+        let last = if row.setting.is_convex() { LAST_CHANGE.0 } else { LAST_CHANGE.1 };
         self.point.w.copy_from_slice(&found.w);
+        self.used.clear();
+        self.used.extend((0..found.w.len()).filter(|&a| found.w[a] > 0.0));
         self.evaluate(row);
-        let (allowed, mut before) = (self.violation(row).max(ACCEPTABLE), f64::INFINITY);
+        self.widen(row);
+        let ((objective, size), mut before) = (self.objective(row), f64::INFINITY);
         for _ in 0..MAX_STEPS {
+            self.weigh_entries(row);
             self.find_aim(row, workers)?;
-            combine(&mut self.aim.model, basis, &self.aim.w, &self.every);
             let change = row.change(&self.point.model, &self.aim.model);
             let share = if change <= SAFE_CHANGE { 1.0 } else { self.gaining_share(row) };
             for (w, aim) in self.point.w.iter_mut().zip(&self.aim.w) {
@@ -114,16 +119,17 @@ impl Steps {
             }
             self.evaluate(row);
             // Small steps that have ceased to shrink are rounding error.
-            if change <= last
-                || share == 0.0
-                || (before..=SAFE_CHANGE * SAFE_CHANGE).contains(&change)
-            {
+            let has_stalled =
+                (before..=SAFE_CHANGE * SAFE_CHANGE).contains(&change) || share == 0.0;
+            if !self.widen(row) && (change <= last || has_stalled) {
                 break;
             }
             before = change;
             workers.check()?;
         }
-        if self.violation(row) <= allowed && self.point.w.iter().all(|w| w.is_finite()) {
+        if self.objective(row).0 <= objective + ROUNDING * size
+            && self.point.w.iter().all(|w| w.is_finite())
+        {
             std::mem::swap(found, &mut self.point);
         }
         Ok(())
@@ -131,25 +137,43 @@ impl Steps {
 
     /// Sets the model at `point`, and each entry's slopes.
     fn evaluate(&mut self, row: &Row) {
-        combine(&mut self.point.model, row.setting.basis, &self.point.w, &self.every);
+        combine(&mut self.point.model, row.setting.basis, &self.point.w, &self.used);
         row.slopes(&self.point.model, &mut self.pull, &mut self.push);
     }
 
-    fn violation(&mut self, row: &Row) -> f64 {
+    /// The objective at `point`, and the size of the terms that make it.
+    fn objective(&self, row: &Row) -> (f64, f64) {
+        let (Point { w, model, .. }, Setting { basis, penalty, terms, .. }) =
+            (&self.point, row.setting);
+        let charge =
+            |a: usize| w[a] * (row.unvisited[a] + penalty.l1[a] + 0.5 * penalty.l2[a] * w[a]);
+        let objective = row_loss(*terms, (row.x, model, basis.width()), model, 0.0)
+            + (0..w.len()).map(charge).sum::<f64>();
+        let size = (0..basis.width()).map(|j| model[j] * (self.pull[j] + self.push[j]));
+        (objective, objective.abs() + size.sum::<f64>())
+    }
+
+    /// Adds to `used` the components whose gradient at `point` does not clearly hold them at zero.
+    /// True if there were any.
+    fn widen(&mut self, row: &Row) -> bool {
         let (Point { w, pull, push, .. }, Setting { basis, penalty, .. }) =
             (&mut self.point, row.setting);
         dots(pull, *basis, &self.pull);
         dots(push, *basis, &self.push);
+        let known = self.used.len();
         for a in 0..w.len() {
-            push[a] += row.unvisited[a] + penalty.l1[a] + penalty.l2[a] * w[a];
+            let is_held = pull[a] < HELD * (push[a] + row.unvisited[a] + penalty.l1[a]);
+            if (w[a] > 0.0 || !is_held) && self.used[..known].binary_search(&a).is_err() {
+                self.used.push(a);
+            }
         }
-        self.point.violation()
+        self.used.sort_unstable();
+        self.used.len() > known
     }
 
-    /// Minimises the quadratic model at `point`.
-    fn find_aim(&mut self, row: &Row, workers: &Workers) -> Result<()> {
-        let Setting { basis, penalty, norms, terms, .. } = *row.setting;
-        let (k, beta) = (basis.rows(), terms.beta);
+    /// Writes the quadratic model at `point` as weighted squares, with the linear rest in `spare`.
+    fn weigh_entries(&mut self, row: &Row) {
+        let (basis, beta) = (row.setting.basis, row.setting.terms.beta);
         // At an x of zero the curvature tends to infinity or to nothing as y vanishes.
         let floor = row.unit * f64::EPSILON.powf(1.0 / (beta - 1.0).max(1.0));
         let root_at_floor = floor.powf(0.5 * beta - 1.0) * (beta - 1.0).sqrt();
@@ -174,25 +198,37 @@ impl Steps {
                 self.target.push(root * y + if is_flat { 0.0 } else { (pull - push) / root });
             }
         }
-        dots(&mut self.linear, basis, &self.spare);
-        // The L2 penalty is the error in k further entries, whose targets are zero.
-        let count = self.curved.len();
+    }
+
+    /// Minimises the quadratic model over the components in use.
+    fn find_aim(&mut self, row: &Row, workers: &Workers) -> Result<()> {
+        let Setting { basis, penalty, norms, .. } = *row.setting;
+        let [linear, own_norms, minimum] =
+            self.of_used.each_mut().map(|all| &mut all[..self.used.len()]);
+        dots(&mut self.aim.push, basis, &self.spare);
+        // The L2 penalty is the error in a further entry for each component, whose target is zero.
+        let (count, k) = (self.curved.len(), self.used.len());
         let height = count + if penalty.l2.iter().any(|&l2| l2 > 0.0) { k } else { 0 };
         let mut columns = self.qr.columns(height, k);
-        for a in 0..k {
-            self.linear[a] += row.unvisited[a] + penalty.l1[a];
+        for (at, &a) in self.used.iter().enumerate() {
+            linear[at] = self.aim.push[a] + row.unvisited[a] + penalty.l1[a];
+            own_norms[at] = norms[a];
             let ((own, further), component) =
-                (columns.row_mut(a).split_at_mut(count), basis.row(a));
+                (columns.row_mut(at).split_at_mut(count), basis.row(a));
             own.iter_mut()
                 .zip(&self.curved)
                 .for_each(|(own, &(j, root))| *own = root * component[j]);
-            further.iter_mut().skip(a).take(1).for_each(|entry| *entry = penalty.l2[a].sqrt());
+            further.iter_mut().skip(at).take(1).for_each(|entry| *entry = penalty.l2[a].sqrt());
         }
         let factors = self.qr.factorize(workers)?;
         self.target.resize(factors.q.stride(), 0.0);
         let reduced = &mut self.reduced[..factors.q.rows()];
         dots(reduced, factors.q, &self.target);
-        self.shortest.solve((factors, norms), (reduced, &self.linear), &mut self.aim.w, workers)
+        self.shortest.solve((factors, own_norms), (reduced, linear), minimum, workers)?;
+        self.aim.w.fill(0.0);
+        self.used.iter().zip(&*minimum).for_each(|(&a, &value)| self.aim.w[a] = value);
+        combine(&mut self.aim.model, basis, &self.aim.w, &self.used);
+        Ok(())
     }
 
     /// How much of the step to take. It is judged by slopes, since a loud entry's rounding error

@@ -122,17 +122,3 @@ pub fn swap_rows(matrix: &mut PanelMut<f64>, a: usize, b: usize) {
         a.swap_with_slice(b);
     }
 }
-
-/// Solves `r[:, columns] z = values` in place, where those columns are triangular. An entry that
-/// explains no more than `negligible` of its row is left at zero.
-pub fn back_substitute(r: Panel<f64>, columns: &[usize], values: &mut [f64], negligible: f64) {
-    for i in (0..columns.len()).rev() {
-        let (row, mut sums) = (r.row(i), [values[i], 0.0]);
-        // From the far end, whose values are known first; two chains of additions take turns.
-        for (&a, value) in columns[i + 1..].iter().zip(&values[i + 1..columns.len()]).rev() {
-            sums = [sums[1], sums[0] - row[a] * value];
-        }
-        let rest = sums[0] + sums[1];
-        values[i] = if rest.abs() > negligible { rest * row[columns[i]].recip() } else { 0.0 };
-    }
-}

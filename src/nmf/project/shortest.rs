@@ -8,7 +8,7 @@ use super::qr::Factors;
 use crate::error::Result;
 use crate::parallel::Workers;
 
-/// Buffers for problems with a given number of components.
+/// Buffers for problems of up to a given size.
 pub struct Shortest {
     active_set: ActiveSet,
     least_norm: LeastNorm,
@@ -18,7 +18,7 @@ pub struct Shortest {
 impl Shortest {
     pub fn new(rank: usize, k: usize) -> Result<Self> {
         let (active_set, least_norm) = (ActiveSet::new(rank, k)?, LeastNorm::new(rank, k)?);
-        Ok(Self { active_set, least_norm, scales: vec![0.0; k] })
+        Ok(Self { active_set, least_norm, scales: Vec::new() })
     }
 
     /// Sets `w`, given `c = Qᵀb`. `norms` are the lengths of the components.
@@ -32,10 +32,10 @@ impl Shortest {
         let Self { active_set, least_norm, scales } = self;
         let per_length =
             |value: f64, a: usize| if lengths[a] > 0.0 { value / lengths[a] } else { 0.0 };
-        for a in 0..w.len() {
-            (active_set.linear[a], scales[a]) = (per_length(linear[a], a), lengths[a] / norms[a]);
-        }
-        active_set.solve((r, independent), c, workers)?;
+        scales.clear();
+        scales.extend(lengths.iter().zip(norms).map(|(length, norm)| length / norm));
+        let linear = (0..w.len()).map(|a| per_length(linear[a], a));
+        active_set.solve((r, independent), (c, linear), workers)?;
         if independent.len() < lengths.iter().filter(|&&length| length > 0.0).count() {
             least_norm.tied.clear();
             least_norm.tied.extend(active_set.tied().filter(|&a| scales[a].is_normal()));
