@@ -7,6 +7,7 @@ mod dense;
 mod elementwise;
 mod indexed;
 mod neuron;
+mod orthogonal;
 mod pivot;
 mod row_model;
 mod scan;
@@ -25,7 +26,8 @@ pub use decompose::{Eigen, Reduction, eigen, inverse_cholesky, singular_vectors}
 pub use dense::{Strided, Write, multiply, multiply_lower};
 pub use elementwise::{Floor, Rescale, accelerate, add_outer, extrapolate, rescale, scale_rows};
 pub use neuron::oja_epoch;
-pub use pivot::{PIVOT_ROWS, Pivoting, RIDGE, SLACK, pivot};
+pub use orthogonal::{Combination, deflate, normalize, orthogonalize, rotate};
+pub use pivot::{PIVOT_ROWS, Pivoting, SLACK, pivot};
 pub use row_model::{combine, curvatures, dots, model_change, row_loss, row_slopes, weighted_gram};
 pub use scan::{ColumnSums, Extent, scan, sum_dense_columns, sum_sparse_columns};
 pub use small::{residual, secant_update, solve_definite};

@@ -5,6 +5,7 @@ mod copy;
 mod decompose;
 mod elementwise;
 mod math;
+mod orthogonal;
 mod products;
 mod row_model;
 mod scan;
