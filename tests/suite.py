@@ -48,6 +48,7 @@ SUBJECTS = [
     Subject("ConsensusNMF", {"n_runs": 3}),
     Subject("OnlineNMF", {}),
     Subject("OnlineNMF", {"beta_loss": "kullback-leibler"}),
+    Subject("MiniBatchNMF", {}),
     Subject("OjaPCA", {}),
     Subject("IncrementalPCA", {}),
     Subject("PCA", {}),

@@ -12,7 +12,17 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 
-from rankfold import NMF, PCA, ConsensusNMF, IncrementalPCA, OjaPCA, OnlineNMF, TruncatedSVD, load
+from rankfold import (
+    NMF,
+    PCA,
+    ConsensusNMF,
+    IncrementalPCA,
+    MiniBatchNMF,
+    OjaPCA,
+    OnlineNMF,
+    TruncatedSVD,
+    load,
+)
 from rankfold._storage import FORMAT_VERSION
 from suite import SUBJECTS, assert_close, fitted_attributes
 
@@ -21,7 +31,7 @@ MODELS = sorted(SAVED.glob("*/*.model.npz"))
 
 
 def as_input(model, X):
-    names = getattr(model, "feature_names_in_", None)
+    names = getattr(model, "feature_names_in_", getattr(model, "feature_labels_in_", None))
     return X if names is None else pd.DataFrame(X, columns=names)
 
 
@@ -29,8 +39,8 @@ def results(model, X):
     """What a release must reproduce: stored attributes exactly, and computed results closely."""
     stored = {name: value for name, value in fitted_attributes(model).items() if value is not None}
     found = {name: np.asarray(value) for name, value in stored.items()}
-    if "feature_names_in_" in found:
-        found["feature_names_in_"] = found["feature_names_in_"].astype(str)
+    for name in {"feature_names_in_", "feature_labels_in_"} & found.keys():
+        found[name] = found[name].astype(str)
     found["scores"] = np.asarray(model.transform(as_input(model, X)))
     found["restored"] = model.inverse_transform(found["scores"])
     if hasattr(model, "partial_fit"):
@@ -81,19 +91,24 @@ def models_to_keep():
     models = {
         "nmf": NMF(2, fixed_components=frame[:1], random_state=generator, **penalised).fit(frame),
         "nmf-sparse": NMF(2, fixed_components=sp.csr_array(X[:1]), beta_loss=1, **seeded).fit(X),
+        "nmf-prior": NMF(2, missing="nan", **seeded).fit(np.where(X % 3 == 1, np.nan, X)),
         "nmf-replayed": NMF(2, solver="cd", shuffle=True, max_iter=2000, **seeded).fit(X),
         "consensus": ConsensusNMF(2, n_runs=3, consensus_matrix=True, **seeded).fit(X[:9]),
         "online": streamed(OnlineNMF(2, half_life=5000, **seeded), 8, np.array),
         "online-kl": streamed(
             OnlineNMF(2, beta_loss="kullback-leibler", **seeded), 8, sp.csr_array
         ),
+        "online-is": OnlineNMF(
+            2, beta_loss=0, scale="std", fixed_components=X[:1] + 1, tol=0, max_iter=3, **seeded
+        ).fit(X + 1),
+        "minibatch": streamed(MiniBatchNMF(2, batch_size=16, **seeded), 8, np.array),
         "oja": streamed(OjaPCA(2, scale="std", half_life=5000), 8, np.array),
         "oja-sketch": streamed(OjaPCA(1), 400, sp.csr_array),
         "incremental": streamed(IncrementalPCA(1), 8, np.array),
         "pca": PCA(2, whiten=True).set_output(transform="pandas").fit(frame.astype("f4")),
-        "svd": TruncatedSVD(2).fit(X),
+        "svd": TruncatedSVD(2).fit(pd.DataFrame(X, columns=pd.date_range("2020", periods=8))),
     }
-    return {name: (model, counts(4, model.n_features_in_)) for name, model in models.items()}
+    return {name: (model, counts(4, model.n_features_in_) + 1) for name, model in models.items()}
 
 
 if __name__ == "__main__":

@@ -238,7 +238,7 @@ def test_a_pickle_names_no_private_class(make):
 @every_estimator
 def test_a_pickle_of_a_newer_format_is_refused(make, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(_storage, "FORMAT_VERSION", 2)
+        later.setattr(_storage, "FORMAT_VERSION", 3)
         pickled = pickle.dumps(make().fit(B))
     with pytest.raises(ValueError, match=r"This pickle needs a newer rankfold.* format version 2"):
         pickle.loads(pickled)

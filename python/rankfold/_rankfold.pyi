@@ -311,6 +311,7 @@ class NmfSolver:
         gain: Array | None = None,
         permutation: Callable[[int], Array] | None = None,
         prior: Sequence[Sequence[float]] | None = None,
+        breaks_ties: bool = True,
     ) -> tuple[Array, bool]: ...
     def divergence(
         self,

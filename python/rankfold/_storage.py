@@ -21,7 +21,7 @@ from ._types import Array
 
 Kind = TypeVar("Kind", bound=type)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 #: Where a pickle holds the state. Beside it are any attributes that the format does not know.
 PICKLE_KEY = "__rankfold__"
 

@@ -138,12 +138,14 @@ pub struct Model<'a, T: Real> {
     pub penalty: Penalty,
     /// On W, and only with missing entries. There is then no other penalty.
     pub prior: Option<Prior>,
+    /// Whether a row that many W fit gets the shortest, or the first that Newton's method finds.
+    pub breaks_ties: bool,
 }
 
 impl<'a, T: Real> Model<'a, T> {
     pub fn new(units: &'a Units, loss: Loss, components: &'a Factor<T>, penalty: Penalty) -> Self {
         let (units, components) = (Cow::Borrowed(units), Cow::Borrowed(components));
-        Self { units, loss, components, penalty, prior: None }
+        Self { units, loss, components, penalty, prior: None, breaks_ties: true }
     }
 
     pub fn with_prior(

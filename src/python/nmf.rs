@@ -169,7 +169,7 @@ impl NmfSolver {
     }
 
     /// W for a matrix in memory, and whether its solver converged. `prior` is that of a fit.
-    #[pyo3(signature = (source, extent, components, *, gain=None, permutation=None, prior=None))]
+    #[pyo3(signature = (source, extent, components, *, gain=None, permutation=None, prior=None, breaks_ties=true))]
     #[allow(clippy::too_many_arguments)]
     fn transform(
         &self,
@@ -180,6 +180,7 @@ impl NmfSolver {
         gain: Option<Vector>,
         permutation: Option<Py<PyAny>>,
         prior: Option<[Vec<f64>; 3]>,
+        breaks_ties: bool,
     ) -> PyResult<(Output, bool)> {
         let (units, callbacks, is_single) =
             (&units(None, gain, source.shape.1)?, (None, permutation), source.is_single);
@@ -206,6 +207,7 @@ impl NmfSolver {
                 }
                 None => Model::new(units, self.loss, &h, Penalty::uniform(k, self.strengths.on_w)),
             };
+            let model = Model { breaks_ties, ..model };
             Ok((solved_transform(source.block_for("transform")?, &model, is_single)?, true))
         })
     }

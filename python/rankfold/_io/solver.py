@@ -17,6 +17,7 @@ SOLVER: Fields = {
     "tol": float,
     "shuffle": bool,
     "seed": int,
+    "breaks_ties": bool,
 }
 #: Each has a value for each component.
 PRIOR = ("means", "barriers", "springs")
@@ -31,6 +32,8 @@ def write_solver(settings: Settings) -> Record:
 
 def read_solver(record: Record) -> Settings:
     prior = _read_prior(record["prior"]) if "prior" in record else None
+    # In format 1, the choice among equal fits decides what a model predicts for missing entries.
+    record = {"breaks_ties": record["missing"] is None, **record}
     return Settings(**read_fields(record, SOLVER), prior=prior)
 
 

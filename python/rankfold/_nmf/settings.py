@@ -50,6 +50,8 @@ class Settings(NamedTuple):
     shuffle: bool = False
     #: For the draws that come after the fit: those orders, and the cells that `score` hides.
     seed: int = 0
+    #: Whether a row that many W fit gets the shortest.
+    breaks_ties: bool = True
     #: The prior on W that the fit learnt.
     prior: Prior | None = None
 
@@ -107,6 +109,7 @@ class Settings(NamedTuple):
             gain=gain,
             permutation=self.permutation(),
             prior=self.prior,
+            breaks_ties=self.breaks_ties,
         )
         check_representable(weights)
         self.warn_unless_converged(is_converged)
