@@ -67,6 +67,11 @@ impl<'a> Workers<'a> {
         self.threads.min(task_count(work))
     }
 
+    /// These workers if `work` is worth sharing, and otherwise one thread.
+    pub fn for_work(&self, work: usize) -> Self {
+        if task_count(work) > 1 { self.clone() } else { self.serial() }
+    }
+
     /// Fails once the work should stop. Cheap enough for every tile of a long task.
     pub fn check(&self) -> Result<()> {
         if let Some(poll) = self.poll

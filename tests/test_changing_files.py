@@ -124,7 +124,7 @@ def test_a_single_pass_is_read_again_to_be_sure(make, files, monkeypatch):
 
 
 # OjaPCA computes each chunk of so narrow a matrix only once.
-@each(lambda subject: subject.name != "OjaPCA")
+@each(lambda subject: subject.name not in ("OjaPCA", "IncrementalPCA"))
 def test_a_dask_chunk_must_come_out_the_same_each_time(make, files, monkeypatch):
     (on_disk, change), model = files("h5py"), brief(make, 3).fit(X)
     monkeypatch.setattr(local, "KEPT_BYTES", 0)

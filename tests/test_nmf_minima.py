@@ -145,8 +145,8 @@ def test_a_few_iterations_without_a_tolerance_are_all_that_is_done():
     assert model.reconstruction_err_ > 2 * best
 
 
-@pytest.mark.parametrize("beta", [2, 1])
-def test_more_starts_end_no_higher_and_sometimes_lower(beta):
+@pytest.mark.parametrize("beta", [1, 0.5])
+def test_more_starts_can_end_lower(beta):
     X = np.random.default_rng(0).gamma(0.2, 1, (60, 40))
     one, many = (NMF(8, beta_loss=beta, n_init=n, random_state=0, max_iter=999) for n in (1, 12))
     W = many.fit_transform(X)

@@ -52,7 +52,7 @@ def test_numpy_alone_can_read_the_file(model, path):
     with np.load(path, allow_pickle=False) as file:
         header = json.loads(file["rankfold"].item())
         assert_same_bits(file["attributes/components_"], model.components_)
-    assert (header["format_version"], header["estimator"]) == (1, "PCA")
+    assert (header["format_version"], header["estimator"]) == (2, "PCA")
     assert header["parameters"] == model.get_params()
 
 
@@ -182,7 +182,7 @@ def test_a_foreign_file_is_refused(write, path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda header, _: header.update(format_version=2), "has format version 2"),
+        (lambda header, _: header.update(format_version=3), "has format version 3"),
         (lambda header, _: header.update(estimator="ICA"), "holds the estimator 'ICA'"),
         (lambda header, _: header.update(estimator="load"), "holds the estimator 'load'"),
         (lambda header, _: header.update(rotation=1), "holds 'rotation'"),

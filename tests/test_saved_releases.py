@@ -63,6 +63,9 @@ def test_a_kept_model_gives_its_results(path, form):
     for name, value in expected.items():
         if name.endswith("_"):
             np.testing.assert_array_equal(found[name], value, err_msg=name)
+        elif "missing" in stem:
+            # Its rows have many best fits, and rounding moves the choice in the fourth digit.
+            assert_close(found[name], value, 1e-3)
         else:
             # A later release may improve the step that a stream takes, but not lose its past.
             assert_close(found[name], value, 2e-2 if name == "continued" else 1e-4)

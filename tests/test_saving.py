@@ -240,7 +240,7 @@ def test_a_pickle_of_a_newer_format_is_refused(make, monkeypatch):
     with monkeypatch.context() as later:
         later.setattr(_storage, "FORMAT_VERSION", 3)
         pickled = pickle.dumps(make().fit(B))
-    with pytest.raises(ValueError, match=r"This pickle needs a newer rankfold.* format version 2"):
+    with pytest.raises(ValueError, match=r"This pickle needs a newer rankfold.* format version 3"):
         pickle.loads(pickled)
 
 
@@ -266,4 +266,7 @@ def test_the_format_leaves_out_no_field_of_the_private_state(make):
     ],
 )
 def test_the_format_has_every_setting(kind, fields):
-    assert kind.__annotations__ == fields
+    # A prior is a record of its own.
+    assert {
+        name: type_ for name, type_ in kind.__annotations__.items() if name != "prior"
+    } == fields

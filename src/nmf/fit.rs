@@ -39,6 +39,8 @@ pub struct Job<'a> {
     pub is_single: bool,
     /// If a prior is to be learnt, how many repeats of a row a sample weight of 1 stands for.
     pub repeats: Option<f64>,
+    /// The share of the error that an exchange of components must gain, beside the tolerance.
+    pub least_gain: f64,
 }
 
 /// Refuses at once a factorization whose factors cannot fit.
@@ -197,8 +199,15 @@ impl Job<'_> {
         let report = |loss| report(user_error(loss));
 
         let (problem, starter, limits) = (&problem, &starter, self.limits);
-        let mut run =
-            Minimiser { problem, starter, init, limits, report: &report, losses: Vec::new() };
+        let mut run = Minimiser {
+            problem,
+            starter,
+            init,
+            limits,
+            least_gain: self.least_gain,
+            report: &report,
+            losses: Vec::new(),
+        };
         let starts_single = self.starts_single(&units);
         // Zeros alone have no scale for a prior to take.
         let (minimum, mut prior) = match self.repeats.filter(|_| self.extent.positives > 0.0) {

@@ -21,6 +21,8 @@ pub struct Minimiser<'a> {
     pub starter: &'a Starter<'a>,
     pub init: &'a Init<'a>,
     pub limits: Limits,
+    /// The share of the error that an exchange of components must gain.
+    pub least_gain: f64,
     pub report: &'a dyn Fn(f64) -> Result<()>,
     /// After each iteration that counts against the limit.
     pub losses: Vec<f64>,
@@ -51,16 +53,17 @@ impl Minimiser<'_> {
         source: &mut Source,
         mut best: Minimum<T>,
     ) -> Result<Minimum<f64>> {
-        let (Self { problem, starter, init, limits, .. }, loose) = (&*self, self.loose());
-        let (problem, from) = (*problem, (*starter, *init));
+        let Self { problem, starter, init, limits, least_gain, .. } = *self;
+        let loose = self.loose();
+        let from = (starter, init);
         if best.ending == Ending::OutOfIterations && limits.max_iterations < LONG {
             let has_dead = !problem.dead_components(&best.start, &source.workers)?.is_empty();
-            let has_moved = has_dead && exchange(source, problem, &mut best, loose)?;
+            let has_moved = has_dead && exchange(source, problem, &mut best, loose, least_gain)?;
             return self.finish(source, best, has_moved);
         }
         let mut caps = Caps::of(source, problem, best.objective)?;
         let is_searched = caps.is_none();
-        let mut has_moved = is_searched && exchange(source, problem, &mut best, loose)?;
+        let mut has_moved = is_searched && exchange(source, problem, &mut best, loose, least_gain)?;
         if has_moved {
             // Beside a lower error, a line may prove loud.
             caps = Caps::of(source, problem, best.objective)?;
@@ -71,10 +74,10 @@ impl Minimiser<'_> {
             // That was a start of its own, so its iterations are counted anew.
             self.losses.clear();
             let mut best = self.descend(source, start, loose)?;
-            let has_moved = exchange(source, problem, &mut best, loose)?;
+            let has_moved = exchange(source, problem, &mut best, loose, least_gain)?;
             return self.finish(source, best, has_moved);
         }
-        has_moved |= !is_searched && exchange(source, problem, &mut best, loose)?;
+        has_moved |= !is_searched && exchange(source, problem, &mut best, loose, least_gain)?;
         self.finish(source, best, has_moved)
     }
 

@@ -81,8 +81,8 @@ impl<T: Real> Rows<'_, '_, T> {
         job: impl Fn(&mut Scratch, &Range<usize>, &Range<usize>, &mut [PanelMut<T>]) + Sync,
     ) -> Result<()> {
         let ((rows, columns), width, count) = (self.shape(), outs[0].width(), outs.len());
-        let wanted = task_count(rows * columns * (padded::<T>(width) + TOUCH));
-        let workers = &if wanted > 1 { self.workers.clone() } else { self.workers.serial() };
+        let work = rows * columns * (padded::<T>(width) + TOUCH);
+        let (wanted, workers) = (task_count(work), &self.workers.for_work(work));
         let bands: Vec<_> = steps(0..columns, tile_columns).collect();
         // Bands need no partial sums; groups of rows do, so there are only as many as are needed.
         let groups = (wanted / bands.len()).min(rows / summed_rows(width)).max(1);

@@ -157,7 +157,10 @@ impl<T: Real> Pass for WorstRows<'_, T> {
         while sums.rows.len() < self.count && !waiting.is_empty() {
             let rows = waiting.split_off(..waiting.len().min(self.count - sums.rows.len()));
             let rows = rows.expect("no more are taken than there are");
-            let found = x.workers.map(rows, |&row| positive_residual(&x, w, h, row))?;
+            let found = x
+                .workers
+                .for_work(rows.len() * h.view().values().len())
+                .map(rows, |&row| positive_residual(&x, w, h, row))?;
             rows.iter().zip(found).for_each(|(&row, residual)| sums.insert(losses[row], residual));
         }
         weights.put_back(block);

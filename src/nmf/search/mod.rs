@@ -49,12 +49,14 @@ struct Attempt {
 }
 
 /// Grow and prune: adds components where the fit is worst, iterates a little, and drops those that
-/// are missed least. Says whether `best` moved. The blocks are left with its W.
+/// are missed least. A proposal must gain the tolerance and `least_gain`, as shares of the error.
+/// Says whether `best` moved. The blocks are left with its W.
 pub fn exchange<T: Real>(
     source: &mut Source,
     problem: &Problem,
     best: &mut Minimum<T>,
     Limits { max_iterations, tolerance }: Limits,
+    least_gain: f64,
 ) -> Result<bool> {
     let (columns, k) = best.start.components.shape();
     let size = problem.extent.positives + LINE_SIZE * (problem.weight + columns as f64);
@@ -78,7 +80,9 @@ pub fn exchange<T: Real>(
         let trial = pruned(source, problem, &larger.start, k, !dead.is_empty(), insists)?
             .map(|start| iterate(source, start, max_iterations, HASTE * tolerance))
             .transpose()?;
-        if let Some(trial) = trial.filter(|trial| is_better(problem, trial, best, tolerance)) {
+        if let Some(trial) =
+            trial.filter(|trial| is_better(problem, trial, best, least_gain.max(tolerance)))
+        {
             (*best, failures, has_moved) = (trial, 0, true);
             source.run(&KeptWeights::Forget)?;
         } else {
