@@ -55,9 +55,9 @@ def test_scikit_learn_checks(estimator, check):
 
 
 def with_losers(runs):
-    """These runs, and twice as many that agree with each other and fit a little worse."""
-    losers = np.tile(np.random.default_rng(3).random(runs.shape[1:]), (2 * len(runs), 1, 1))
-    return np.concatenate([runs, losers]), np.repeat([1, 1.001, 1.001], len(runs))
+    """These runs, and as many that agree with each other and fit a little worse."""
+    losers = np.tile(np.random.default_rng(3).random(runs.shape[1:]), (len(runs), 1, 1))
+    return np.concatenate([runs, losers]), np.repeat([1, 1.001], len(runs))
 
 
 def test_the_best_runs_in_any_order_give_the_medians_of_their_sets():

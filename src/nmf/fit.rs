@@ -39,8 +39,6 @@ pub struct Job<'a> {
     pub is_single: bool,
     /// If a prior is to be learnt, how many repeats of a row a sample weight of 1 stands for.
     pub repeats: Option<f64>,
-    /// The share of the error that an exchange of components must gain, beside the tolerance.
-    pub least_gain: f64,
 }
 
 /// Refuses at once a factorization whose factors cannot fit.
@@ -204,7 +202,7 @@ impl Job<'_> {
             starter,
             init,
             limits,
-            least_gain: self.least_gain,
+            tied: None,
             report: &report,
             losses: Vec::new(),
         };
@@ -248,6 +246,7 @@ impl Job<'_> {
             components,
             error,
             objective,
+            tied: run.tied,
             prior,
             curve,
             iterations,

@@ -7,6 +7,7 @@ use super::start::{Init, Starter};
 use super::warm_up::warmed;
 use super::weights::Start;
 use crate::error::Result;
+use crate::matrix::Factor;
 use crate::simd::Real;
 use crate::source::Source;
 
@@ -21,11 +22,11 @@ pub struct Minimiser<'a> {
     pub starter: &'a Starter<'a>,
     pub init: &'a Init<'a>,
     pub limits: Limits,
-    /// The share of the error that an exchange of components must gain.
-    pub least_gain: f64,
     pub report: &'a dyn Fn(f64) -> Result<()>,
     /// After each iteration that counts against the limit.
     pub losses: Vec<f64>,
+    /// As [`exchange`] gives it.
+    pub tied: Option<Factor<f64>>,
 }
 
 impl Minimiser<'_> {
@@ -53,17 +54,17 @@ impl Minimiser<'_> {
         source: &mut Source,
         mut best: Minimum<T>,
     ) -> Result<Minimum<f64>> {
-        let Self { problem, starter, init, limits, least_gain, .. } = *self;
+        let Self { problem, starter, init, limits, .. } = *self;
         let loose = self.loose();
         let from = (starter, init);
         if best.ending == Ending::OutOfIterations && limits.max_iterations < LONG {
             let has_dead = !problem.dead_components(&best.start, &source.workers)?.is_empty();
-            let has_moved = has_dead && exchange(source, problem, &mut best, loose, least_gain)?;
+            let has_moved = has_dead && self.exchange(source, &mut best)?;
             return self.finish(source, best, has_moved);
         }
         let mut caps = Caps::of(source, problem, best.objective)?;
         let is_searched = caps.is_none();
-        let mut has_moved = is_searched && exchange(source, problem, &mut best, loose, least_gain)?;
+        let mut has_moved = is_searched && self.exchange(source, &mut best)?;
         if has_moved {
             // Beside a lower error, a line may prove loud.
             caps = Caps::of(source, problem, best.objective)?;
@@ -74,10 +75,10 @@ impl Minimiser<'_> {
             // That was a start of its own, so its iterations are counted anew.
             self.losses.clear();
             let mut best = self.descend(source, start, loose)?;
-            let has_moved = exchange(source, problem, &mut best, loose, least_gain)?;
+            let has_moved = self.exchange(source, &mut best)?;
             return self.finish(source, best, has_moved);
         }
-        has_moved |= !is_searched && exchange(source, problem, &mut best, loose, least_gain)?;
+        has_moved |= !is_searched && self.exchange(source, &mut best)?;
         self.finish(source, best, has_moved)
     }
 
@@ -115,6 +116,13 @@ impl Minimiser<'_> {
             return Ok(Minimum { ending: Ending::OutOfIterations, ..reached });
         }
         self.descend(source, reached.start, limits)
+    }
+
+    fn exchange<T: Real>(&mut self, source: &mut Source, best: &mut Minimum<T>) -> Result<bool> {
+        let mut tied = None;
+        let has_moved = exchange(source, self.problem, best, self.loose(), &mut tied)?;
+        self.tied = tied.map(|tied| tied.cast()).transpose()?;
+        Ok(has_moved)
     }
 
     fn loose(&self) -> Limits {

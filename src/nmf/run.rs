@@ -34,6 +34,8 @@ pub struct Fit {
     /// By which fits of the same X compare, on the scale of the error. It counts the penalties or,
     /// under a prior, the evidence.
     pub objective: f64,
+    /// Hᵀ at the first minimum that tied with this one, up to scale and order, if there was another.
+    pub tied: Option<Factor<f64>>,
     /// On W, if one was learnt.
     pub prior: Option<Prior>,
     /// The error after each iteration.

@@ -21,10 +21,6 @@ use pyo3::prelude::*;
 use std::borrow::Cow::Borrowed;
 use std::num::NonZeroUsize;
 
-/// The runs of a consensus leave a minimum only to gain this share of the error. That mends those
-/// that failed, while minima that tie stay apart and show that the rank is too high.
-const MENDED: f64 = 0.01;
-
 /// The frozen settings of a fit.
 #[pyclass(frozen, module = "rankfold._rankfold")]
 pub struct NmfSolver {
@@ -163,8 +159,7 @@ impl NmfSolver {
                 |fixed| fixed.factor("A factor", columns, &source.workers),
             )?;
             expect_shape("H", (k, columns), (k.max(fixed.width()), columns))?;
-            let job =
-                Job { repeats, least_gain: MENDED, ..self.job(k, units, extent.0, weight, fixed) };
+            let job = Job { repeats, ..self.job(k, units, extent.0, weight, fixed) };
             let fits = restarts(source, &job, &Init::Random, &seeds, &Watcher(host, &callbacks))?;
             fits.into_iter()
                 .map(|fit| Ready::new(fit, None, false, &source.workers))
@@ -326,7 +321,6 @@ impl NmfSolver {
             fixed,
             is_single: false,
             repeats: None,
-            least_gain: 0.0,
         }
     }
 }

@@ -11,6 +11,8 @@ use pyo3::prelude::*;
 #[pyclass(frozen, get_all, module = "rankfold._rankfold")]
 pub struct NmfFit {
     components: Py<PyAny>,
+    /// Those of the first minimum that tied with this one, up to scale and order, or None.
+    tied: Py<PyAny>,
     /// None if W is left to a transform.
     weights: Py<PyAny>,
     /// Whether each column of W is other than zero. Empty for a replayed solver.
@@ -29,6 +31,7 @@ pub struct NmfFit {
 pub struct Ready {
     fit: Fit,
     components: Output,
+    tied: Option<Output>,
     weights: Option<Output>,
 }
 
@@ -56,7 +59,13 @@ impl Ready {
                 *values = order.iter().map(|&a| values[a]).collect();
             }
         }
-        Ok(Self { fit, components, weights })
+        let tied = fit
+            .tied
+            .take()
+            .filter(|_| weights.is_none())
+            .map(|h| Output::of(&h, false, workers))
+            .transpose()?;
+        Ok(Self { fit, components, tied, weights })
     }
 
     pub fn into_class(self, py: Python) -> PyResult<NmfFit> {
@@ -65,6 +74,7 @@ impl Ready {
         } = self.fit;
         Ok(NmfFit {
             components: field(py, self.components)?,
+            tied: field(py, self.tied)?,
             weights: field(py, self.weights)?,
             is_used: weight_lengths.iter().map(|&length| length > 0.0).collect(),
             error,

@@ -33,7 +33,7 @@ from .start import Start, fixed_factor, plan_start
 class ConsensusNMF(NonNegativeModel):
     """NMF whose components are what the best of many fits from random starts agree on.
 
-    The components of the third of the runs that fit best are matched one to one, by their cosines.
+    The components of the half of the runs that fit best are matched one to one, by their cosines.
     In each matched set the outliers are dropped and the median of the rest is taken. One more fit
     starts from the medians, and every run is then compared with its result.
 
@@ -245,7 +245,9 @@ class ConsensusNMF(NonNegativeModel):
             weights = weights_of(data, settings, components, surveyed.scale)
         if settings.is_penalised and surveyed.extent.greatest > 0:
             warn_of_dead_components(fit.is_used)
-        stability, support = agreement(components, runs, distance)
+        # The search brings runs together even on noise, so each is judged by where it first settled.
+        settled = [(run.components if run.tied is None else run.tied).T for run in fits]
+        stability, support = agreement(components, settled, distance)
         compared = _compare(data, solvers, runs, surveyed.scale) if self.consensus_matrix else {}
         self._commit(
             n_features,

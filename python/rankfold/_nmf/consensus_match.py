@@ -1,6 +1,6 @@
 """From the components of many runs to one set, and how far the runs bear it out."""
 
-import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +11,11 @@ from .._types import Array
 #: Unit vectors on this grid have inner products that float64 holds exactly, partial sums
 #: included. So the matching cannot depend on how BLAS shares a product among its threads.
 GRID = 2.0**-25
-#: The share of the runs that vote: those of least error. Any more would let a common minimum
-#: outvote a better one, and any fewer would let a chance one decide between minima that tie.
-VOTERS = 1 / 3
+#: Errors this many times apart differ only by rounding.
+EQUAL = 1 + 1e-9
 #: A fit whose error is this many times another's has failed beside it.
 FAILED = 1.01
-#: How many runs, those of least error, are each tried as the pattern that the others match.
+#: How many runs are each tried as the pattern that the others match.
 PATTERNS = 5
 #: A matching settles in a few rounds. This only guards against a cycle among ties.
 MAX_ROUNDS = 30
@@ -34,13 +33,15 @@ class Agreement(NamedTuple):
 def bytes_to_combine(n_runs: int, k: int, n_features: int) -> float:
     """The memory that the runs and their matching need together."""
     count = float(n_runs) * k
-    return 8 * count * (3 * n_features + 3 * count)
+    return 8 * count * (4 * n_features + 3 * count)
 
 
 def medians(runs: Array, errors: Array, outlier_distance: float) -> Array:
-    """The consensus of the best of `runs`, which has shape (n_runs, k, n_features)."""
-    voters = np.argsort(errors, kind="stable")[: math.ceil(VOTERS * len(runs))]
-    voters = voters[errors[voters] <= FAILED * errors.min()]
+    """The consensus of the better half of `runs`, which has shape (n_runs, k, n_features)."""
+    # More voters would let a common minimum outvote a better one, and fewer would let a chance one
+    # decide between minima that tie.
+    cutoff = min(EQUAL * np.median(errors), FAILED * errors.min())
+    voters = np.flatnonzero(errors <= cutoff)
     _, k, n_features = runs.shape
     directions, lengths = _directions(runs[voters].reshape(-1, n_features))
     cosines = _cosines(directions)
@@ -56,7 +57,7 @@ def medians(runs: Array, errors: Array, outlier_distance: float) -> Array:
     return components
 
 
-def agreement(components: Array, runs: Array, outlier_distance: float) -> Agreement:
+def agreement(components: Array, runs: Sequence[Array], outlier_distance: float) -> Agreement:
     """Match every run to `components`, one to one, and see how alike the matches are."""
     k = len(components)
     cosines = _cosines(_directions(np.vstack([components, *runs], dtype=np.float64))[0])

@@ -127,7 +127,6 @@ impl Online {
             fixed: &self.fixed,
             is_single: false,
             repeats: None,
-            least_gain: 0.0,
         };
         Ok(job.find_components(&mut rows.source, init, seed, &|_| Ok(()))?.0.components)
     }

@@ -64,8 +64,9 @@ fn learn_in<T: Real>(
     if run.learning.hyperparameters.observed >= WELL_OBSERVED * free {
         let loss = run.losses.last().copied().unwrap_or_default();
         let from = Minimum { objective: loss, ..best.cast::<T>(&source.workers)? };
-        let found = Minimiser { report: &|_| Ok(()), losses: run.losses.clone(), ..*plain }
-            .improve(source, from)?;
+        let found =
+            Minimiser { report: &|_| Ok(()), losses: run.losses.clone(), tied: None, ..*plain }
+                .improve(source, from)?;
         if found.objective < CLEAR_LEAD * loss {
             let mut second = Run { report: &|_| Ok(()), ..fresh(source)? };
             let init = &Init::Given { components: &found.start.components, weights: None };

@@ -16,6 +16,7 @@ use super::descent::{Minimum, Problem, descend_quietly};
 use super::objective::error_of;
 use super::run::Limits;
 use crate::error::{Error, Result};
+use crate::matrix::Factor;
 use crate::simd::Real;
 use crate::source::Source;
 use grow::{NEWCOMERS, grown};
@@ -35,6 +36,8 @@ const PROMISING: f64 = 0.7;
 const LINE_SIZE: f64 = 10.0;
 /// A proposal stops at this many times the tolerance, so only a clear winner is kept.
 const HASTE: f64 = 10.0;
+/// Minima whose errors are within this share tie.
+const TIE: f64 = 0.01;
 /// All proposals together take at most this many times `max_iter`.
 const BUDGET: usize = 4;
 
@@ -49,14 +52,14 @@ struct Attempt {
 }
 
 /// Grow and prune: adds components where the fit is worst, iterates a little, and drops those that
-/// are missed least. A proposal must gain the tolerance and `least_gain`, as shares of the error.
-/// Says whether `best` moved. The blocks are left with its W.
+/// are missed least. Says whether `best` moved. The blocks are left with its W.
+/// If it did so only among minima that tie, `tied` gets the H of the first of them.
 pub fn exchange<T: Real>(
     source: &mut Source,
     problem: &Problem,
     best: &mut Minimum<T>,
     Limits { max_iterations, tolerance }: Limits,
-    least_gain: f64,
+    tied: &mut Option<Factor<T>>,
 ) -> Result<bool> {
     let (columns, k) = best.start.components.shape();
     let size = problem.extent.positives + LINE_SIZE * (problem.weight + columns as f64);
@@ -80,10 +83,10 @@ pub fn exchange<T: Real>(
         let trial = pruned(source, problem, &larger.start, k, !dead.is_empty(), insists)?
             .map(|start| iterate(source, start, max_iterations, HASTE * tolerance))
             .transpose()?;
-        if let Some(trial) =
-            trial.filter(|trial| is_better(problem, trial, best, least_gain.max(tolerance)))
-        {
-            (*best, failures, has_moved) = (trial, 0, true);
+        if let Some(trial) = trial.filter(|trial| is_better(problem, trial, best, tolerance)) {
+            let is_tie = !is_better(problem, &trial, best, TIE);
+            let left = std::mem::replace(best, trial).start.components;
+            (*tied, failures, has_moved) = (is_tie.then(|| tied.take().unwrap_or(left)), 0, true);
             source.run(&KeptWeights::Forget)?;
         } else {
             failures += 1;
