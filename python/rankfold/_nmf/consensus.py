@@ -33,7 +33,7 @@ from .start import Start, fixed_factor, plan_start
 class ConsensusNMF(NonNegativeModel):
     """NMF whose components are what the best of many fits from random starts agree on.
 
-    The components of the half of the runs that fit best are matched one to one, by their cosines.
+    The components of the third of the runs that fit best are matched one to one, by their cosines.
     In each matched set the outliers are dropped and the median of the rest is taken. One more fit
     starts from the medians, and every run is then compared with its result.
 
