@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ._rankfold import Extent, ensure_room
+from ._rankfold import Statistics, ensure_room
 from ._types import Array
-from ._values import FINITE, extent_of
+from ._values import FINITE, statistics_of
 
 #: Multiply-adds in one step of a product, writing a new cell being worth 64: about 20 ms.
 PRODUCT_WORK = 1 << 29
@@ -14,11 +14,11 @@ LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np
 def product(scores: Array, components: Array) -> Array:
     """Check the scores and multiply, in their dtype."""
     # On one thread: the others would meet those of BLAS, which spin between its calls.
-    dtype, extent = scores.dtype, extent_of(components, threads=1)
+    dtype, statistics = scores.dtype, statistics_of(components, threads=1)
     largest_score = _magnitude(FINITE.check_array(scores, "X", threads=1))
     # The bound spares nearly every call a pass over its result.
-    bound = len(components) * _magnitude(extent) * max(largest_score, 1)
-    if not extent.has_nan and bound < LARGEST[dtype]:
+    bound = len(components) * _magnitude(statistics) * max(largest_score, 1)
+    if not statistics.has_nan and bound < LARGEST[dtype]:
         return _in_steps(scores, components)
     with np.errstate(all="ignore"):
         result = _in_steps(scores, components)
@@ -39,5 +39,5 @@ def _in_steps(scores: Array, components: Array) -> Array:
     return result
 
 
-def _magnitude(extent: Extent) -> float:
-    return max(extent.greatest, -extent.least, 0.0)
+def _magnitude(statistics: Statistics) -> float:
+    return max(statistics.greatest, -statistics.least, 0.0)

@@ -11,7 +11,7 @@ from ._types import Array
 
 __all__ = [
     "BlockState",
-    "Extent",
+    "Statistics",
     "Mapping",
     "Matrix",
     "Moments",
@@ -89,12 +89,12 @@ class Source:
         transport: Callable[[bytes], bytes],
         shape: tuple[int, int],
         is_single: bool,
-        sparse_cells: int | None,
+        sparse_entries: int | None,
         threads: int,
     ) -> Source: ...
     @property
     def shape(self) -> tuple[int, int]: ...
-    def extent(self, gain: Array | None = None) -> Extent: ...
+    def statistics(self, gain: Array | None = None) -> Statistics: ...
     def moments(self, stored_only: bool = False) -> Moments: ...
 
 @final
@@ -108,7 +108,7 @@ def product_entries(
 def add_sums(earlier: bytes, later: bytes) -> bytes: ...
 
 @final
-class Extent:
+class Statistics:
     @property
     def sum(self) -> float: ...
     @property
@@ -276,7 +276,7 @@ class NmfSolver:
     def fit(
         self,
         source: Source,
-        extent: Extent,
+        statistics: Statistics,
         k: int,
         *,
         init: str,
@@ -294,7 +294,7 @@ class NmfSolver:
     def restarts(
         self,
         source: Source,
-        extent: Extent,
+        statistics: Statistics,
         k: int,
         seeds: Sequence[int],
         *,
@@ -307,7 +307,7 @@ class NmfSolver:
     def transform(
         self,
         source: Source,
-        extent: Extent,
+        statistics: Statistics,
         components: Array,
         *,
         gain: Array | None = None,
@@ -318,7 +318,7 @@ class NmfSolver:
     def divergence(
         self,
         source: Source,
-        extent: Extent,
+        statistics: Statistics,
         weights: Array,
         components: Array,
         *,

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ._data import Data, InMemory
-from ._rankfold import Extent, Matrix, Source
+from ._rankfold import Statistics, Matrix, Source
 from ._types import Array
 
 #: The solvers form fourth powers in float64, which these magnitudes keep within its range.
@@ -25,26 +25,28 @@ class Domain(NamedTuple):
     #: What to do about NaN.
     nan_advice: str = "Fill or drop such cells first."
 
-    def check(self, data: Data, extent: Extent, *, name: str = "X", first_row: int = 0) -> None:
-        """Raise a `ValueError` if `extent`, which describes `data`, shows a bad value."""
-        if self._shows_bad_value(extent):
+    def check(
+        self, data: Data, statistics: Statistics, *, name: str = "X", first_row: int = 0
+    ) -> None:
+        """Raise a `ValueError` if `statistics`, which describes `data`, shows a bad value."""
+        if self._shows_bad_value(statistics):
             self.refuse_first_bad(data, name=name, first_row=first_row)
             raise ValueError(f"{name} changed while it was being read.")
         refuses_unstored = self.is_positive and data.is_sparse and not self.is_stored_only
         if refuses_unstored and data.summarize(_has_unstored_cells, operator.or_):
             raise ValueError(f"{name} is sparse, and so holds zeros. {_ZERO_ADVICE}")
 
-    def survey(self, block: InMemory, *, name: str = "X", first_row: int = 0) -> Extent:
-        """The extent of a block that passes the check."""
-        extent = block.source().extent()
-        self.check(block, extent, name=name, first_row=first_row)
-        return extent
+    def survey(self, block: InMemory, *, name: str = "X", first_row: int = 0) -> Statistics:
+        """The statistics of a block that passes the check."""
+        statistics = block.source().statistics()
+        self.check(block, statistics, name=name, first_row=first_row)
+        return statistics
 
-    def check_array(self, values: Array, name: str, threads: int) -> Extent:
-        extent = extent_of(values, threads)
-        if self._shows_bad_value(extent):
-            self.check(InMemory(Matrix.dense(values), threads), extent, name=name)
-        return extent
+    def check_array(self, values: Array, name: str, threads: int) -> Statistics:
+        statistics = statistics_of(values, threads)
+        if self._shows_bad_value(statistics):
+            self.check(InMemory(Matrix.dense(values), threads), statistics, name=name)
+        return statistics
 
     def refuse_first_bad(self, data: Data, *, name: str = "X", first_row: int = 0) -> None:
         """Search `data` for a bad value, and raise a `ValueError` at the first."""
@@ -59,9 +61,9 @@ class Domain(NamedTuple):
                 return self._message(name, value, f"at row {start + row}, column {column}")
         return None
 
-    def _shows_bad_value(self, extent: Extent) -> bool:
-        is_outside = extent.least < self._least() or extent.greatest > LARGEST
-        return is_outside or (extent.has_nan and not self.allows_nan)
+    def _shows_bad_value(self, statistics: Statistics) -> bool:
+        is_outside = statistics.least < self._least() or statistics.greatest > LARGEST
+        return is_outside or (statistics.has_nan and not self.allows_nan)
 
     def _least(self) -> float:
         return math.ulp(0.0) if self.is_positive else 0.0 if self.is_non_negative else -LARGEST
@@ -89,8 +91,8 @@ FINITE = Domain()
 NON_NEGATIVE = Domain(is_non_negative=True)
 
 
-def extent_of(values: Array, threads: int) -> Extent:
-    return Source.local(Matrix.dense(values), None, threads).extent()
+def statistics_of(values: Array, threads: int) -> Statistics:
+    return Source.local(Matrix.dense(values), None, threads).statistics()
 
 
 def _earlier(first: str | None, second: str | None) -> str | None:

@@ -31,7 +31,7 @@ pub use orthogonal::{Combination, deflate, normalize, orthogonalize, rotate};
 pub use pivot::{PIVOT_ROWS, Pivoting, SLACK, pivot};
 pub use prior::{PriorTerms, Tallies, square};
 pub use row_model::{combine, curvatures, dots, model_change, row_loss, row_slopes, weighted_gram};
-pub use scan::{ColumnSums, Extent, scan, sum_dense_columns, sum_sparse_columns};
+pub use scan::{ColumnSums, Statistics, scan, sum_dense_columns, sum_sparse_columns};
 pub use small::{residual, secant_update, solve_definite};
 pub use sparse::{Centring, gather, gather_and_scatter, scatter};
 pub use sparse_cells::{CellFactors, CellSums, gather_terms, scatter_terms};

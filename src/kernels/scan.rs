@@ -1,4 +1,4 @@
-//! Single passes that describe the data: its extent, and sums by column.
+//! Single passes that describe the data: its statistics, and sums by column.
 
 use crate::matrix::{Csr, Panel};
 use crate::simd::{Isa, Pack, Real, dispatch};
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// What one look at each value tells. NaN is counted, and otherwise left out.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Extent {
+pub struct Statistics {
     pub sum: f64,
     pub squares: f64,
     pub positives: f64,
@@ -16,7 +16,7 @@ pub struct Extent {
     pub greatest: f64,
 }
 
-impl Default for Extent {
+impl Default for Statistics {
     fn default() -> Self {
         let (least, greatest) = (f64::INFINITY, f64::NEG_INFINITY);
         Self {
@@ -31,7 +31,7 @@ impl Default for Extent {
     }
 }
 
-impl Extent {
+impl Statistics {
     /// Of the same values times a positive `factor`.
     pub fn times(self, factor: f64) -> Self {
         Self {
@@ -56,12 +56,12 @@ impl Extent {
     }
 }
 
-pub fn scan<U: Real>(values: &[U]) -> Extent {
+pub fn scan<U: Real>(values: &[U]) -> Statistics {
     dispatch!(isa => scan_with(isa, values))
 }
 
 #[inline(always)]
-fn scan_with<U: Real, S: Isa>(isa: S, values: &[U]) -> Extent {
+fn scan_with<U: Real, S: Isa>(isa: S, values: &[U]) -> Statistics {
     let zero = Pack::<f64, S>::zero(isa);
     let (one, infinity) = (zero.constant(1.0), zero.constant(f64::INFINITY));
     let [mut sum, mut squares, mut positives, mut numbers] = [zero; 4];
@@ -85,7 +85,7 @@ fn scan_with<U: Real, S: Isa>(isa: S, values: &[U]) -> Extent {
     }
     let rest = packs.remainder();
     visit(Pack::load_converted(isa, rest).first(rest.len(), zero.constant(f64::NAN)));
-    Extent {
+    Statistics {
         sum: sum.sum(),
         squares: squares.sum(),
         positives: positives.sum(),

@@ -6,7 +6,7 @@ use super::slopes::{Cells, Visited};
 use super::update::{Step, Update};
 use super::weights::Weights;
 use crate::error::Result;
-use crate::kernels::{ColumnTotals, Extent, PriorTerms, Tallies, Terms, rescale};
+use crate::kernels::{ColumnTotals, PriorTerms, Statistics, Tallies, Terms, rescale};
 use crate::matrix::{Factor, padded};
 use crate::parallel::{Workers, steps};
 use crate::simd::Real;
@@ -171,7 +171,7 @@ pub fn exact_if_cancelled<T: Real>(
     source: &mut Source,
     model: Model<T>,
     loss: f64,
-    extent: &Extent,
+    statistics: &Statistics,
 ) -> Result<f64> {
     /// A loss below this share of `‖X‖²` has lost too many digits.
     const CANCELLED: f64 = 1e-6;
@@ -179,7 +179,9 @@ pub fn exact_if_cancelled<T: Real>(
     const AFFORDABLE: (f64, f64) = (100.0, 1e8);
     let cells = source.shape().0 as f64 * source.shape().1 as f64;
     let cancelled = if T::IS_SINGLE { CANCELLED.sqrt() } else { CANCELLED };
-    if loss > cancelled * extent.squares || cells > AFFORDABLE.0 * extent.positives + AFFORDABLE.1 {
+    if loss > cancelled * statistics.squares
+        || cells > AFFORDABLE.0 * statistics.positives + AFFORDABLE.1
+    {
         return Ok(loss);
     }
     source.run(&Divergence { model, terms: Terms::exact::<T>(2.0), by_gram: false })

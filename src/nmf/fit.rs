@@ -9,7 +9,7 @@ use super::run::{Fit, Limits, Observer};
 use super::start::{Init, Starter};
 use super::weights::{Projection, TakeWeights};
 use crate::error::Result;
-use crate::kernels::{Extent, inverse_cholesky};
+use crate::kernels::{Statistics, inverse_cholesky};
 use crate::matrix::{Factor, padded};
 use crate::memory::ensure_room;
 use crate::parallel::Workers;
@@ -30,7 +30,7 @@ pub struct Job<'a> {
     pub limits: Limits,
     pub units: &'a Units,
     /// Of X in `units`.
-    pub extent: Extent,
+    pub statistics: Statistics,
     /// The sum of the rows' weights.
     pub weight: f64,
     /// The first components, which are held fixed, as columns.
@@ -81,7 +81,12 @@ pub fn fit(
     };
     let solved = source.run(&Projection { model: model(), guess })?;
     let loss = if job.loss.is_quadratic() {
-        exact_if_cancelled(source, model(), solved.loss + 0.5 * job.extent.squares, &job.extent)?
+        exact_if_cancelled(
+            source,
+            model(),
+            solved.loss + 0.5 * job.statistics.squares,
+            &job.statistics,
+        )?
     } else {
         solved.loss
     };
@@ -137,7 +142,7 @@ pub fn restarts(
 impl Job<'_> {
     /// Units in which the positive values have a root mean square of 1.
     fn working_units(&self) -> Units {
-        let factor = (self.extent.positives / self.extent.squares).sqrt();
+        let factor = (self.statistics.positives / self.statistics.squares).sqrt();
         // Single-precision values that are near enough are used as they are, without a copy.
         let is_near = self.is_single && (1.0 / 32.0..=32.0).contains(&factor);
         Units {
@@ -152,8 +157,8 @@ impl Job<'_> {
         gauge: &'p Gauge,
         fixed: &'p Factor<f64>,
     ) -> Problem<'p> {
-        let extent = self.extent.times(units.factor);
-        Problem { units, loss: self.loss, gauge, extent, weight: self.weight, fixed }
+        let statistics = self.statistics.times(units.factor);
+        Problem { units, loss: self.loss, gauge, statistics, weight: self.weight, fixed }
     }
 
     fn starts_single(&self, units: &Units) -> bool {
@@ -161,10 +166,10 @@ impl Job<'_> {
         // Overwhelming penalties drive a factor below the range of single precision.
         let (on_w, on_h) = (self.strengths.on_w, self.strengths.on_h);
         let is_mild =
-            (on_w.0 + on_w.1 + on_h.0 + on_h.1) * units.factor.max(1.0) < self.extent.positives;
-        self.extent.positives >= SINGLE_FROM
+            (on_w.0 + on_w.1 + on_h.0 + on_h.1) * units.factor.max(1.0) < self.statistics.positives;
+        self.statistics.positives >= SINGLE_FROM
             && is_mild
-            && self.extent.greatest * units.factor < 1e15
+            && self.statistics.greatest * units.factor < 1e15
             && self.problem(units, &gauge, self.fixed).fits_single()
     }
 
@@ -208,7 +213,7 @@ impl Job<'_> {
         };
         let starts_single = self.starts_single(&units);
         // Zeros alone have no scale for a prior to take.
-        let (minimum, mut prior) = match self.repeats.filter(|_| self.extent.positives > 0.0) {
+        let (minimum, mut prior) = match self.repeats.filter(|_| self.statistics.positives > 0.0) {
             Some(repeats) => prior::learn(source, &mut run, repeats, starts_single)
                 .map(|(minimum, prior)| (minimum, Some(prior)))?,
             None => (run.run(source, starts_single)?, None),

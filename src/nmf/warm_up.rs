@@ -7,7 +7,7 @@ use super::search::KeptWeights;
 use super::start::{Init, Starter};
 use super::weights::{RescaleWeights, Start};
 use crate::error::Result;
-use crate::kernels::{Extent, add_outer, scale_rows};
+use crate::kernels::{Statistics, add_outer, scale_rows};
 use crate::matrix::Factor;
 use crate::simd::Real;
 use crate::source::{Moments, Source, Units};
@@ -31,11 +31,12 @@ pub fn warmed<T: Real>(
     problem: &Problem,
     init: &Init,
 ) -> Result<Start<T>> {
-    let Problem { loss, extent, weight, .. } = *problem;
+    let Problem { loss, statistics, weight, .. } = *problem;
     let (rows, columns) = source.shape();
     let is_free = starter.fixed.width() == 0 && !matches!(init, Init::Given { .. });
     let is_dense = loss.missing != Missing::Unstored
-        && extent.positives >= DENSE * weight * (columns as f64 - extent.nans / rows as f64);
+        && statistics.positives
+            >= DENSE * weight * (columns as f64 - statistics.nans / rows as f64);
     let gauge = &Gauge::new(Strengths::default(), 1.0, loss.beta, Vec::new());
     let problem = &Problem { gauge, ..*problem };
     if is_free && loss.beta < 1.0 {
@@ -57,10 +58,14 @@ fn by_frobenius<T: Real>(
 ) -> Result<Start<T>> {
     let levelled = Levelled::new(source, problem)?;
     let (units, loss) = (&levelled.units, Loss { beta: 2.0, missing: Missing::None });
-    let extent = Extent { squares: levelled.squares, ..problem.extent };
+    let statistics = Statistics { squares: levelled.squares, ..problem.statistics };
     let start = Starter { units, loss, ..*starter }.start::<T>(source, init)?;
-    let reached =
-        descend_quietly(source, &Problem { units, loss, extent, ..*problem }, start, FROBENIUS)?;
+    let reached = descend_quietly(
+        source,
+        &Problem { units, loss, statistics, ..*problem },
+        start,
+        FROBENIUS,
+    )?;
     Ok(levelled.undo(lifted(source, reached.start, problem.weight)?))
 }
 

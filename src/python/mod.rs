@@ -28,7 +28,7 @@ mod _rankfold {
         oja::{OjaRule, OjaSummary, oja_sequential},
         online::{OnlineMemory, OnlineRule},
         remote::{PyBlockState, add_sums},
-        source::{PyExtent, PyMoments, PySource},
+        source::{PyMoments, PySource, PyStatistics},
         svd::{PySpectrum, exact_svd, quadratic_form, randomized_svd, score_squares, scores},
         svd::{orthonormal_columns, randomized_triplets},
     };

@@ -2,11 +2,11 @@
 
 use super::arrays::{Floats, FloatsView, Output, Vector, units};
 use super::nmf_fit::{NmfFit, Ready};
-use super::source::{PyExtent, PySource};
+use super::source::{PySource, PyStatistics};
 use super::svd::sketch;
 use super::watcher::Watcher;
 use crate::error::{Result, expect_shape};
-use crate::kernels::{Extent, Terms};
+use crate::kernels::{Statistics, Terms};
 use crate::matrix::Factor;
 use crate::nmf::{
     Divergence, Fit, Init, Job, Limits, Loss, Method, Missing, Model, Observer, Penalty, Prior,
@@ -67,14 +67,14 @@ impl NmfSolver {
         })
     }
 
-    /// Factorizes `X * gain`, whose extent is given, with `weight` the sum of the rows' weights.
+    /// Factorizes `X * gain`, whose statistics is given, with `weight` the sum of the rows' weights.
     ///
     /// `init` is "nndsvd", "nndsvda", "random" or "custom", which takes `components` and perhaps
     /// `weights`. A replayed solver needs both. With `repeats`, which is how many repeats of a row
     /// a weight of 1 stands for, a prior is learnt. Each of the `seeds` gives a start, all but the
     /// first a random one. If it `sorts`, the free components come in order of size.
     #[pyo3(signature = (
-        source, extent, k, *, init, weight, seeds, sorts, gain=None, fixed=None, components=None,
+        source, statistics, k, *, init, weight, seeds, sorts, gain=None, fixed=None, components=None,
         weights=None, progress=None, permutation=None, repeats=None
     ))]
     #[allow(clippy::too_many_arguments)]
@@ -82,7 +82,7 @@ impl NmfSolver {
         &self,
         py: Python,
         source: &PySource,
-        extent: &PyExtent,
+        statistics: &PyStatistics,
         k: usize,
         init: &str,
         weight: f64,
@@ -111,7 +111,8 @@ impl NmfSolver {
         let ready = source.run_at_length(py, self.loss.skips_zeros(), |source, host| {
             let (workers, observer) = (&source.workers.clone(), &Watcher(host, &callbacks));
             ensure_room_for_factors(source, k)?;
-            if let (Some(replay), Some(h), Some(w)) = (self.replay(units, extent.0, observer), h, w)
+            if let (Some(replay), Some(h), Some(w)) =
+                (self.replay(units, statistics.0, observer), h, w)
             {
                 let run = if is_single { replayed_fit::<f32> } else { replayed_fit::<f64> };
                 return Ready::new(run(source, &replay, w, h)?, None, is_single, workers);
@@ -126,7 +127,7 @@ impl NmfSolver {
                 (None, "random") => Init::Random,
                 (None, name) => Init::Svd { is_filled: name != "nndsvd" },
             };
-            let job = Job { is_single, repeats, ..self.job(k, units, extent.0, weight, fixed) };
+            let job = Job { is_single, repeats, ..self.job(k, units, statistics.0, weight, fixed) };
             let fit = fit(source, &job, &init, &seeds, observer)?;
             Ready::new(fit, sorts.then_some(fixed_count), is_single, workers)
         });
@@ -134,13 +135,13 @@ impl NmfSolver {
     }
 
     /// H from a random start for each seed, by the default solver. The rest is as in `fit`.
-    #[pyo3(signature = (source, extent, k, seeds, *, weight, gain=None, fixed=None, progress=None, repeats=None))]
+    #[pyo3(signature = (source, statistics, k, seeds, *, weight, gain=None, fixed=None, progress=None, repeats=None))]
     #[allow(clippy::too_many_arguments)]
     fn restarts(
         &self,
         py: Python,
         source: &PySource,
-        extent: &PyExtent,
+        statistics: &PyStatistics,
         k: NonZeroUsize,
         seeds: Vec<u64>,
         weight: f64,
@@ -159,7 +160,7 @@ impl NmfSolver {
                 |fixed| fixed.factor("A factor", columns, &source.workers),
             )?;
             expect_shape("H", (k, columns), (k.max(fixed.width()), columns))?;
-            let job = Job { repeats, ..self.job(k, units, extent.0, weight, fixed) };
+            let job = Job { repeats, ..self.job(k, units, statistics.0, weight, fixed) };
             let fits = restarts(source, &job, &Init::Random, &seeds, &Watcher(host, &callbacks))?;
             fits.into_iter()
                 .map(|fit| Ready::new(fit, None, false, &source.workers))
@@ -169,13 +170,13 @@ impl NmfSolver {
     }
 
     /// W for a matrix in memory, and whether its solver converged. `prior` is that of a fit.
-    #[pyo3(signature = (source, extent, components, *, gain=None, permutation=None, prior=None, breaks_ties=true))]
+    #[pyo3(signature = (source, statistics, components, *, gain=None, permutation=None, prior=None, breaks_ties=true))]
     #[allow(clippy::too_many_arguments)]
     fn transform(
         &self,
         py: Python,
         source: &PySource,
-        extent: &PyExtent,
+        statistics: &PyStatistics,
         components: Floats,
         gain: Option<Vector>,
         permutation: Option<Py<PyAny>>,
@@ -195,7 +196,7 @@ impl NmfSolver {
         }
         source.run(py, |source, host| {
             ensure_room_for_factors(source, k)?;
-            if let Some(replay) = self.replay(units, extent.0, &Watcher(host, &callbacks)) {
+            if let Some(replay) = self.replay(units, statistics.0, &Watcher(host, &callbacks)) {
                 let run =
                     if is_single { replayed_transform::<f32> } else { replayed_transform::<f64> };
                 return run(source, &replay, h);
@@ -213,12 +214,12 @@ impl NmfSolver {
     }
 
     /// The divergence of `X * gain` from `weights @ components.T`, over the observed cells.
-    #[pyo3(signature = (source, extent, weights, components, *, gain=None))]
+    #[pyo3(signature = (source, statistics, weights, components, *, gain=None))]
     fn divergence(
         &self,
         py: Python,
         source: &PySource,
-        extent: &PyExtent,
+        statistics: &PyStatistics,
         weights: Floats,
         components: Floats,
         gain: Option<Vector>,
@@ -239,7 +240,7 @@ impl NmfSolver {
                 terms: Terms::exact::<f64>(self.loss.beta),
                 by_gram,
             })?;
-            Ok(if by_gram { (loss + 0.5 * extent.0.squares).max(0.0) } else { loss })
+            Ok(if by_gram { (loss + 0.5 * statistics.0.squares).max(0.0) } else { loss })
         })
     }
 
@@ -286,7 +287,7 @@ impl NmfSolver {
     fn replay<'a>(
         &self,
         units: &'a Units,
-        extent: Extent,
+        statistics: Statistics,
         observer: &'a dyn Observer,
     ) -> Option<Replay<'a>> {
         let Self { loss: Loss { beta, .. }, strengths, limits, .. } = *self;
@@ -296,7 +297,7 @@ impl NmfSolver {
             strengths,
             limits,
             units,
-            extent,
+            statistics,
             observer,
         })
     }
@@ -305,7 +306,7 @@ impl NmfSolver {
         &self,
         k: usize,
         units: &'a Units,
-        extent: Extent,
+        statistics: Statistics,
         weight: f64,
         fixed: &'a Factor<f64>,
     ) -> Job<'a> {
@@ -316,7 +317,7 @@ impl NmfSolver {
             strengths,
             limits,
             units,
-            extent,
+            statistics,
             weight,
             fixed,
             is_single: false,

@@ -4,7 +4,7 @@ use super::arrays::{Vector, owned, units, vector_field};
 use super::call::{Host, call};
 use super::matrix::PyMatrix;
 use crate::error::Result;
-use crate::kernels::Extent;
+use crate::kernels::Statistics;
 use crate::matrix::{Csr, Matrix, Storage, compress};
 use crate::source::{Block, Moments, Source, Survey};
 use pyo3::prelude::*;
@@ -24,7 +24,7 @@ pub struct PySource {
     /// Whether results are float32.
     pub is_single: bool,
     /// How many cells are stored, if the matrix is sparse.
-    pub sparse_cells: Option<usize>,
+    pub sparse_entries: Option<usize>,
     threads: usize,
 }
 
@@ -36,12 +36,12 @@ impl PySource {
         let (shape, is_single) = (matrix.get().shape(), matrix.get().is_single);
         let weights =
             weights.map(|weights| owned("sample_weight", &weights, shape.0)).transpose()?;
-        let sparse_cells = matrix.get().is_sparse().then(|| matrix.get().stored());
+        let sparse_entries = matrix.get().is_sparse().then(|| matrix.get().stored());
         Ok(Self {
             place: Place::Here { matrix: matrix.unbind(), weights },
             shape,
             is_single,
-            sparse_cells,
+            sparse_entries,
             threads,
         })
     }
@@ -52,17 +52,17 @@ impl PySource {
         transport: Py<PyAny>,
         shape: (usize, usize),
         is_single: bool,
-        sparse_cells: Option<usize>,
+        sparse_entries: Option<usize>,
         threads: usize,
     ) -> Self {
-        Self { place: Place::Elsewhere { transport }, shape, is_single, sparse_cells, threads }
+        Self { place: Place::Elsewhere { transport }, shape, is_single, sparse_entries, threads }
     }
 
-    /// The extent of the stored values, column j times `gain[j]`.
+    /// The statistics of the stored values, column j times `gain[j]`.
     #[pyo3(signature = (gain=None))]
-    fn extent(&self, py: Python, gain: Option<Vector>) -> PyResult<PyExtent> {
+    fn statistics(&self, py: Python, gain: Option<Vector>) -> PyResult<PyStatistics> {
         let gain = units(None, gain, self.shape.1)?.gain;
-        self.run(py, |source, _| source.run(&Survey { gain })).map(PyExtent)
+        self.run(py, |source, _| source.run(&Survey { gain })).map(PyStatistics)
     }
 
     /// Each column's moments. NaN is left out, and unstored cells too if `stored_only`.
@@ -143,11 +143,11 @@ impl PySource {
 }
 
 /// What one look at each stored value tells. NaN is counted, and otherwise left out.
-#[pyclass(frozen, name = "Extent", module = "rankfold._rankfold")]
-pub struct PyExtent(pub Extent);
+#[pyclass(frozen, name = "Statistics", module = "rankfold._rankfold")]
+pub struct PyStatistics(pub Statistics);
 
 #[pymethods]
-impl PyExtent {
+impl PyStatistics {
     #[getter]
     fn sum(&self) -> f64 {
         self.0.sum

@@ -70,7 +70,7 @@ pub fn exact_svd(
     start: Option<Floats>,
 ) -> PyResult<PySpectrum> {
     expect_count(count, source.shape)?;
-    let (columns, sparse_cells) = (source.shape.1, source.sparse_cells);
+    let (columns, sparse_entries) = (source.shape.1, source.sparse_entries);
     let (units, start) = (
         &Units { is_offset_mild, ..units(offset, gain, columns)? },
         start.as_ref().map(Floats::view).transpose()?,
@@ -80,13 +80,13 @@ pub fn exact_svd(
     let prefers_sparse = columns.min(source.shape.0) >= 256;
     let ready = source.run_at_length(py, prefers_sparse, |source, _| {
         let of_block = |block: &mut Block| block.matrix.layout().map(|layout| layout.stored());
-        let sparse_cells = source.block().map_or(sparse_cells, of_block);
+        let sparse_entries = source.block().map_or(sparse_entries, of_block);
         let start =
             start.map(|start| start.factor("The start", columns, &source.workers)).transpose()?;
         Ready::new(
             exact(
                 source,
-                &Plan { units, count, accuracy, is_single, sparse_cells, start: start.as_ref() },
+                &Plan { units, count, accuracy, is_single, sparse_entries, start: start.as_ref() },
             )?,
             &source.workers,
         )
@@ -185,7 +185,7 @@ pub fn scores(
     let shift = shift.map_or(Ok(vec![0.0; width]), |shift| owned("The shift", &shift, width))?;
     // A sparse matrix is centred after its product, which single precision would not survive.
     let (is_single, is_late) =
-        (source.is_single, source.sparse_cells.is_some() && units.offset.is_some());
+        (source.is_single, source.sparse_entries.is_some() && units.offset.is_some());
     source.run(py, |source, _| {
         let block = source.block_for("transform")?;
         let shape = (block.matrix.shape().0, width);

@@ -2,7 +2,7 @@
 
 use super::{Block, Pass, Sums};
 use crate::error::Result;
-use crate::kernels::{Extent, scan};
+use crate::kernels::{Statistics, scan};
 use crate::matrix::{Matrix, Storage, with_storage};
 use crate::parallel::Workers;
 use crate::simd::Real;
@@ -14,22 +14,22 @@ use std::ops::Range;
 /// Values that are gathered from a strided row before they are scanned.
 const RUN: usize = 4096;
 
-/// The extent of the stored values, column j times `gain[j]`, with the rows' weights.
+/// The statistics of the stored values, column j times `gain[j]`, with the rows' weights.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Survey {
     pub gain: Option<Vec<f64>>,
 }
 
-impl Sums for Extent {
+impl Sums for Statistics {
     fn add(&mut self, later: Self) {
         Self::add(self, &later, 1.0);
     }
 }
 
 impl Pass for Survey {
-    type Sums = Extent;
+    type Sums = Statistics;
 
-    fn run(&self, block: &mut Block, sums: &mut Extent) -> Result<()> {
+    fn run(&self, block: &mut Block, sums: &mut Statistics) -> Result<()> {
         let weights = block.weights;
         // Where a value is does not matter to a plain survey, so it reads along the memory.
         let is_plain = self.gain.is_none() && weights.is_none();
@@ -43,7 +43,7 @@ impl Pass for Survey {
         let parts = block.workers.map(chunks(rows, row_work), |rows| {
             Ok(with_storage!(matrix, x => self.scan_rows(x, rows, weights)))
         })?;
-        *sums = Extent::default();
+        *sums = Statistics::default();
         for part in parts {
             Sums::add(sums, part);
         }
@@ -57,8 +57,8 @@ impl Survey {
         x: Storage<U>,
         rows: Range<usize>,
         weights: Option<&[f64]>,
-    ) -> Extent {
-        let mut extent = Extent::default();
+    ) -> Statistics {
+        let mut statistics = Statistics::default();
         let is_plain = self.gain.is_none() && weights.is_none();
         match x.slice_rows(rows.clone()) {
             Storage::Sparse(x) if is_plain => return scan(x.values()),
@@ -67,7 +67,7 @@ impl Survey {
             }
             Storage::Dense(x) if is_plain && x.strides()[0] == 1 => {
                 for column in x.columns() {
-                    extent.add(&scan(column.to_slice().expect("the stride is 1")), 1.0);
+                    statistics.add(&scan(column.to_slice().expect("the stride is 1")), 1.0);
                 }
             }
             _ => {
@@ -75,7 +75,7 @@ impl Survey {
                 for row in rows {
                     let gain = |column: usize| self.gain.as_ref().map_or(1.0, |gain| gain[column]);
                     let mut flush = |values: &mut Vec<f64>| {
-                        extent.add(&scan(values), weights.map_or(1.0, |weights| weights[row]));
+                        statistics.add(&scan(values), weights.map_or(1.0, |weights| weights[row]));
                         values.clear();
                     };
                     for_cells(x, row, |column, value| {
@@ -88,7 +88,7 @@ impl Survey {
                 }
             }
         }
-        extent
+        statistics
     }
 }
 

@@ -48,7 +48,7 @@ pub struct Plan<'a> {
     /// Whether a Gram matrix may be formed or applied in single precision.
     pub is_single: bool,
     /// How many cells are stored, if X is sparse.
-    pub sparse_cells: Option<usize>,
+    pub sparse_entries: Option<usize>,
     /// Guesses at the right singular vectors.
     pub start: Option<&'a Factor<f64>>,
 }
@@ -124,7 +124,7 @@ impl Gram<'_, '_> {
     }
 
     fn block_width(&mut self, count: usize) -> usize {
-        block_width(count, self.plan.sparse_cells.is_none() || self.source.block().is_none())
+        block_width(count, self.plan.sparse_entries.is_none() || self.source.block().is_none())
     }
 
     fn solve(mut self) -> Result<Found> {
@@ -196,7 +196,7 @@ impl Gram<'_, '_> {
         // memory.
         let pass = self
             .plan
-            .sparse_cells
+            .sparse_entries
             .map_or(cells as f64 * (width + 12) as f64, |stored| (stored * 4 * width) as f64);
         cells as f64 * self.dimension() as f64 / 2.0 < 2.0 * pass * passes as f64
     }
@@ -218,9 +218,9 @@ impl Gram<'_, '_> {
     /// In single precision if that is quicker and settles every value: its vectors would be too
     /// rough for a later stage to stay clear of.
     fn first_search(&mut self) -> Result<Found> {
-        let Plan { count, is_single, sparse_cells, accuracy, .. } = *self.plan;
+        let Plan { count, is_single, sparse_entries, accuracy, .. } = *self.plan;
         // Sparse products gain nothing from it, a block being one cache line in any case.
-        if !is_single || sparse_cells.is_some() {
+        if !is_single || sparse_entries.is_some() {
             return self.search(count, &[], false);
         }
         let rough = self.search(count, &[], true)?;

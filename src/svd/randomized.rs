@@ -131,8 +131,8 @@ fn suits_single(source: &mut Source, units: &Units) -> Result<bool> {
     if !is_candidate || units.gain.is_some() {
         return Ok(false);
     }
-    let extent = source.run(&Survey::default())?;
-    Ok((1e-3..1e5).contains(&extent.greatest.max(-extent.least)))
+    let statistics = source.run(&Survey::default())?;
+    Ok((1e-3..1e5).contains(&statistics.greatest.max(-statistics.least)))
 }
 
 /// Projects X on the range of `X (XᵀX)^steps start`, and decomposes that.

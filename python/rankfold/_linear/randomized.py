@@ -90,9 +90,9 @@ def randomized_svd(
     count = min(int(n_components), *data.shape)
     steps = default_power_steps(data.shape, n_components) if isinstance(n_iter, str) else n_iter
     with data.open() as source:
-        extent = source.extent()
-        FINITE.check(data, extent, name="M")
-        check_magnitude(max(extent.greatest, -extent.least))
+        statistics = source.statistics()
+        FINITE.check(data, statistics, name="M")
+        check_magnitude(max(statistics.greatest, -statistics.least))
         draws = sketch_draws(data.shape, int(n_components) + int(n_oversamples), random_state)
         values, right, to_left = _rankfold.randomized_triplets(
             source, count, draws=draws, steps=steps

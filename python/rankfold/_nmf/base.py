@@ -9,7 +9,7 @@ from .._base import Estimator
 from .._data import Data
 from .._input import as_factor, as_weights
 from .._product import product
-from .._rankfold import Extent, Source
+from .._rankfold import Statistics, Source
 from .._types import Array, MatrixLike
 from .._values import NON_NEGATIVE, check_magnitude
 from .column_scale import divisors_of
@@ -27,20 +27,20 @@ class Surveyed(NamedTuple):
     #: What each column is divided by, if anything.
     scale: Array | None
     #: Of the scaled values.
-    extent: Extent
+    statistics: Statistics
 
 
 def survey(data: Data, source: Source, settings: Settings, scale: str | None) -> Surveyed:
     """Check the values, and find the columns' scales."""
     check_storage(data, settings)
-    extent = source.extent()
-    settings.domain().check(data, extent)
-    check_magnitude(extent.greatest)
+    statistics = source.statistics()
+    settings.domain().check(data, statistics)
+    check_magnitude(statistics.greatest)
     if scale is None:
-        return Surveyed(None, extent)
+        return Surveyed(None, statistics)
     moments = source.moments(stored_only=settings.missing == "unstored")
     divisors = divisors_of(moments.weight, moments.mean, moments.scatter, data.dtype)
-    return Surveyed(divisors, source.extent(gain_of(divisors)))
+    return Surveyed(divisors, source.statistics(gain_of(divisors)))
 
 
 def moderated(weights: Array | None) -> tuple[Array | None, float]:

@@ -52,7 +52,7 @@ class Batch(NamedTuple):
         with progress_bar(verbose, "NMF", *steps) as progress:
             fit = settings.native().fit(
                 self.source,
-                self.surveyed.extent,
+                self.surveyed.statistics,
                 start.k,
                 init=start.init,
                 seeds=[seed, *self._seeds(seed, n_init - 1, start.k)],
@@ -74,7 +74,7 @@ class Batch(NamedTuple):
         with progress_bar(verbose, "ConsensusNMF", count, "run") as progress:
             return self.settings.native().restarts(
                 self.source,
-                self.surveyed.extent,
+                self.surveyed.statistics,
                 start.k,
                 seeds,
                 progress=progress,
@@ -117,7 +117,7 @@ class Batch(NamedTuple):
         """The W and H that a replayed solver starts from."""
         scale = self.surveyed.scale
         if start.H is None:
-            mean = self.surveyed.extent.sum / (self.total_weight * self.data.shape[1])
+            mean = self.surveyed.statistics.sum / (self.total_weight * self.data.shape[1])
             return replayed_start(
                 self.source, start.k, start.init, mean, gain_of(scale), random_state
             )

@@ -243,7 +243,7 @@ class ConsensusNMF(NonNegativeModel):
         settings = frozen(settings, self.random_state).with_prior_of(fit)
         if wants_weights and weights is None:
             weights = weights_of(data, settings, components, surveyed.scale)
-        if settings.is_penalised and surveyed.extent.greatest > 0:
+        if settings.is_penalised and surveyed.statistics.greatest > 0:
             warn_of_dead_components(fit.is_used)
         # The search brings runs together even on noise, so each is judged by where it first settled.
         settled = [(run.components if run.tied is None else run.tied).T for run in fits]

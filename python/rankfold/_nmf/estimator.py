@@ -305,7 +305,7 @@ class NMF(NonNegativeModel):
         if wants_weights and weights is None:
             weights = weights_of(data, settings, components, surveyed.scale)
         settings.warn_unless_converged(fit.is_converged)
-        if settings.is_penalised and surveyed.extent.greatest > 0:
+        if settings.is_penalised and surveyed.statistics.greatest > 0:
             warn_of_dead_components(fit.is_used)
         self._commit(
             data.shape[1],

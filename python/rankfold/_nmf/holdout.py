@@ -45,7 +45,7 @@ def held_out_losses(
         hidden, gain = rows.take_columns(columns), gain_of(scale[columns])
         source = hidden.source(counts)
         losses[group] += settings.native().divergence(
-            source, source.extent(gain), weights, model[:, columns].T, gain=gain
+            source, source.statistics(gain), weights, model[:, columns].T, gain=gain
         )
         observed = _observed_cells(hidden, settings)
         cells[group] += observed.sum() if counts is None else observed @ counts

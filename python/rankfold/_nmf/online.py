@@ -322,10 +322,10 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
         stream = self._new_stream(data, W, H, is_repeated=True)
         objective = self._objective(data.shape[1])
         with data.open() as source:
-            extent = survey(data, source, objective, self.scale).extent
+            statistics = survey(data, source, objective, self.scale).statistics
         stop = self._stop_rule(math.ceil(data.shape[0] / stream.settings.block_rows))
         stream, passes, is_converged = make_passes(
-            stream, data, extent, stop, type(self).__name__, self.verbose
+            stream, data, statistics, stop, type(self).__name__, self.verbose
         )
         components, scale = stream.read(data.threads)["components_"], stream.scale(data.threads)
         refit = solve_weights(data, None, objective, components, scale)
@@ -334,7 +334,7 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
             weights = weights_of(data, objective, components, scale)
         if not is_converged and self.tol > 0:
             warn_of_iteration_limit(self.max_iter)
-        if objective.is_penalised and extent.greatest > 0:
+        if objective.is_penalised and statistics.greatest > 0:
             warn_of_dead_components((refit.weight_squares > 0).tolist())
         self._begin(stream, data, n_iter_=passes, reconstruction_err_=refit.error)
         return weights

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._data import Data
 from .._progress import progress_bar
-from .._rankfold import Extent
+from .._rankfold import Statistics
 from .._sources.shuffled import shuffled
 from .online_stream import OnlineStream
 
@@ -31,15 +31,20 @@ class Passes(NamedTuple):
 
 
 def make_passes(
-    stream: OnlineStream, data: Data, extent: Extent, stop: StopRule, title: str, verbose: int
+    stream: OnlineStream,
+    data: Data,
+    statistics: Statistics,
+    stop: StopRule,
+    title: str,
+    verbose: int,
 ) -> Passes:
     """Feed `data`, whose values are valid, to an empty stream again and again."""
     settings = stream.settings
     free = settings._replace(l1_w=0.0, l2_w=0.0, l1_h=0.0, l2_h=0.0)
     random = np.random.default_rng(settings.seed)
     # The size of the loss's terms: the sum of X under β = 1 and of its squares under 2.
-    typical = extent.squares / extent.sum if extent.squares > 0 else 1.0
-    noise = ROUNDING * extent.sum * typical ** (settings.beta - 1)
+    typical = statistics.squares / statistics.sum if statistics.squares > 0 else 1.0
+    noise = ROUNDING * statistics.sum * typical ** (settings.beta - 1)
     count, failures, previous, least, is_converged = 0, 0, math.inf, math.inf, False
     with progress_bar(verbose, title, stop.max_iter, "pass") as progress:
         while count < stop.max_iter and not is_converged:

@@ -37,7 +37,7 @@ def solve_weights(
         counts = None if row_weights is None else row_weights[first_row:][: block.shape[0]]
         weights, source = settings.transform(components, scale, block), block.source(counts)
         loss += settings.native().divergence(
-            source, source.extent(gain), weights, components.T, gain=gain
+            source, source.statistics(gain), weights, components.T, gain=gain
         )
         row_squares = np.square(weights, dtype=np.float64)
         squares += (row_squares if counts is None else counts[:, None] * row_squares).sum(axis=0)

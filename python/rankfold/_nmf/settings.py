@@ -98,13 +98,13 @@ class Settings(NamedTuple):
                 f"components_ has {len(components)} rows, but the prior was learnt for "
                 f"{len(self.prior.means)}. Fit again, or use NMF.from_components, which has none."
             )
-        extent, gain = self.domain().survey(block, first_row=first_row), gain_of(scale)
+        statistics, gain = self.domain().survey(block, first_row=first_row), gain_of(scale)
         source = block.source()
         if gain is not None and self.solver != "auto":
-            extent = source.extent(gain)
+            statistics = source.statistics(gain)
         weights, is_converged = self.native().transform(
             source,
-            extent,
+            statistics,
             components.T,
             gain=gain,
             permutation=self.permutation(),

@@ -119,7 +119,7 @@ class Size(NamedTuple):
         return cls(matrix.is_sparse, matrix.stored, cell * matrix.stored)
 
 
-def sparse_cells(sizes: Sequence[Size]) -> int | None:
+def sparse_entries(sizes: Sequence[Size]) -> int | None:
     """How many cells the blocks store if they are sparse, and None if they are dense."""
     if len({size.is_sparse for size in sizes}) > 1:
         raise ValueError(

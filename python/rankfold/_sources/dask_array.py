@@ -23,7 +23,7 @@ from .._dense import is_instance
 from .._rankfold import Source
 from .._sparse import working_dtype
 from .._types import Array, MatrixLike
-from .chunks import FAN_IN, Band, sparse_cells, threads_each, tree
+from .chunks import FAN_IN, Band, sparse_entries, threads_each, tree
 from .local import LocalPasses
 
 
@@ -47,7 +47,7 @@ class DaskData(Data):
     @contextmanager
     def open(self, weights: Array | None = None) -> Iterator[Source]:
         with self._waiting(), closing(self._passes(weights)) as passes:
-            cells = sparse_cells(passes.start())
+            cells = sparse_entries(passes.start())
             self.fingerprints = {band.first_row: band.fingerprint for band in passes.bands}
             # An array's `meta` is only a claim about its chunks.
             self.is_sparse = cells is not None

@@ -1,4 +1,4 @@
-//! Extents and sums by column.
+//! Statisticss and sums by column.
 
 use super::{Case, assert_close, at, for_each_case, in_both_precisions};
 use crate::kernels::{ColumnSums, scan, sum_dense_columns, sum_sparse_columns};
@@ -22,15 +22,15 @@ fn scan_describes_the_numbers<T: Real>(case: &mut Case) {
     if case.random.bool() {
         case.sprinkle(&mut values, 0.0);
     }
-    let extent = scan(values.row(0));
+    let statistics = scan(values.row(0));
     let numbers = || values.row(0).iter().map(|x| x.wide()).filter(|x| !x.is_nan());
-    assert_close::<f64>(extent.sum, numbers().sum());
-    assert_close::<f64>(extent.squares, numbers().map(|x| x * x).sum());
-    assert_eq!(extent.positives, numbers().filter(|&x| x > 0.0).count() as f64);
-    assert_eq!(extent.nans, (values.width() - numbers().count()) as f64);
-    assert_eq!(extent.least, least(numbers()));
-    assert_eq!(extent.least_positive, least(numbers().filter(|&x| x > 0.0)));
-    assert_eq!(extent.greatest, -least(numbers().map(|x| -x)));
+    assert_close::<f64>(statistics.sum, numbers().sum());
+    assert_close::<f64>(statistics.squares, numbers().map(|x| x * x).sum());
+    assert_eq!(statistics.positives, numbers().filter(|&x| x > 0.0).count() as f64);
+    assert_eq!(statistics.nans, (values.width() - numbers().count()) as f64);
+    assert_eq!(statistics.least, least(numbers()));
+    assert_eq!(statistics.least_positive, least(numbers().filter(|&x| x > 0.0)));
+    assert_eq!(statistics.greatest, -least(numbers().map(|x| -x)));
 }
 
 #[test]

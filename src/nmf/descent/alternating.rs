@@ -69,7 +69,8 @@ impl<'a, T: Real> Alternating<'a, T> {
         let (columns, k) = best.shape();
         let ahead_totals = Totals::of(&best, workers)?;
         // From the values alone, so that a sparse matrix and its dense twin take the same steps.
-        let products = 2.0 * (problem.weight * columns as f64).min(5.0 * problem.extent.positives);
+        let products =
+            2.0 * (problem.weight * columns as f64).min(5.0 * problem.statistics.positives);
         let sweeps = |rows: f64| {
             (SWEEP_SHARE * products / (rows * k as f64)).clamp(FEWEST_SWEEPS, MOST_SWEEPS) as usize
         };
@@ -97,7 +98,7 @@ impl<'a, T: Real> Alternating<'a, T> {
 
 impl<T: Real> Descent<T> for Alternating<'_, T> {
     fn step(&mut self, source: &mut Source) -> Result<Reached> {
-        let Problem { units, loss, gauge, extent, fixed, .. } = *self.problem;
+        let Problem { units, loss, gauge, statistics, fixed, .. } = *self.problem;
         let (k, was_plain) = (self.best.width(), self.pace.is_paused);
 
         let penalty = gauge.charges(&self.best_totals[0], &self.ahead_totals.columns).on_w;
@@ -122,7 +123,7 @@ impl<T: Real> Descent<T> for Alternating<'_, T> {
             Some(momentum),
             &source.workers,
         )?;
-        let loss = updated.loss(extent.squares, &w.gram);
+        let loss = updated.loss(statistics.squares, &w.gram);
         let objective = loss + gauge.charges(&w.columns, &updated.totals.columns).total;
 
         if let Some((loss, best)) = self.reached.filter(|&(_, best)| objective > best && !was_plain)

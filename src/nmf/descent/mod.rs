@@ -11,7 +11,7 @@ use super::objective::{Loss, Model, Penalty, column_totals, error_of};
 use super::run::Limits;
 use super::weights::Start;
 use crate::error::{Error, Result};
-use crate::kernels::Extent;
+use crate::kernels::Statistics;
 use crate::matrix::Factor;
 use crate::parallel::Workers;
 use crate::simd::Real;
@@ -28,7 +28,7 @@ pub struct Problem<'a> {
     pub units: &'a Units,
     pub loss: Loss,
     pub gauge: &'a Gauge,
-    pub extent: Extent,
+    pub statistics: Statistics,
     /// The sum of the rows' weights.
     pub weight: f64,
     /// The first components, which are held fixed.
@@ -39,9 +39,9 @@ impl Problem<'_> {
     /// The size of the terms that cancel in the loss.
     pub fn magnitude(&self) -> f64 {
         if self.loss.beta > 1.0 {
-            self.extent.squares
+            self.statistics.squares
         } else {
-            self.extent.sum.max(self.extent.positives * (1.0 - self.loss.beta))
+            self.statistics.sum.max(self.statistics.positives * (1.0 - self.loss.beta))
         }
     }
 
@@ -72,7 +72,7 @@ impl Problem<'_> {
     /// component.
     fn lowest_floor(&self) -> f64 {
         // Below β = 1 a cell matters however small it is, so the model must be able to reach it.
-        let needed = if self.loss.beta < 1.0 { 1e-3 * self.extent.least_positive } else { 1.0 };
+        let needed = if self.loss.beta < 1.0 { 1e-3 * self.statistics.least_positive } else { 1.0 };
         needed.clamp(1e-100, 1e-9)
     }
 

@@ -149,7 +149,7 @@ impl<T: Real> Multiplicative<'_, T> {
 
 impl<T: Real> Descent<T> for Multiplicative<'_, T> {
     fn step(&mut self, source: &mut Source) -> Result<Reached> {
-        let alternations = (SMALL / self.problem.extent.positives).min(MOST_ALTERNATIONS);
+        let alternations = (SMALL / self.problem.statistics.positives).min(MOST_ALTERNATIONS);
         for _ in 1..alternations as usize {
             self.alternate(source)?;
         }

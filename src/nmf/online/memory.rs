@@ -2,7 +2,7 @@
 
 use super::watch::Watch;
 use crate::error::Result;
-use crate::kernels::Extent;
+use crate::kernels::Statistics;
 use crate::matrix::Factor;
 use crate::nmf::objective::{Loss, column_totals};
 use crate::nmf::quadratic::Totals;
@@ -48,12 +48,18 @@ impl Tally {
     }
 
     /// With the share `kept` of the past, and then a block.
-    pub fn followed_by(&self, kept: f64, rows: usize, weight: f64, extent: &Extent) -> Self {
+    pub fn followed_by(
+        &self,
+        kept: f64,
+        rows: usize,
+        weight: f64,
+        statistics: &Statistics,
+    ) -> Self {
         Self {
             rows: self.rows + rows as f64,
             weight: kept * self.weight + weight,
-            positives: kept * self.positives + extent.positives,
-            squares: kept * self.squares + extent.squares,
+            positives: kept * self.positives + statistics.positives,
+            squares: kept * self.squares + statistics.squares,
             loss: self.loss,
         }
     }

@@ -17,7 +17,7 @@ use super::descent::Gauge;
 use super::fit::ensure_room_for_factors;
 use super::objective::{Loss, Strengths, column_totals};
 use crate::error::{Error, Result};
-use crate::kernels::Extent;
+use crate::kernels::Statistics;
 use crate::matrix::{Factor, Matrix};
 use crate::parallel::Workers;
 use crate::source::{Block, Source, Survey, decayed_weights};
@@ -50,7 +50,7 @@ pub struct Online {
 struct Rows<'a> {
     matrix: Matrix<'a>,
     source: Source<'a>,
-    extent: Extent,
+    statistics: Statistics,
     weight: f64,
 }
 
@@ -59,7 +59,7 @@ impl<'a> Rows<'a> {
         let block = Block { is_resident: false, ..Block::new(matrix, weights, workers.clone()) };
         let mut source = Source::local(block);
         let weight = weights.map_or(matrix.shape().0 as f64, |weights| weights.iter().sum());
-        Ok(Self { matrix, extent: source.run(&Survey::default())?, source, weight })
+        Ok(Self { matrix, statistics: source.run(&Survey::default())?, source, weight })
     }
 
     fn count(&self) -> usize {
@@ -68,7 +68,7 @@ impl<'a> Rows<'a> {
 
     /// The logarithm of `loss` relative to the size of the values.
     fn level(&self, loss: f64, beta: f64) -> f64 {
-        let Extent { positives, squares, .. } = self.extent;
+        let Statistics { positives, squares, .. } = self.statistics;
         (loss.max(0.0) / (positives * (squares / positives).powf(beta / 2.0)) + ROUNDING).ln()
     }
 }
@@ -92,7 +92,7 @@ impl Online {
         if !loss.is_finite() {
             return Err(Error::NotFinite { stage: "the stream" });
         }
-        if block.extent.squares > 0.0 {
+        if block.statistics.squares > 0.0 {
             memory = self.watched(earlier, memory, block, loss)?;
         }
         memory.tally.loss += loss;
@@ -108,7 +108,7 @@ impl Online {
         loss: f64,
     ) -> Result<Memory> {
         let (beta, (rows, columns)) = (self.loss.beta, block.matrix.shape());
-        let price = 1.0 + (self.k * columns) as f64 / block.extent.positives;
+        let price = 1.0 + (self.k * columns) as f64 / block.statistics.positives;
         // A penalty may want a component unused.
         let has_unused = self.strengths.are_zero() && stepped.has_unused(self.fixed.width());
         let (watch, cause) =
@@ -139,8 +139,13 @@ impl Online {
         BlockStep {
             online: self,
             earlier,
-            tally: before.followed_by(recency * decay, block.count(), block.weight, &block.extent),
-            squares: block.extent.squares,
+            tally: before.followed_by(
+                recency * decay,
+                block.count(),
+                block.weight,
+                &block.statistics,
+            ),
+            squares: block.statistics.squares,
             weight: block.weight,
             decay,
             recency,

@@ -39,7 +39,7 @@ impl Online {
             Some(components) => Init::Given { components, weights: None },
             None => self.fresh_start(block),
         };
-        let h = self.batch_fit(block, &init, block.extent.positives, self.seed)?;
+        let h = self.batch_fit(block, &init, block.statistics.positives, self.seed)?;
         // A penalty needs the totals of W before W is solved by steps.
         self.memory_of(block, &h, tally, !self.strengths.are_zero())
     }
@@ -72,13 +72,13 @@ impl Online {
         };
         let (fitted, judged) = (with_past(&order[count / 2..])?, with_past(&order[..count / 2])?);
         let (mut fitted, mut judged) = (open(&fitted, workers)?, open(&judged, workers)?);
-        if fitted.extent.squares == 0.0 {
+        if fitted.statistics.squares == 0.0 {
             return Ok(None);
         }
 
         let current = self.components(earlier, workers)?;
         let mut bar = (1.0 - LEAST_GAIN) * self.objective(&mut judged, &current, tally)?;
-        let positives = Rows::new(fitted.matrix, None, workers)?.extent.positives;
+        let positives = Rows::new(fitted.matrix, None, workers)?.statistics.positives;
         let mut best = None;
         for init in [Init::Given { components: &current, weights: None }, self.fresh_start(&fitted)]
         {
@@ -94,7 +94,7 @@ impl Online {
         let weights = decayed_weights(self.decay, count).unwrap_or_else(|| vec![1.0; count]);
         order.sort_unstable();
         let all = past.above(block.matrix, &order, weights.into_iter(), workers)?;
-        let tally = earlier.tally.followed_by(kept, count, block.weight, &block.extent);
+        let tally = earlier.tally.followed_by(kept, count, block.weight, &block.statistics);
         Ok(Some(self.memory_of(&mut open(&all, workers)?, &h, tally, true)?.0))
     }
 
@@ -122,7 +122,7 @@ impl Online {
             strengths: self.strengths_for(rows.weight),
             limits: Limits { max_iterations: iterations as usize, tolerance: 1e-4 },
             units: &Units::default(),
-            extent: rows.extent,
+            statistics: rows.statistics,
             weight: rows.weight,
             fixed: &self.fixed,
             is_single: false,
@@ -134,7 +134,7 @@ impl Online {
     /// The loss and the penalties of `rows` under `h`, which is in the user's units.
     fn objective(&self, rows: &mut Rows, h: &Factor<f64>, tally: &Tally) -> Result<f64> {
         let (workers, units) = (&rows.source.workers.clone(), &Units::default());
-        let (mut h, mut constant) = (h.cast()?, 0.5 * rows.extent.squares);
+        let (mut h, mut constant) = (h.cast()?, 0.5 * rows.statistics.squares);
         if !self.loss.is_quadratic() {
             (h, constant) = (self.smoothed(h, tally, workers)?, 0.0);
         }

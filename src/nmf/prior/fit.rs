@@ -89,7 +89,7 @@ fn first_learning(
     k: usize,
     repeats: f64,
 ) -> Result<Learning> {
-    let &Problem { units, loss, extent, fixed, .. } = problem;
+    let &Problem { units, loss, statistics, fixed, .. } = problem;
     let Moments { weight: counts, mean, scatter, .. } =
         Moments::of(source, loss.missing == Missing::Unstored)?;
     let observed = counts.iter().sum::<f64>();
@@ -101,7 +101,7 @@ fn first_learning(
     }
     let least_dispersion = LEAST_DISPERSION * size / observed;
     let side = |weight, first_free| Side {
-        means: vec![extent.sum / observed; k],
+        means: vec![statistics.sum / observed; k],
         concentrations: vec![FIRST_CONCENTRATION / k as f64; k],
         weight,
         first_free,
@@ -162,7 +162,7 @@ impl Run<'_> {
     fn share_out(&mut self, components: &ColumnTotals) {
         let Hyperparameters { sides: [w, h], observed, .. } = &mut self.learning.hyperparameters;
         let (share, columns) = (
-            self.problem.extent.sum / *observed / h.means.len() as f64,
+            self.problem.statistics.sum / *observed / h.means.len() as f64,
             self.learning.trust.len() as f64,
         );
         h.set_means(components.sums.iter().map(|sum| sum / columns));

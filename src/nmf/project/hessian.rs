@@ -7,7 +7,7 @@ use super::nnls::Nnls;
 use super::point::{Point, RoughBasis, Setting};
 use crate::error::Result;
 use crate::kernels::{
-    Affine, Extent, convert_values, curvatures, residual, secant_update, weighted_gram,
+    Affine, Statistics, convert_values, curvatures, residual, secant_update, weighted_gram,
 };
 use crate::matrix::{Factor, padded};
 use crate::memory::zeros;
@@ -48,7 +48,7 @@ impl Workspace {
 /// Where a Hessian is wanted.
 pub struct Curved<'a> {
     pub x: &'a [f64],
-    pub extent: &'a Extent,
+    pub statistics: &'a Statistics,
     pub point: &'a Point,
     pub may_be_rough: bool,
 }
@@ -122,7 +122,7 @@ impl Hessian {
         self.free.clear();
         self.free.extend(free);
         let beta = setting.terms.beta;
-        let is_long = at.extent.positives >= ROUGH_CELLS * (w.len() as f64).max(ROUGH_CELLS);
+        let is_long = at.statistics.positives >= ROUGH_CELLS * (w.len() as f64).max(ROUGH_CELLS);
         let rough = setting.rough.filter(|_| at.may_be_rough && is_long);
         [(2.0 - beta, beta - 1.0), (0.0, 1.0)].into_iter().any(|mixture| {
             let cells = (at.x, &at.point.model[..], setting.basis.width());
@@ -142,7 +142,7 @@ impl Hessian {
         let (size, cells) = (self.free.len(), setting.basis.width());
         let mut matrix = self.matrix.scratch(size, size);
         self.is_exact = !rough.is_some_and(|RoughBasis { values, sums }| {
-            let unit = at.extent.sum.powf(setting.terms.beta - 2.0);
+            let unit = at.statistics.sum.powf(setting.terms.beta - 2.0);
             let affine = Affine { factor: unit.recip(), ..Affine::IDENTITY };
             convert_values(&mut workspace.rough_curvatures[..cells], &workspace.curvatures, affine);
             weighted_gram(

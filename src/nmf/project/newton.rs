@@ -6,7 +6,7 @@
 use super::hessian::{Curved, Hessian, Workspace};
 use super::point::{Point, Setting};
 use crate::error::Result;
-use crate::kernels::{Extent, Terms, curvatures, dots, model_change, row_loss, scan};
+use crate::kernels::{Statistics, Terms, curvatures, dots, model_change, row_loss, scan};
 use crate::matrix::Factor;
 
 /// Multiplicative steps before the first of Newton's, and the momentum of those in the middle.
@@ -74,7 +74,7 @@ pub struct Search {
     violation: f64,
     /// At the last point that was accepted.
     has_tie: bool,
-    pub extent: Extent,
+    pub statistics: Statistics,
     /// Each component's sum over the observed cells.
     observed: Vec<f64>,
     /// The slope of the loss over the cells that are not visited.
@@ -96,7 +96,7 @@ impl Search {
             steps: 0,
             violation: 0.0,
             has_tie: false,
-            extent: Extent::default(),
+            statistics: Statistics::default(),
             observed: vec![0.0; k],
             linear: vec![0.0; k],
             velocity: vec![0.0; k],
@@ -108,7 +108,7 @@ impl Search {
     pub fn begin(&mut self, setting: &Setting, guess: Option<&[f64]>) {
         self.steps = 0;
         self.sum_components(setting);
-        let least = FAINT * self.extent.sum / self.observed.len() as f64;
+        let least = FAINT * self.statistics.sum / self.observed.len() as f64;
         for (a, w) in guess.into_iter().flat_map(|guess| setting.order.sorted(guess)).enumerate() {
             let is_kept = self.observed[a] > 0.0 && w * (self.observed[a] + self.linear[a]) > least;
             self.trial.w[a] = if is_kept { w } else { 0.0 };
@@ -122,9 +122,9 @@ impl Search {
 
     fn sum_components(&mut self, setting: &Setting) {
         let (x, cells) = (self.x.view().values(), setting.basis.width());
-        self.extent = scan(&x[..cells]);
+        self.statistics = scan(&x[..cells]);
         match setting.sums {
-            Some(sums) if !setting.skips_zeros && self.extent.nans == 0.0 => {
+            Some(sums) if !setting.skips_zeros && self.statistics.nans == 0.0 => {
                 self.observed.copy_from_slice(sums);
             }
             _ => {
@@ -143,7 +143,7 @@ impl Search {
 
     /// Gives each component an equal share of the row's total.
     fn start_evenly(&mut self, setting: &Setting) {
-        let share = self.extent.sum / self.observed.len() as f64;
+        let share = self.statistics.sum / self.observed.len() as f64;
         for (a, &observed) in self.observed.iter().enumerate() {
             self.trial.w[a] =
                 if observed > 0.0 { share / (observed + self.linear[a]) } else { 0.0 };
@@ -203,7 +203,7 @@ impl Search {
         let most = if is_long { LONG_MOMENTUM } else { MOMENTUM };
         let momentum = if is_warming && left > 0 && left + 2 < steps { most } else { 0.0 };
         let thins_out = is_warming && is_long && left == 1;
-        let least = FADING * self.extent.sum / self.observed.len() as f64;
+        let least = FADING * self.statistics.sum / self.observed.len() as f64;
         let Point { w, pull, push, .. } = &mut self.trial;
         for (a, velocity) in self.velocity.iter_mut().enumerate() {
             let ratio = if push[a] > 0.0 { pull[a] / push[a] } else { 0.0 };
@@ -233,7 +233,7 @@ impl Search {
         std::mem::swap(&mut self.point, &mut self.trial);
         let curved = Curved {
             x: self.x.view().values(),
-            extent: &self.extent,
+            statistics: &self.statistics,
             point: &self.point,
             may_be_rough: self.steps <= ROUGH_STEPS,
         };
@@ -282,7 +282,7 @@ impl Search {
         let slope = |a: usize| (new.w[a] - old.w[a]) * (old.gradient(a) + new.gradient(a));
         // Only under Kullback-Leibler is the loss linear where x is zero.
         let cells = setting.basis.width() as f64;
-        let is_smooth = beta == 1.0 || self.extent.positives + self.extent.nans == cells;
+        let is_smooth = beta == 1.0 || self.statistics.positives + self.statistics.nans == cells;
         let is_downhill = || (0..old.w.len()).map(slope).sum::<f64>() < 0.0;
         let is_gain = beta == 2.0
             || (beta == 1.0 && least >= SAFE_SHRINKAGE)

@@ -48,7 +48,7 @@ impl Polish {
             Some(steps) => steps,
             None => Box::new(Steps::new(search.trial.w.len(), self.longest)?),
         };
-        let (x, unit) = (search.x.view().values(), search.extent.least_positive);
+        let (x, unit) = (search.x.view().values(), search.statistics.least_positive);
         let row = Row { x, unvisited: &search.linear, unit, setting };
         self.steps.insert(steps).run(&row, &mut search.trial, workers)
     }

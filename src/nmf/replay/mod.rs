@@ -9,7 +9,7 @@ use super::run::{Fit, Limits, Observer};
 use super::update::Update;
 use super::weights::{SetWeights, TakeWeights};
 use crate::error::Result;
-use crate::kernels::{Extent, Terms};
+use crate::kernels::{Statistics, Terms};
 use crate::matrix::Factor;
 use crate::simd::Real;
 use crate::source::{Source, Units};
@@ -35,7 +35,7 @@ pub struct Replay<'a> {
     pub limits: Limits,
     pub units: &'a Units,
     /// Of X in `units`.
-    pub extent: Extent,
+    pub statistics: Statistics,
 
     pub observer: &'a dyn Observer,
 }
@@ -70,7 +70,7 @@ impl Replay<'_> {
                     &Penalty::uniform(h.width(), self.strengths.on_h),
                 )?;
                 let updated = update_factor(h, &sums.cross, &step, None, workers)?;
-                let loss = updated.loss(self.extent.squares, &sums.weights.gram);
+                let loss = updated.loss(self.statistics.squares, &sums.weights.gram);
                 gram = updated.totals.gram;
                 Ok(Progress { violation: sums.violation + updated.violation, loss: Some(loss) })
             })?
@@ -185,8 +185,8 @@ impl Replay<'_> {
             exact_if_cancelled(
                 source,
                 self.model(h),
-                loss + 0.5 * self.extent.squares,
-                &self.extent,
+                loss + 0.5 * self.statistics.squares,
+                &self.statistics,
             )
         } else {
             Ok(loss)

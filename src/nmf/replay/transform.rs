@@ -82,7 +82,7 @@ impl Replay<'_> {
         mut h: Factor<T>,
     ) -> Result<(Factor<T>, usize)> {
         let ((rows, columns), k, workers) = (source.shape(), h.width(), &source.workers.clone());
-        let start = T::of((self.extent.sum / (rows as f64 * columns as f64) / k as f64).sqrt());
+        let start = T::of((self.statistics.sum / (rows as f64 * columns as f64) / k as f64).sqrt());
         let mut w = Factor::zeros(rows, k)?;
         for_tiles(&mut w, 0, workers, |rows, mut tile| {
             (0..rows.len()).for_each(|row| tile.row_mut(row).fill(start));

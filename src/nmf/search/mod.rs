@@ -62,7 +62,7 @@ pub fn exchange<T: Real>(
     tied: &mut Option<Factor<T>>,
 ) -> Result<bool> {
     let (columns, k) = best.start.components.shape();
-    let size = problem.extent.positives + LINE_SIZE * (problem.weight + columns as f64);
+    let size = problem.statistics.positives + LINE_SIZE * (problem.weight + columns as f64);
     let (mut budget, mut failures, mut has_moved) =
         (max_iterations.saturating_mul(BUDGET), 0, false);
     while let Some(&Attempt { iterations, skipped, insists }) = ATTEMPTS.get(failures)

@@ -6,7 +6,7 @@
 use super::mix::KeptWeights;
 use super::{HASTE, exchange, is_better};
 use crate::error::Result;
-use crate::kernels::{Extent, scale_rows};
+use crate::kernels::{Statistics, scale_rows};
 use crate::matrix::Factor;
 use crate::nmf::descent::{Gauge, Minimum, Problem, descend_quietly};
 use crate::nmf::objective::Strengths;
@@ -48,10 +48,10 @@ pub fn tempered<T: Real>(
             Limits { max_iterations: (budget / 3).max(1), tolerance: limits.tolerance / HASTE };
         let (mut gain, cap) = caps.raised(caps.excess.powf(f64::from(stage) / count));
         let reached = source.with_row_cap(cap, |source| {
-            let (units, extent, weight) = stage_units(source, problem, &mut gain)?;
+            let (units, statistics, weight) = stage_units(source, problem, &mut gain)?;
             let gauge = &Gauge::new(Strengths::default(), 1.0, problem.loss.beta, Vec::new());
             let (units, fixed) = (&units, &turned(problem.fixed, &gain, source)?);
-            let problem = &Problem { units, gauge, extent, weight, fixed, ..*problem };
+            let problem = &Problem { units, gauge, statistics, weight, fixed, ..*problem };
             if let Some((start, earlier)) = last.take() {
                 let start = carried(start, &earlier, &gain, source)?;
                 return descend_quietly(source, problem, start, patient);
@@ -139,24 +139,24 @@ impl Caps {
     }
 }
 
-/// The units of a stage, the extent of X in them, and the sum of the rows' weights. `gain` is scaled
+/// The units of a stage, the statistics of X in them, and the sum of the rows' weights. `gain` is scaled
 /// so that the values are of order 1 again.
 fn stage_units(
     source: &mut Source,
     problem: &Problem,
     gain: &mut [f64],
-) -> Result<(Units, Extent, f64)> {
+) -> Result<(Units, Statistics, f64)> {
     let total = |gain: &[f64]| {
         Vec::from_iter(gain.iter().enumerate().map(|(j, gain)| gain * problem.units.total_gain(j)))
     };
-    let extent = source.run(&Survey { gain: Some(total(gain)) })?;
-    let factor = (extent.positives / extent.squares).sqrt();
+    let statistics = source.run(&Survey { gain: Some(total(gain)) })?;
+    let factor = (statistics.positives / statistics.squares).sqrt();
     for gain in &mut *gain {
         *gain *= factor;
     }
     let weight = source.run(&Loudness { beta: 1.0, gain: total(gain) })?.weight;
     let own = total(gain).iter().map(|gain| gain / problem.units.factor).collect();
-    Ok((Units { gain: Some(own), ..problem.units.clone() }, extent.times(factor), weight))
+    Ok((Units { gain: Some(own), ..problem.units.clone() }, statistics.times(factor), weight))
 }
 
 /// Hᵀ for columns that are multiplied by `gain`.
