@@ -7,12 +7,13 @@
 use criterion::{Criterion, Throughput};
 use ndarray::{Array2, ShapeBuilder};
 use rankfold::kernels::{
-    self, Affine, CellFactors, CellSums, ColumnSums, ColumnTotals, Floor, PIVOT_ROWS, Pivoting,
-    Quadratic, Rescale, SWEEP_ROWS, Strided, SweepScratch, Terms, Write,
+    self, Affine, CellFactors, CellSums, Floor, PIVOT_ROWS, Pivoting, Quadratic, Rescale,
+    SWEEP_ROWS, Strided, SweepScratch, Write,
 };
-use rankfold::matrix::{self, Csr, Factor, Pattern};
-use rankfold::parallel::Workers;
-use rankfold::simd::{Isa, Level, Pack, Real};
+use rankfold::matrix::{self, ColumnSums, ColumnTotals, Csr, Factor, Pattern};
+use rankfold::model::Terms;
+use rankfold::runtime::{Real, Workers};
+use rankfold::simd::{Isa, Level, Pack};
 use std::any::type_name;
 use std::hint::black_box;
 use std::time::Duration;

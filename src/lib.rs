@@ -2,21 +2,21 @@
 //!
 //! Each module uses only those listed before it.
 
-pub mod error;
-
-pub mod memory;
-
-pub mod parallel;
+pub mod runtime;
 
 pub mod simd;
 
 pub mod matrix;
 
+pub mod model;
+
 pub mod kernels;
 
-pub mod tall;
+pub mod linalg;
 
-pub mod source;
+pub mod passes;
+
+pub mod exec;
 
 pub mod svd;
 

@@ -5,9 +5,9 @@ import pytest
 from rankfold import _rankfold
 
 
-def test_a_pass_from_another_build_is_named():
-    message = b"\x07Unknown"
-    with pytest.raises(ValueError, match=r"does not know the pass Unknown\. Install the same"):
+def test_a_message_from_another_build_is_refused_by_its_version():
+    message = b"\x079.9.9/7"
+    with pytest.raises(ValueError, match=r"from the build 9\.9\.9/7 .* Install the same"):
         _rankfold.add_sums(message, message)
 
 

@@ -1,18 +1,19 @@
 //! Any triple is refused or accepted as the plain rules say, and what is accepted is safe to give
 //! to the transpose and to the kernels that index without checks.
 
+
+
+use libfuzzer_sys::{fuzz_target};
+use rankfold::kernels::{CellFactors, CellSums, gather, gather_and_scatter, gather_terms, scatter, scatter_terms};
+use rankfold::model::{Terms};
+use rankfold::matrix::{Csr, Factor, MAX_DIMENSION, check, transpose};
+use rankfold::runtime::{Workers, Real};
+use std::collections::{BTreeMap};
+use std::ops::{Range};
+
 #![no_main]
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
-use libfuzzer_sys::fuzz_target;
-use rankfold::kernels::{
-    CellFactors, CellSums, Terms, gather, gather_and_scatter, gather_terms, scatter, scatter_terms,
-};
-use rankfold::matrix::{Csr, Factor, MAX_DIMENSION, check, transpose};
-use rankfold::parallel::Workers;
-use rankfold::simd::Real;
-use std::collections::BTreeMap;
-use std::ops::Range;
 
 /// A wider matrix is only checked, since its factors would be large.
 const MAX_COLUMNS: usize = 300;
@@ -205,3 +206,4 @@ fuzz_target!(|bytes: &[u8]| {
     let outcome = if bytes.arbitrary() == Ok(true) { run::<f32>(bytes) } else { run::<f64>(bytes) };
     outcome.expect("a short input is padded with zeros");
 });
+

@@ -1,8 +1,8 @@
 //! Copies that change the type, the units or the orientation of a tile.
 
 use crate::matrix::{Panel, PanelMut, padded};
-
-use crate::simd::{Isa, MAX_LANES, Pack, Real, dispatch};
+use crate::runtime::Real;
+use crate::simd::{Isa, MAX_LANES, Pack, dispatch};
 use ndarray::ArrayView2;
 use std::any::TypeId;
 

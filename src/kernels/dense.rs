@@ -1,8 +1,8 @@
 //! The dense product, shaped for one thin operand that needs no packing.
 
 use crate::matrix::{Panel, PanelMut, padded};
-use crate::parallel::steps;
-use crate::simd::{Isa, Pack, Real, dispatch};
+use crate::runtime::{Real, steps};
+use crate::simd::{Isa, Pack, dispatch};
 use ndarray::{ArrayBase, ArrayView2, Ix2, ViewRepr, s};
 use std::ops::Range;
 

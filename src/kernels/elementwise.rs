@@ -1,9 +1,9 @@
 //! Updates that treat each entry of a factor alike.
 
-use super::cells::power;
-use crate::error::Result;
 use crate::matrix::{Factor, Panel, PanelMut};
-use crate::simd::{Isa, Pack, Real, dispatch};
+use crate::model::power;
+use crate::runtime::{Real, Result};
+use crate::simd::{Isa, Pack, dispatch};
 use std::iter::StepBy;
 use std::ops::Range;
 

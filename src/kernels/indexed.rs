@@ -1,7 +1,8 @@
 //! Rows of a factor picked out by a sparse row's indices, a few registers at a time.
 
 use crate::matrix::{Panel, PanelMut, padded};
-use crate::simd::{Isa, MAX_LANES, Pack, Real};
+use crate::runtime::Real;
+use crate::simd::{Isa, MAX_LANES, Pack};
 use std::ptr::read_volatile;
 
 /// How many registers a factor's row fills, and its stride: constants if `KNOWN` is not 0.
@@ -29,6 +30,7 @@ macro_rules! with_width {
         }
     };
 }
+
 pub(super) use with_width;
 
 /// Calls `$kernel` on groups of registers that cover a row: `COUNT` of them, from `$first`.

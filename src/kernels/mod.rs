@@ -1,10 +1,9 @@
 //! The SIMD loops and the faer calls. Kernels work on views, on the thread that calls them.
 
-mod cells;
 mod copy;
-mod decompose;
 mod dense;
 mod elementwise;
+mod entries;
 mod indexed;
 mod neuron;
 mod orthogonal;
@@ -14,27 +13,26 @@ mod row_model;
 mod scan;
 mod small;
 mod sparse;
-mod sparse_cells;
+mod sparse_entries;
 mod sweep;
 #[cfg(test)]
 mod tests;
 mod totals;
 mod tridiagonal;
 
-pub use cells::{Terms, dense_terms};
 pub use copy::{Affine, as_type, convert, convert_values, transpose, unpad};
-pub use decompose::{Eigen, Reduction, eigen, inverse_cholesky, singular_vectors};
 pub use dense::{Strided, Write, multiply, multiply_lower};
 pub use elementwise::{Floor, Rescale, accelerate, add_outer, extrapolate, rescale, scale_rows};
+pub use entries::dense_terms;
 pub use neuron::oja_epoch;
 pub use orthogonal::{Combination, deflate, normalize, orthogonalize, rotate};
 pub use pivot::{PIVOT_ROWS, Pivoting, SLACK, pivot};
-pub use prior::{PriorTerms, Tallies, square};
+pub use prior::{PriorTerms, square};
 pub use row_model::{combine, curvatures, dots, model_change, row_loss, row_slopes, weighted_gram};
-pub use scan::{ColumnSums, Statistics, scan, sum_dense_columns, sum_sparse_columns};
+pub use scan::{scan, sum_dense_columns, sum_sparse_columns};
 pub use small::{residual, secant_update, solve_definite};
 pub use sparse::{Centring, gather, gather_and_scatter, scatter};
-pub use sparse_cells::{CellFactors, CellSums, gather_terms, scatter_terms};
+pub use sparse_entries::{CellFactors, CellSums, gather_terms, scatter_terms};
 pub use sweep::{Quadratic, SWEEP_ROWS, SweepScratch, sweep, sweep_with_history};
-pub use totals::{ColumnTotals, add_row_squares, add_widened};
+pub use totals::{add_row_squares, add_widened};
 pub use tridiagonal::{BISECTED, Tridiagonal};

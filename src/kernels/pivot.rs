@@ -4,8 +4,8 @@
 //! lanes: a component outside the support gets `1 / D = 0`, and so drops out of every sum.
 
 use super::copy::transpose_with;
-use crate::error::Result;
 use crate::matrix::{Factor, Panel, PanelMut};
+use crate::runtime::Result;
 use crate::simd::{Isa, Pack, dispatch};
 
 /// Rows in a call: a cache line of lanes.

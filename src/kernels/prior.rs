@@ -2,16 +2,13 @@
 //! with `u = w / mean`: a Gamma density times a normal one. Each row has its own share of it.
 
 use super::elementwise::pack_starts;
-use crate::matrix::{Panel, PanelMut};
-use crate::parallel::steps;
-use crate::simd::{Isa, Pack, Real, dispatch};
+use crate::matrix::{Panel, PanelMut, Tallies};
+use crate::runtime::{Real, steps};
+use crate::simd::{Isa, Pack, dispatch};
 use std::ops::Range;
 
 /// Rows that are summed in the working type before the sum moves to `f64`.
 const SHORT_SUM: usize = 64;
-
-/// N sums for each column.
-pub type Tallies<const N: usize> = [Vec<f64>; N];
 
 /// A prior, as it bears on some rows of a factor.
 #[derive(Clone, Copy)]

@@ -1,10 +1,11 @@
 //! The pieces of Newton's method on one row of X. The lanes run across the row's cells, so a
 //! component at zero costs nothing, and `basis` holds one component of H in each row.
 
-use super::cells::{Terms, if_observed, unobserved, with_literal_beta};
+use super::entries::{unobserved, with_literal_beta};
 use crate::matrix::{Panel, PanelMut};
-use crate::parallel::steps;
-use crate::simd::{Isa, MAX_LANES, Pack, Real, dispatch};
+use crate::model::{Terms, if_observed};
+use crate::runtime::{Real, steps};
+use crate::simd::{Isa, MAX_LANES, Pack, dispatch};
 
 /// A row's x and its model y, in whole registers, and how many cells they have.
 pub type RowCells<'a> = (&'a [f64], &'a [f64], usize);

@@ -1,7 +1,7 @@
 //! Algebra on one row's own small symmetric matrix.
 
 use crate::matrix::{Panel, PanelMut};
-use crate::parallel::steps;
+use crate::runtime::steps;
 use crate::simd::{Isa, Pack, dispatch};
 
 /// Solves A z = b by elimination, for `system = [A b]` with A symmetric, and leaves it spoilt.

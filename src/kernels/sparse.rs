@@ -2,8 +2,8 @@
 
 use super::indexed::{Width, with_width};
 use crate::matrix::{Csr, Layout, Panel, PanelMut};
-use crate::parallel::steps;
-use crate::simd::{Isa, Pack, Real, dispatch};
+use crate::runtime::{Real, steps};
+use crate::simd::{Isa, Pack, dispatch};
 use std::ops::Range;
 
 /// Rows that are zeroed just before they are summed, while they fit in the first-level cache.

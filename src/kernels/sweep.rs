@@ -3,10 +3,9 @@
 //! The lanes run across rows, on a transposed tile, so no lane waits for another.
 
 use super::copy::transpose_with;
-use crate::error::Result;
 use crate::matrix::{Factor, Panel, PanelMut};
-use crate::memory::zeros;
-use crate::simd::{Isa, Pack, Real, dispatch};
+use crate::runtime::{Real, Result, zeros};
+use crate::simd::{Isa, Pack, dispatch};
 
 /// The most rows that one call of [`sweep`] takes.
 pub const SWEEP_ROWS: usize = 64;

@@ -1,10 +1,9 @@
 //! Sums over the rows or the columns of a factor, kept in `f64`.
 
 use super::elementwise::pack_starts;
-use crate::matrix::{Panel, PanelMut};
-use crate::parallel::steps;
-use crate::simd::{Isa, Pack, Real, dispatch};
-use serde::{Deserialize, Serialize};
+use crate::matrix::{ColumnTotals, Panel, PanelMut};
+use crate::runtime::{Real, steps};
+use crate::simd::{Isa, Pack, dispatch};
 
 /// Rows that are summed in the working type before the sum moves to `f64`.
 const SHORT_SUM: usize = 64;
@@ -24,14 +23,6 @@ pub fn add_row_squares(out: &mut [f64], x: Panel<f64>, weights: Option<Panel<f64
         }
         *total += squares.sum();
     });
-}
-
-/// For each column of a pair of factors a and b, the sum of b and the sum of a times b.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-
-pub struct ColumnTotals {
-    pub sums: Vec<f64>,
-    pub products: Vec<f64>,
 }
 
 impl ColumnTotals {

@@ -1,7 +1,7 @@
 //! Some eigenpairs of a symmetric tridiagonal matrix, with a pair in each lane.
 
-use crate::error::Result;
 use crate::matrix::{Factor, Panel, PanelMut};
+use crate::runtime::Result;
 use crate::simd::{Isa, MAX_LANES, Pack, dispatch};
 use std::ops::Range;
 

@@ -4,10 +4,10 @@
 //! checked.
 
 use super::Pattern;
-use crate::error::{Error, Result};
-use crate::memory::{ensure_room, zeros};
-use crate::parallel::{Workers, carve, split_by_cost, steps, task_count};
-use crate::simd::{Real, dispatch};
+use crate::runtime::{
+    Error, Real, Result, Workers, carve, ensure_room, split_by_cost, steps, task_count, zeros,
+};
+use crate::simd::dispatch;
 use std::ops::Range;
 
 /// The most rows or columns of a sparse matrix: both become `u32` indices, in X or its transpose.

@@ -1,10 +1,7 @@
 //! The sparse twin of a dense matrix that is mostly zeros.
 
 use super::{Csr, MAX_DIMENSION, Pattern, transpose};
-use crate::error::Result;
-use crate::memory::{ensure_room, zeros};
-use crate::parallel::{Workers, split_evenly, task_count};
-use crate::simd::Real;
+use crate::runtime::{Real, Result, Workers, ensure_room, split_evenly, task_count, zeros};
 use ndarray::{ArrayView2, s};
 
 /// Up to this share of cells other than zero, sparse products are clearly the quicker, and the twin

@@ -4,8 +4,7 @@
 //! end at the number of indices, and each row's indices rise strictly and stay below the number of
 //! columns. Only `check` and `transpose` make a [`Pattern`], and it is never changed afterwards.
 
-use crate::error::{Error, Result};
-use crate::parallel::{split_by_cost, task_count};
+use crate::runtime::{Error, Result, split_by_cost, task_count};
 use sprs::{CompressedStorage, CsMatI};
 use std::ops::Range;
 

@@ -1,9 +1,6 @@
 //! Row-major matrices whose rows are whole cache lines, so that kernels need no remainder loops.
 
-use crate::error::Result;
-use crate::memory::zeros;
-use crate::parallel::carve;
-use crate::simd::Real;
+use crate::runtime::{Real, Result, carve, zeros};
 use ndarray::{ArrayView2, s};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::ops::{Index, IndexMut, Range};

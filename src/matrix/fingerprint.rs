@@ -1,8 +1,7 @@
 //! A hash of a matrix's contents, by which to tell that a file has changed between two reads.
 
 use super::{Csr, Matrix, Storage, with_storage};
-use crate::error::Result;
-use crate::parallel::{Workers, steps};
+use crate::runtime::{Result, Workers, steps};
 use bytemuck::{Pod, cast_slice};
 use ndarray::{ArrayView2, s};
 use twox_hash::XxHash3_64;

@@ -6,6 +6,7 @@ mod csr;
 mod factor;
 mod fingerprint;
 mod select;
+mod statistics;
 mod transpose;
 
 pub use check::{MAX_DIMENSION, check};
@@ -14,6 +15,7 @@ pub use csr::{Csr, Layout, Pattern};
 pub use factor::{Factor, Panel, PanelMut, padded};
 pub use fingerprint::fingerprint;
 pub use select::Selection;
+pub use statistics::{ColumnSums, ColumnTotals, Statistics, Tallies};
 pub use transpose::transpose;
 
 use ndarray::{ArrayBase, Ix2, ViewRepr, s};
@@ -59,6 +61,7 @@ macro_rules! with_storage {
         }
     };
 }
+
 pub(crate) use with_storage;
 
 impl<'a> Matrix<'a> {

@@ -1,10 +1,7 @@
 //! A copy of chosen rows of some matrices, one below another.
 
 use super::{Csr, Matrix, Pattern, Storage, check, with_storage};
-use crate::error::{Result, expect_shape};
-use crate::memory::{ensure_room, zeros};
-use crate::parallel::Workers;
-use crate::simd::Real;
+use crate::runtime::{Real, Result, Workers, ensure_room, expect_shape, zeros};
 use ndarray::ArrayView2;
 
 /// A matrix, and the rows to take from it, which must exist.

@@ -3,10 +3,7 @@
 //! Each thread takes a group of rows. Counting tells it where its cells of each column go.
 
 use super::{Csr, Pattern};
-use crate::error::Result;
-use crate::memory::zeros;
-use crate::parallel::{Workers, split_by_cost, steps};
-use crate::simd::Real;
+use crate::runtime::{Real, Result, Workers, split_by_cost, steps, zeros};
 use std::ops::Range;
 
 /// What moving a cell costs, counted in multiply-adds.

@@ -1,20 +1,16 @@
 //! The default solver from end to end: choose the units, start, descend, and solve W exactly.
 
-use super::cellwise::exact_if_cancelled;
-use super::descent::{Ending, Gauge, Minimum, Problem};
+use super::descent::{Ending, Minimum, Problem};
 use super::minimise::Minimiser;
-use super::objective::{Loss, Model, Penalty, Strengths, column_totals, error_of, unit_columns};
 use super::prior;
-use super::run::{Fit, Limits, Observer};
+use super::run::{Fit, Limits, Observer, exact_if_cancelled};
 use super::start::{Init, Starter};
-use super::weights::{Projection, TakeWeights};
-use crate::error::Result;
-use crate::kernels::{Statistics, inverse_cholesky};
-use crate::matrix::{Factor, padded};
-use crate::memory::ensure_room;
-use crate::parallel::Workers;
-use crate::source::{Source, Units};
-use crate::tall::{inner, scaled};
+use crate::exec::Source;
+use crate::linalg::{column_totals, inner, inverse_cholesky, scaled, unit_columns};
+use crate::matrix::{Factor, Statistics, padded};
+use crate::model::{Gauge, Loss, Model, Penalty, Strengths, Units, error_of};
+use crate::passes::{Projection, TakeWeights};
+use crate::runtime::{Result, Workers, ensure_room};
 
 /// Positive cells from which single precision saves time worth having.
 const SINGLE_FROM: f64 = 2e4;
@@ -42,9 +38,9 @@ pub struct Job<'a> {
 }
 
 /// Refuses at once a factorization whose factors cannot fit.
-pub fn ensure_room_for_factors(source: &mut Source, k: usize) -> Result<()> {
+pub fn ensure_room_for_factors(source: &Source, k: usize) -> Result<()> {
     let (rows, columns) = source.shape();
-    let held_rows = if source.block().is_some() { rows } else { 0 };
+    let held_rows = if source.in_memory().is_some() { rows } else { 0 };
     let vectors = 2.0 * held_rows as f64 + 4.0 * columns as f64 + 8.0 * k as f64;
     ensure_room(8.0 * vectors * padded::<f64>(k) as f64)
 }
@@ -67,9 +63,7 @@ pub fn fit(
         let fits = restarts(source, job, init, seeds, observer)?.into_iter();
         (fits.min_by(|a, b| a.objective.total_cmp(&b.objective)).expect("there is a seed"), None)
     };
-    if let Some(block) = source.block() {
-        block.state.release_cells();
-    }
+    source.release();
     let model = || Model {
         prior: fit.prior.clone(),
         ..Model::new(
@@ -90,7 +84,7 @@ pub fn fit(
     } else {
         solved.loss
     };
-    if source.block().is_some() {
+    if source.in_memory().is_some() {
         fit.weights = Some(source.run(&TakeWeights(model()))?.joined()?);
     }
     fit.weight_lengths = solved.weights.products.iter().map(|squares| squares.sqrt()).collect();
@@ -108,35 +102,20 @@ pub fn restarts(
     seeds: &[u64],
     observer: &dyn Observer,
 ) -> Result<Vec<Fit>> {
-    let workers = source.workers.clone();
     ensure_room_for_factors(source, job.k)?;
     ensure_room(8.0 * seeds.len() as f64 * source.shape().1 as f64 * padded::<f64>(job.k) as f64)?;
-    let run = |source: &mut Source, (place, &seed): (usize, &u64)| {
+    let run = |source: &mut Source, place: usize| {
         let init = if place == 0 { first } else { &Init::Random };
-        let (fit, _) = job.find_components(source, init, seed, &|_| Ok(()))?;
+        let (fit, _) = job.find_components(source, init, seeds[place], &|_| Ok(()))?;
         observer.iteration(Some(fit.error))?;
         Ok(fit)
     };
-    let Some(block) = source.block() else {
-        // Blocks that are kept elsewhere hold the W of one run at a time.
-        return seeds.iter().enumerate().map(|each| run(source, each)).collect();
-    };
     let units = job.working_units();
     if job.starts_single(&units) {
-        block.read_often::<f32>(&units)?;
+        source.for_each_run::<f32, _>(seeds.len(), &units, run)
     } else {
-        block.read_often::<f64>(&units)?;
+        source.for_each_run::<f64, _>(seeds.len(), &units, run)
     }
-    // Whole runs share out better than their passes do, if there are enough of them.
-    let (outer, inner) = if seeds.len() >= 2 * workers.threads() {
-        (workers.clone(), workers.serial())
-    } else {
-        (workers.serial(), workers)
-    };
-    let block = &*block;
-    outer.map(seeds.iter().enumerate(), |each| {
-        run(&mut Source::local(block.fork(inner.clone())), each)
-    })
 }
 
 impl Job<'_> {

@@ -1,15 +1,13 @@
 //! From a start to a good minimum: descend, look for a way out, and descend again.
 
 use super::descent::{Ending, Minimum, Problem, descend};
-use super::run::Limits;
+use super::run::{Limits, Start};
 use super::search::{Caps, exchange, tempered};
 use super::start::{Init, Starter};
 use super::warm_up::warmed;
-use super::weights::Start;
-use crate::error::Result;
+use crate::exec::Source;
 use crate::matrix::Factor;
-use crate::simd::Real;
-use crate::source::Source;
+use crate::runtime::{Real, Result};
 
 /// A way out is looked for at this tolerance at the latest, so that a tighter one is spent on the right minimum.
 const SETTLED: f64 = 1e-6;

@@ -1,9 +1,11 @@
 //! What every batch solver is given beside its problem, and what it gives back.
 
-use super::objective::{Prior, column_totals};
-use crate::error::Result;
-use crate::matrix::Factor;
-use crate::parallel::Workers;
+use crate::exec::Source;
+use crate::linalg::column_totals;
+use crate::matrix::{ColumnTotals, Factor, Statistics};
+use crate::model::{Model, Prior, Terms};
+use crate::passes::Divergence;
+use crate::runtime::{Real, Result, Workers};
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -53,4 +55,31 @@ impl Fit {
         order[first_free..].sort_by(|&a, &b| size(b).total_cmp(&size(a)));
         Ok(order)
     }
+}
+
+/// H, and the column totals of the W that was left with the blocks.
+pub struct Start<T> {
+    pub components: Factor<T>,
+    pub weight_totals: ColumnTotals,
+}
+
+/// A Frobenius `loss` from Gram matrices or, if that has cancelled away, from the residuals.
+pub fn exact_if_cancelled<T: Real>(
+    source: &mut Source,
+    model: Model<T>,
+    loss: f64,
+    statistics: &Statistics,
+) -> Result<f64> {
+    /// A loss below this share of `‖X‖²` has lost too many digits.
+    const CANCELLED: f64 = 1e-6;
+    /// Cells that may be visited for each positive one, and in any case.
+    const AFFORDABLE: (f64, f64) = (100.0, 1e8);
+    let cells = source.shape().0 as f64 * source.shape().1 as f64;
+    let cancelled = if T::IS_SINGLE { CANCELLED.sqrt() } else { CANCELLED };
+    if loss > cancelled * statistics.squares
+        || cells > AFFORDABLE.0 * statistics.positives + AFFORDABLE.1
+    {
+        return Ok(loss);
+    }
+    source.run(&Divergence { model, terms: Terms::exact::<T>(2.0), by_gram: false })
 }

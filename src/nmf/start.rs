@@ -1,16 +1,14 @@
 //! Where the iteration begins.
 
 use super::nndsvd::nndsvd;
-use super::objective::{Loss, Missing, Model, Penalty, column_totals, unit_columns};
-use super::weights::{Projection, SetWeights, Start, StartWeights, clip};
-use crate::error::Result;
-use crate::kernels::ColumnTotals;
-use crate::matrix::{Factor, padded};
-use crate::parallel::Workers;
-use crate::simd::Real;
-use crate::source::{Moments, Source, Units};
+use super::run::Start;
+use crate::exec::{Moments, Source};
+use crate::linalg::{clip, column_totals, inner, random, scaled, unit_columns};
+use crate::matrix::{ColumnTotals, Factor, padded};
+use crate::model::{Loss, Missing, Model, Penalty, Units};
+use crate::passes::{Projection, SetWeights, StartWeights};
+use crate::runtime::{Real, Result, Workers};
 use crate::svd::range_of_columns;
-use crate::tall::{inner, random, scaled};
 use std::borrow::Cow::Borrowed;
 
 /// Power steps of the rough decomposition: more move the start, but not to a better place.

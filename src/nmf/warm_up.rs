@@ -1,16 +1,14 @@
 //! Better starts for multiplicative updates, from a few iterations under an easier loss.
 
-use super::descent::{Gauge, Problem, descend_quietly};
-use super::objective::{Loss, Missing, Strengths, column_totals};
-use super::run::Limits;
-use super::search::KeptWeights;
+use super::descent::{Problem, descend_quietly};
+use super::run::{Limits, Start};
 use super::start::{Init, Starter};
-use super::weights::{RescaleWeights, Start};
-use crate::error::Result;
-use crate::kernels::{Statistics, add_outer, scale_rows};
-use crate::matrix::Factor;
-use crate::simd::Real;
-use crate::source::{Moments, Source, Units};
+use crate::exec::{Moments, Source};
+use crate::linalg::{add_row, column_totals, scale_each_row};
+use crate::matrix::Statistics;
+use crate::model::{Gauge, Loss, Missing, Strengths, Units};
+use crate::passes::{KeptWeights, RescaleWeights};
+use crate::runtime::{Real, Result, Workers};
 
 /// The share of the cells that must be positive for a Frobenius warm-up.
 const DENSE: f64 = 0.5;
@@ -66,7 +64,7 @@ fn by_frobenius<T: Real>(
         start,
         FROBENIUS,
     )?;
-    Ok(levelled.undo(lifted(source, reached.start, problem.weight)?))
+    levelled.undo(lifted(source, reached.start, problem.weight)?, &source.workers)
 }
 
 /// Near a column's mean m the divergence is `½ m^(β-2) (x - y)²`. In these units that is `½ (x - y)²`,
@@ -102,10 +100,10 @@ impl Levelled {
         Ok(Self { units: Units { gain: Some(gains), fill, ..Units::default() }, scales, squares })
     }
 
-    fn undo<T: Real>(&self, mut start: Start<T>) -> Start<T> {
+    fn undo<T: Real>(&self, mut start: Start<T>, workers: &Workers) -> Result<Start<T>> {
         let inverses = Vec::from_iter(self.scales.iter().map(|scale| scale.recip()));
-        scale_rows(start.components.view_mut(), &inverses);
-        start
+        scale_each_row(&mut start.components, &inverses, workers)?;
+        Ok(start)
     }
 }
 
@@ -118,7 +116,10 @@ fn by_race<T: Real>(
     init: &Init,
 ) -> Result<Start<T>> {
     let levelled = Levelled::new(source, problem)?;
-    let plain = levelled.undo(Starter { units: &levelled.units, ..*starter }.start(source, init)?);
+    let plain = levelled.undo(
+        Starter { units: &levelled.units, ..*starter }.start(source, init)?,
+        &source.workers,
+    )?;
     let plain = descend_quietly(source, problem, plain, TRIAL)?;
     source.run(&KeptWeights::Keep)?;
 
@@ -145,10 +146,6 @@ fn lifted<T: Real>(source: &mut Source, start: Start<T>, weight: f64) -> Result<
     weight_totals.sums.iter_mut().zip(&floors).for_each(|(sum, floor)| *sum += floor * weight);
     source.run(&RescaleWeights { scales: vec![1.0; k], floors, is_single: T::IS_SINGLE })?;
     let sums = column_totals(&components, &components, &source.workers)?.sums;
-    add_outer(
-        components.view_mut(),
-        |_| 1.0,
-        Factor::from_row(&lifts(&sums, columns as f64))?.view(),
-    );
+    add_row(&mut components, &lifts(&sums, columns as f64), &source.workers)?;
     Ok(Start { components, weight_totals })
 }

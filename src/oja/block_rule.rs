@@ -5,16 +5,15 @@
 //! repeated until Λ is true. The iterate is kept on M's short side, as an orthonormal U with
 //! S ← MᵀU, so nothing as long as a row of X is ever orthogonalised.
 
-use crate::error::Result;
-use crate::kernels::{Write, add_widened, multiply, scale_rows};
-use crate::matrix::{Factor, padded};
-use crate::parallel::Workers;
-use crate::simd::Real;
-use crate::source::Rows;
-use crate::svd::{leading_pairs, leading_values};
-use crate::tall::{
-    Orthonormal, for_tiles, from_array, inner, orthonormalize, product, random, scaled,
+use crate::exec::Source;
+use crate::linalg::{
+    Orthonormal, from_array, inner, leading_pairs, leading_values, orthonormalize, product,
+    product_plus, random, scale_each_row, scaled,
 };
+use crate::matrix::Factor;
+use crate::model::Units;
+use crate::passes::{BackProduct, Operands, Pieces, Product};
+use crate::runtime::{Real, Result, Workers};
 
 /// The variances count as true once a step raises none of the wanted ones by more than this share.
 const SETTLED: f64 = 0.03;
@@ -31,36 +30,47 @@ pub fn shorten(past: &Factor<f64>, width: usize, workers: &Workers) -> Result<Fa
     product(past.view(), &leading_pairs(gram.view(), width, workers)?.vectors, workers)
 }
 
-/// The rows of M. Only the products with the new rows are in `T`.
-pub struct Stack<'a, T> {
+/// The rows of M.
+pub struct Stack<'s, 'a> {
     /// As columns: the sketch, and the shift of the mean.
-    pub past: &'a Factor<f64>,
-    /// Centred. The square roots of their weights multiply them.
-    pub rows: Rows<'a, 'a, T>,
+    pub past: &'s Factor<f64>,
+    /// The new rows, which `units` centre.
+    pub source: &'s mut Source<'a>,
+    pub units: &'s Units,
+    /// The square roots of their sample weights.
+    pub roots: Option<&'s [f64]>,
 }
 
-impl<T: Real> Stack<'_, T> {
+impl Stack<'_, '_> {
     /// The sketch of `width` columns that keeps most of M, settled in its `wanted` leading ones.
-    /// None if `T` is too coarse for it.
-    pub fn compress(&self, width: usize, wanted: usize, seed: u64) -> Result<Option<Factor<f64>>> {
-        let (workers, past) = (&self.rows.workers, self.past.width());
-        let height = past + self.rows.shape().0;
+    /// Only the products with the new rows are in `T`. None if that is too coarse.
+    pub fn compress<T: Real>(
+        &mut self,
+        width: usize,
+        wanted: usize,
+        seed: u64,
+    ) -> Result<Option<Factor<f64>>> {
+        let (workers, past) = (&self.source.workers.clone(), self.past.width());
+        let height = past + self.source.shape().0;
         if height <= width {
             let all = Factor::from_fn(height, width, |i, j| f64::from(i == j))?;
             // Turned to its principal axes, or the sketch would be the user's rows, one by one.
-            return (!T::IS_SINGLE).then(|| shorten(&self.back(&all)?, width, workers)).transpose();
+            return (!T::IS_SINGLE)
+                .then(|| shorten(&self.back::<T>(&all)?, width, workers))
+                .transpose();
         }
         // The old sketch, with a little of the new rows, which may be orthogonal to all of it.
         let mut left = random::<f64>(height, width, seed, workers)?;
         let stir = STIR / (width as f64).sqrt();
         left.update(|i, j, draw| if i < past { f64::from(i == j) } else { stir * draw });
         if past >= width {
-            left = self.forward(&self.back(&left)?)?;
+            let sketch = self.back::<T>(&left)?;
+            left = self.forward::<T>(&sketch)?;
         }
         let (mut variances, mut steps) = (vec![0.0; wanted], 0);
         loop {
             orthonormalize(&mut left, &[], Orthonormal::Fully, workers)?;
-            let sketch = self.back(&left)?;
+            let sketch = self.back::<T>(&left)?;
             let gram = inner(sketch.view(), sketch.view(), workers)?;
             let gathered = leading_values(gram.view(), width, workers)?;
             if T::IS_SINGLE && gathered[width - 1] <= COARSE * gathered[0] {
@@ -75,48 +85,33 @@ impl<T: Real> Stack<'_, T> {
             variances.copy_from_slice(&gathered[..wanted]);
             // The unwanted variances lie between 0 and the least one kept. Centring that range on
             // zero nearly doubles the rate at which they fade.
-            let (image, shift) = (self.forward(&sketch)?, gathered[width - 1].max(0.0) / 2.0);
+            let (image, shift) = (self.forward::<T>(&sketch)?, gathered[width - 1].max(0.0) / 2.0);
             left.update(|i, j, value| image[(i, j)] - shift * value);
         }
     }
 
     /// `M Z`.
-    fn forward(&self, sketch: &Factor<f64>) -> Result<Factor<f64>> {
-        let workers = &self.rows.workers;
+    fn forward<T: Real>(&mut self, sketch: &Factor<f64>) -> Result<Factor<f64>> {
+        let narrow = scaled::<f64, T>(sketch, None, &self.source.workers)?;
+        let scores = self.source.run(&Product(Operands::often(self.units, &narrow)))?.joined()?;
+        let workers = &self.source.workers;
         let top = inner(self.past.view(), sketch.view(), workers)?;
-        let bottom = self.weigh(self.rows.times(scaled(sketch, None, workers)?.view())?);
-        let mut stacked = Factor::zeros(top.rows() + bottom.rows(), top.width())?;
-        let mut view = stacked.view_mut();
-        view.slice_mut(0..top.rows()).copy_from(top.view());
-        add_widened(view.slice_mut(top.rows()..top.rows() + bottom.rows()), bottom.view());
-        Ok(stacked)
+        Pieces(vec![top, scaled(&self.weigh(scores)?, None, workers)?]).joined()
     }
 
     /// `MᵀU`.
-    fn back(&self, left: &Factor<f64>) -> Result<Factor<f64>> {
-        let (workers, past) = (&self.rows.workers, self.past.width());
-        let bottom = from_array(left.view().slice(past..left.rows()).array(), workers)?;
-        let mut of_rows = Factor::default();
-        self.rows.transposed_times(self.weigh(bottom).view(), &mut of_rows)?;
-        let mut sketch = Factor::zeros(self.past.rows(), left.width())?;
-        for_tiles(
-            &mut sketch,
-            past * padded::<f64>(left.width()),
-            workers,
-            |columns, mut tile| {
-                let own = self.past.view().slice(columns.clone());
-                multiply(tile.reborrow(), own, left.view().slice(0..past), Write::Replace);
-                add_widened(tile, of_rows.view().slice(columns));
-            },
-        )?;
-        Ok(sketch)
+    fn back<T: Real>(&mut self, left: &Factor<f64>) -> Result<Factor<f64>> {
+        let (top, bottom) = (0..self.past.width(), self.past.width()..left.rows());
+        let bottom =
+            self.weigh::<T>(from_array(left.view().slice(bottom).array(), &self.source.workers)?)?;
+        let of_rows = self.source.run(&BackProduct(Operands::often(self.units, &bottom)))?;
+        product_plus(self.past.view(), left.view().slice(top), &of_rows, &self.source.workers)
     }
 
-    fn weigh(&self, mut scores: Factor<T>) -> Factor<T> {
-        if let Some(weights) = self.rows.weights {
-            let roots = Vec::from_iter(weights.iter().map(|weight| weight.sqrt()));
-            scale_rows(scores.view_mut(), &roots);
+    fn weigh<T: Real>(&self, mut scores: Factor<T>) -> Result<Factor<T>> {
+        if let Some(roots) = self.roots {
+            scale_each_row(&mut scores, roots, &self.source.workers)?;
         }
-        scores
+        Ok(scores)
     }
 }

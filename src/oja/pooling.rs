@@ -1,11 +1,9 @@
 //! The moments and the scatter of two sets of rows, taken together.
 
-use crate::error::Result;
-use crate::kernels::{Affine, add_outer, convert_values, scale_rows};
+use crate::exec::Moments;
+use crate::linalg::for_tiles;
 use crate::matrix::Factor;
-use crate::parallel::Workers;
-use crate::source::Moments;
-use crate::tall::{TOUCH, for_tiles};
+use crate::runtime::{Result, Workers};
 
 /// The moments of `a`, its weights times `kept`, and `b` together (Chan, Golub and LeVeque 1979),
 /// and the one extra row whose square the move of the mean adds to the scatter.
@@ -34,29 +32,6 @@ pub fn blur_extremes(moments: &mut Moments) {
     }
 }
 
-/// `kept * earlier + later + shift shiftᵀ`.
-pub fn pooled_scatter(
-    earlier: Option<&Factor<f64>>,
-    kept: f64,
-    later: &Factor<f64>,
-    shift: &[f64],
-    workers: &Workers,
-) -> Result<Factor<f64>> {
-    let (mut sum, shift_row) =
-        (Factor::zeros(later.rows(), later.width())?, Factor::from_row(shift)?);
-    for_tiles(&mut sum, 2 * TOUCH * later.width(), workers, |rows, mut tile| {
-        if let Some(earlier) = earlier {
-            let aged = Affine { factor: kept, ..Affine::IDENTITY };
-            convert_values(tile.values_mut(), earlier.view().slice(rows.clone()).values(), aged);
-            add_outer(tile.reborrow(), |i| shift[rows.start + i], shift_row.view());
-            tile.add(later.view().slice(rows));
-        } else {
-            tile.copy_from(later.view().slice(rows));
-        }
-    })?;
-    Ok(sum)
-}
-
 /// The columns of `scale * earlier`, then those of `later`, then `shift`; row j times `gains[j]`.
 pub fn side_by_side(
     (earlier, scale): (Option<&Factor<f64>>, f64),
@@ -68,7 +43,7 @@ pub fn side_by_side(
     let first = earlier.map_or(0, Factor::width);
     let mut joined = Factor::zeros(shift.len(), first + later.width() + 1)?;
     for_tiles(&mut joined, 0, workers, |rows, mut tile| {
-        for (local, row) in rows.clone().enumerate() {
+        for (local, row) in rows.enumerate() {
             let target = tile.row_mut(local);
             for (target, value) in
                 target.iter_mut().zip(earlier.map_or(&[][..], |all| all.row(row)))
@@ -77,8 +52,8 @@ pub fn side_by_side(
             }
             target[first..first + later.width()].copy_from_slice(later.row(row));
             target[first + later.width()] = shift[row];
+            target.iter_mut().for_each(|value| *value *= gains[row]);
         }
-        scale_rows(tile, &gains[rows]);
     })?;
     Ok(joined)
 }

@@ -1,11 +1,11 @@
 //! From a summary to principal axes, and back.
 
 use super::summary::{Scatter, Settings, Summary};
-use crate::error::Result;
-use crate::kernels::{Eigen, scale_rows};
-use crate::parallel::Workers;
-use crate::svd::{Spectrum, fix_signs, leading_eigenpairs, leading_pairs};
-use crate::tall::{Orthonormal, inner, orthonormalize, product, project_out};
+use crate::linalg::{
+    Eigen, Orthonormal, inner, leading_pairs, orthonormalize, product, project_out, scale_each_row,
+};
+use crate::runtime::{Result, Workers};
+use crate::svd::{Spectrum, fix_signs, leading_eigenpairs};
 
 impl Settings {
     /// The leading `count` principal axes of the scaled rows, and the roots of their scatters.
@@ -19,7 +19,7 @@ impl Settings {
             leading_eigenpairs(&scaled, count, false, workers)?
         } else {
             if let Some(gains) = gains {
-                scale_rows(scaled.view_mut(), &gains);
+                scale_each_row(&mut scaled, &gains, workers)?;
             }
             let pairs = leading_pairs(
                 inner(scaled.view(), scaled.view(), workers)?.view(),

@@ -1,12 +1,12 @@
 //! The textbook single neuron (Oja 1982), one component after another, with deflation.
 
-use crate::error::Result;
-use crate::kernels::{Write, multiply, oja_epoch};
+use crate::exec::Source;
+use crate::linalg::{Write, combine, inner, oja_epoch};
 use crate::matrix::Factor;
-use crate::memory::zeros;
-use crate::parallel::{Workers, steps};
-use crate::source::Rows;
-use crate::tall::inner;
+use crate::model::Units;
+use crate::passes::{GramProduct, Load, Operands};
+use crate::runtime::{Result, Workers, steps, zeros};
+use std::borrow::Cow::Borrowed;
 
 /// Cells between checks for cancellation.
 const CELLS_PER_CHECK: usize = 1 << 16;
@@ -27,15 +27,15 @@ pub struct Neurons {
 /// Component j gets `min(10^j, max_epochs)` epochs, fewer once one moves it by less than
 /// `tolerance`.
 pub fn sequential(
-    rows: &Rows<f64>,
+    source: &mut Source,
+    units: &Units,
     start: &[f64],
     count: usize,
     max_epochs: usize,
     tolerance: f64,
 ) -> Result<Neurons> {
-    let ((n, columns), workers) = (rows.shape(), &rows.workers);
-    let mut x = Factor::zeros(n, columns)?;
-    rows.load(&(0..n), &(0..columns), x.view_mut());
+    let ((n, columns), workers) = (source.shape(), &source.workers.clone());
+    let mut x = source.run(&Load(Borrowed(units)))?.joined()?;
     let mut outputs = zeros::<f64>(n)?;
     let mut w = Factor::from_row(start)?;
     let length = norm(start.iter().copied());
@@ -62,20 +62,19 @@ pub fn sequential(
             components[(column, component)] = w[(0, column)];
         }
     }
-    let (scatters, unconverged) = assess(rows, &components, workers)?;
+    let image = source.run(&GramProduct(Operands::once(units, &components)))?;
+    let (scatters, unconverged) = assess(&components, image, workers)?;
     Ok(Neurons { components, scatters, unconverged, epochs: most_epochs })
 }
 
 /// Each component's scatter, and those that the covariance turns away from themselves. The part
 /// along earlier components may be left out, since the rule keeps them only nearly orthogonal.
 fn assess(
-    rows: &Rows<f64>,
     components: &Factor<f64>,
+    mut image: Factor<f64>,
     workers: &Workers,
 ) -> Result<(Vec<f64>, Vec<usize>)> {
     let count = components.width();
-    let (mut scores, mut image) = (Factor::zeros(rows.shape().0, count)?, Factor::default());
-    rows.times_and_back(components.view(), &mut scores, Some(&mut image))?;
     let mut overlaps = inner(components.view(), image.view(), workers)?;
     let scatters: Vec<f64> = (0..count).map(|j| overlaps[(j, j)]).collect();
     let cosines = inner(components.view(), components.view(), workers)?;
@@ -86,7 +85,7 @@ fn assess(
     let alone =
         Vec::from_iter((0..count).map(|j| if is_new(j) { alone(j) } else { f64::INFINITY }));
     overlaps.update(|i, j, value| if i <= j { value } else { 0.0 });
-    multiply(image.view_mut(), components.view(), overlaps.view(), Write::Subtract);
+    combine(&mut image, &[components.view()], &[overlaps.view()], Write::Subtract, workers)?;
     let residual = |j: usize| norm(columns.clone().map(|i| image[(i, j)])).min(alone[j]);
     let is_off = |&j: &usize| residual(j) > MISALIGNED * scatters[j] + 1e-12 * scatters[0];
     let unconverged = (0..count).filter(is_off).collect();

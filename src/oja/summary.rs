@@ -1,21 +1,19 @@
 //! All that a stream remembers. A summary is never changed: each block gives a new one.
 
 use super::block_rule::{Stack, shorten};
-use super::pooling::{blur_extremes, pool, pooled_scatter, side_by_side};
-use crate::error::Result;
-use crate::kernels::{scale_rows, transpose};
+use super::pooling::{blur_extremes, pool, side_by_side};
+use crate::exec::{Moments, Source};
+use crate::linalg::{pooled_scatter, scale_each_row, transposed};
 use crate::matrix::{Factor, Matrix};
-use crate::memory::ensure_room;
-use crate::parallel::Workers;
-use crate::source::{Block, Covariance, Moments, Source, Units, decayed_weights};
-use crate::tall::for_tiles;
+use crate::model::{Units, decayed_weights};
+use crate::passes::{Covariance, Load};
+use crate::runtime::{Result, Workers, ensure_room};
 use std::borrow::Cow::Borrowed;
 
 /// The fewest directions carried beyond those asked for, so that one can overtake another.
 const SPARE: usize = 10;
 /// Up to this many columns for each one of the sketch, the whole covariance is cheaper to keep.
 const WHOLE: usize = 20;
-
 /// Cells of a block, zeros included, from which single precision saves time worth having.
 const SINGLE_FROM: usize = 1 << 20;
 /// The most that the squared mean may be, as a multiple of the variance, in single precision.
@@ -89,7 +87,7 @@ impl Settings {
         let width = if self.keeps_whole(columns) { columns } else { self.sketch_width() };
         ensure_room(8.0 * 5.0 * columns as f64 * (width + 4) as f64)?;
         let weights = decayed_weights(self.decay, rows);
-        let mut source = Source::local(Block::new(matrix, weights.as_deref(), workers.clone()));
+        let mut source = Source::local(matrix, weights.as_deref(), workers);
         let mut later = Summary::without_scatter(&mut source, weights.as_deref())?;
         if self.keeps_whole(columns) {
             let units = Units::new(Some(later.moments.mean.clone()), None);
@@ -97,31 +95,26 @@ impl Settings {
             later.scatter = Scatter::Whole(source.run(&covariance)?);
         }
         let kept = self.decay.powf(rows as f64);
-        self.join(earlier.map(|earlier| (earlier, kept)), &later, source.block(), workers)
+        self.join(
+            earlier.map(|earlier| (earlier, kept)),
+            &later,
+            Some((&mut source, roots(weights.as_deref()).as_deref())),
+            workers,
+        )
     }
 
     /// A summary that is only for reading, whose sketch is the centred rows themselves. For few
     /// rows it is the cheapest, and exact.
     pub fn hold(&self, matrix: Matrix, workers: &Workers) -> Result<Summary> {
-        let ((rows, columns), weights) =
-            (matrix.shape(), decayed_weights(self.decay, matrix.shape().0));
-        let mut source = Source::local(Block::new(matrix, weights.as_deref(), workers.clone()));
+        let weights = decayed_weights(self.decay, matrix.shape().0);
+        let mut source = Source::local(matrix, weights.as_deref(), workers);
         let summary = Summary::without_scatter(&mut source, weights.as_deref())?;
         let units = Units::new(Some(summary.moments.mean.clone()), None);
-        let (mut centred, mut sketch) =
-            (Factor::zeros(rows, columns)?, Factor::zeros(columns, rows)?);
-        source.block_for("A stream")?.read(&units)?.load(
-            &(0..rows),
-            &(0..columns),
-            centred.view_mut(),
-        );
-        if let Some(weights) = &weights {
-            scale_rows(
-                centred.view_mut(),
-                &Vec::from_iter(weights.iter().map(|weight| weight.sqrt())),
-            );
+        let mut centred = source.run(&Load(Borrowed(&units)))?.joined()?;
+        if let Some(roots) = roots(weights.as_deref()) {
+            scale_each_row(&mut centred, &roots, workers)?;
         }
-        transpose(sketch.view_mut(), centred.view());
+        let sketch = transposed(&centred)?;
         Ok(Summary { scatter: Scatter::Sketch(sketch), ..summary })
     }
 
@@ -137,12 +130,13 @@ impl Settings {
         self.join(Some((a, kept)), b, None, workers)
     }
 
-    /// `a` with its weights times `kept`, then `b`, whose sketch is yet to get the rows of `block`.
+    /// `a` with its weights times `kept`, then `b`, whose sketch is yet to get the rows of `block`,
+    /// which comes with the roots of its sample weights.
     fn join(
         &self,
         a: Option<(&Summary, f64)>,
         b: &Summary,
-        block: Option<&mut Block>,
+        block: Option<(&mut Source, Option<&[f64]>)>,
         workers: &Workers,
     ) -> Result<Summary> {
         let (mut moments, shift) = match a {
@@ -163,14 +157,15 @@ impl Settings {
                 let gains = Vec::from_iter((0..shift.len()).map(|j| units.total_gain(j)));
                 let past = side_by_side((earlier, kept.sqrt()), later, &shift, &gains, workers)?;
                 let mut sketch = match block {
-                    Some(block) => self.compress(&past, block, &units, &b.moments)?,
+                    Some((source, roots)) => self.compress(
+                        Stack { past: &past, source, units: &units, roots },
+                        &b.moments,
+                    )?,
                     None => shorten(&past, self.sketch_width(), workers)?,
                 };
                 let inverse = |gain: &f64| if *gain > 0.0 { gain.recip() } else { 0.0 };
                 let inverses = Vec::from_iter(gains.iter().map(inverse));
-                for_tiles(&mut sketch, 0, workers, |columns, tile| {
-                    scale_rows(tile, &inverses[columns]);
-                })?;
+                scale_each_row(&mut sketch, &inverses, workers)?;
                 Scatter::Sketch(sketch)
             }
         };
@@ -196,32 +191,29 @@ impl Settings {
         }
     }
 
-    /// The sketch of `past` and the rows of `block`, whose own moments are given.
-    fn compress(
-        &self,
-        past: &Factor<f64>,
-        block: &mut Block,
-        units: &Units,
-        moments: &Moments,
-    ) -> Result<Factor<f64>> {
+    /// The sketch of `stack`, given the moments of its new rows.
+    fn compress(&self, mut stack: Stack, moments: &Moments) -> Result<Factor<f64>> {
+        let ((rows, columns), units) = (stack.source.shape(), stack.units);
         let (width, wanted, seed) = (self.sketch_width(), self.components, self.seed);
         let total = |term: &dyn Fn(usize) -> f64| {
-            (0..past.rows()).map(|j| term(j) * units.total_gain(j).powi(2)).sum::<f64>()
+            (0..columns).map(|j| term(j) * units.total_gain(j).powi(2)).sum::<f64>()
         };
         // Sparse rows are centred after their products, where a large mean costs digits.
-        let has_mild_mean = block.matrix.layout().is_none()
+        let has_mild_mean = stack.source.in_memory().is_some_and(|x| x.sparse_entries.is_none())
             || total(&|j| moments.weight[j] * moments.mean[j].powi(2))
                 < LATE_MEAN * total(&|j| moments.scatter[j]);
         if has_mild_mean
-            && block.matrix.shape().0.saturating_mul(past.rows()) >= SINGLE_FROM
-            && let Some(sketch) = (Stack::<f32> { past, rows: block.read_often(units)? })
-                .compress(width, wanted, seed)?
+            && rows.saturating_mul(columns) >= SINGLE_FROM
+            && let Some(sketch) = stack.compress::<f32>(width, wanted, seed)?
         {
             return Ok(sketch);
         }
-        let stack = Stack::<f64> { past, rows: block.read_often(units)? };
-        Ok(stack.compress(width, wanted, seed)?.expect("double precision always serves"))
+        Ok(stack.compress::<f64>(width, wanted, seed)?.expect("double precision always serves"))
     }
+}
+
+fn roots(sample_weights: Option<&[f64]>) -> Option<Vec<f64>> {
+    sample_weights.map(|weights| weights.iter().map(|weight| weight.sqrt()).collect())
 }
 
 impl Summary {

@@ -1,13 +1,10 @@
 //! NumPy arrays in, NumPy arrays out.
 
-use crate::error::{Result, expect_shape};
 use crate::kernels::unpad;
+use crate::linalg::{self, TOUCH};
 use crate::matrix::Factor;
-use crate::memory::zeros;
-use crate::parallel::{Workers, carve};
-use crate::simd::Real;
-use crate::source::Units;
-use crate::tall::{self, TOUCH};
+use crate::model::Units;
+use crate::runtime::{Real, Result, Workers, carve, expect_shape, zeros};
 use ndarray::{Array2, ArrayView2};
 use numpy::{Element, IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::exceptions::PyValueError;
@@ -32,7 +29,9 @@ macro_rules! extract_either {
         }
     };
 }
+
 pub(super) use extract_either;
+
 extract_either!(Floats, Double, Single);
 
 /// A [`Floats`] that may be read without the GIL.
@@ -77,8 +76,8 @@ impl FloatsView<'_> {
     ) -> Result<Factor<T>> {
         expect_shape(name, self.shape(), (rows, self.shape().1))?;
         match self {
-            Self::Double(array) => tall::from_array(array, workers),
-            Self::Single(array) => tall::from_array(array, workers),
+            Self::Double(array) => linalg::from_array(array, workers),
+            Self::Single(array) => linalg::from_array(array, workers),
         }
     }
 }
@@ -158,7 +157,7 @@ fn write_rows<T: Real, U: Real>(
 ) -> Result<()> {
     let (rows, width) = factor.shape();
     let values = &mut array.as_slice_mut().expect("an output is row-major")[first_row * width..];
-    let (chunks, no_shift) = (tall::chunks(rows, 4 * TOUCH * width), Factor::zeros(1, width)?);
+    let (chunks, no_shift) = (linalg::chunks(rows, 4 * TOUCH * width), Factor::zeros(1, width)?);
     let pieces = carve(values, chunks.iter().map(|rows| rows.len() * width));
     let done = workers.map(chunks.iter().zip(pieces), |(rows, piece)| {
         let panel = factor.view().slice(rows.clone());

@@ -1,8 +1,6 @@
 //! Runs Rust without the GIL, while Ctrl-C and the errors of callbacks still get through.
 
-use crate::error::{Error, Result};
-use crate::memory::ensure_room;
-use crate::parallel::{Workers, lock};
+use crate::runtime::{Error, Result, Workers, ensure_room, lock};
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 use std::sync::Mutex;

@@ -2,11 +2,8 @@
 
 use super::arrays::{Floats, FloatsView};
 use super::call::call;
-use crate::error::{Error, Result, expect_shape};
-use crate::memory::zeros;
-use crate::parallel::{Workers, carve};
-use crate::simd::Real;
-use crate::tall::{TOUCH, chunks};
+use crate::linalg::{TOUCH, chunks};
+use crate::runtime::{Error, Real, Result, Workers, carve, expect_shape, zeros};
 use ndarray::{ArrayView1, ArrayView2};
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;

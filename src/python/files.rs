@@ -14,14 +14,14 @@ pub fn fingerprint(py: Python, matrix: &PyMatrix, threads: usize) -> PyResult<u6
 
 /// A second mapping of a file, which gives zeros where the first would crash the process.
 #[pyclass(frozen, name = "Mapping", module = "rankfold._rankfold")]
-pub struct PyMapping(crate::memory::Mapping);
+pub struct PyMapping(crate::runtime::Mapping);
 
 #[pymethods]
 impl PyMapping {
     /// Maps these bytes again, or returns `None` if the system will not.
     #[staticmethod]
     fn of(address: usize, length: usize) -> Option<Self> {
-        crate::memory::Mapping::of(address, length).map(Self)
+        crate::runtime::Mapping::of(address, length).map(Self)
     }
 
     #[getter]

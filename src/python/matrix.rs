@@ -2,11 +2,9 @@
 
 use super::arrays::{Floats, FloatsView, extract_either};
 use super::call::call;
-use crate::error::{Result, expect_shape};
+use crate::exec::cpu::find_cell;
 use crate::matrix::{Csr, Matrix, Pattern, Selection, Storage, check, transpose};
-use crate::memory::zeros;
-use crate::simd::Real;
-use crate::source::find_cell;
+use crate::runtime::{Real, Result, expect_shape, zeros};
 use numpy::{Element, IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -25,6 +23,7 @@ enum Indices<'py> {
 }
 
 extract_either!(Values, Double, Single);
+
 extract_either!(Indices, Narrow, Wide);
 
 /// Evaluates `$body` with `$slice` bound to the contents of whichever array an enum holds.

@@ -53,6 +53,6 @@ mod _rankfold {
     /// Raises `MemoryError` if the system would not grant this many bytes.
     #[pyfunction]
     fn ensure_room(n_bytes: f64) -> PyResult<()> {
-        Ok(crate::memory::ensure_room(n_bytes)?)
+        Ok(crate::runtime::ensure_room(n_bytes)?)
     }
 }

@@ -5,17 +5,16 @@ use super::nmf_fit::{NmfFit, Ready};
 use super::source::{PySource, PyStatistics};
 use super::svd::sketch;
 use super::watcher::Watcher;
-use crate::error::{Result, expect_shape};
-use crate::kernels::{Statistics, Terms};
-use crate::matrix::Factor;
+use crate::exec::Source;
+use crate::exec::cpu::{Block, solve_weights};
+use crate::matrix::{Factor, Statistics};
+use crate::model::{Loss, Missing, Model, Penalty, Prior, Strengths, Terms, Units};
 use crate::nmf::{
-    Divergence, Fit, Init, Job, Limits, Loss, Method, Missing, Model, Observer, Penalty, Prior,
-    Replay, SetWeights, Strengths, TakeWeights, ensure_room_for_factors, fit, nndsvd, restarts,
-    solve_weights,
+    Fit, Init, Job, Limits, Method, Observer, Replay, ensure_room_for_factors, fit, nndsvd,
+    restarts,
 };
-use crate::parallel::steps;
-use crate::simd::Real;
-use crate::source::{Block, Source, Units};
+use crate::passes::{Divergence, SetWeights, TakeWeights};
+use crate::runtime::{Real, Result, expect_shape, steps};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use std::borrow::Cow::Borrowed;
@@ -209,7 +208,7 @@ impl NmfSolver {
                 None => Model::new(units, self.loss, &h, Penalty::uniform(k, self.strengths.on_w)),
             };
             let model = Model { breaks_ties, ..model };
-            Ok((solved_transform(source.block_for("transform")?, &model, is_single)?, true))
+            Ok((solved_transform(source.cpu_block("transform")?, &model, is_single)?, true))
         })
     }
 

@@ -1,10 +1,9 @@
 //! The result of an NMF fit, on its way to Python.
 
 use super::arrays::{Output, field, vector_field};
-use crate::error::Result;
 use crate::matrix::Factor;
 use crate::nmf::Fit;
-use crate::parallel::Workers;
+use crate::runtime::{Result, Workers};
 use pyo3::prelude::*;
 
 /// A factorization.

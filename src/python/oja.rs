@@ -5,9 +5,9 @@ use super::call::call;
 use super::matrix::PyMatrix;
 use super::source::{PyMoments, PySource};
 use super::svd::{PySpectrum, Ready};
-use crate::error::{Result, expect_shape};
+use crate::exec::Moments;
 use crate::oja::{Scale, Scatter, Settings, Summary, sequential};
-use crate::source::Moments;
+use crate::runtime::{Result, expect_shape};
 use crate::svd::{Spectrum, fix_signs};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -233,8 +233,8 @@ pub fn oja_sequential(
     let (units, start) =
         (units(Some(offset), Some(gain), columns)?, owned("The start", &start, columns)?);
     let (ready, unconverged) = source.run(py, |source, _| {
-        let rows = source.block_for("solver=\"sequential\"")?.read(&units)?;
-        let mut found = sequential(&rows, &start, count, max_epochs, tolerance)?;
+        source.cpu_block("solver=\"sequential\"")?;
+        let mut found = sequential(source, &units, &start, count, max_epochs, tolerance)?;
         fix_signs(&mut found.components);
         let values = found.scatters.iter().map(|scatter| scatter.max(0.0).sqrt()).collect();
         let spectrum = Spectrum {
@@ -243,7 +243,7 @@ pub fn oja_sequential(
             passes: found.epochs,
             is_converged: found.unconverged.is_empty(),
         };
-        Ok((Ready::new(spectrum, &rows.workers)?, found.unconverged))
+        Ok((Ready::new(spectrum, &source.workers)?, found.unconverged))
     })?;
     Ok((ready.into_class(py)?, unconverged))
 }

@@ -3,10 +3,11 @@
 use super::arrays::{Floats, Output, Vector, owned, vector_field};
 use super::call::call;
 use super::matrix::PyMatrix;
-use crate::error::{Result, expect_shape};
-use crate::kernels::ColumnTotals;
-use crate::matrix::Factor;
-use crate::nmf::{Loss, Memory, Missing, Online, Strengths, Tally, Totals, Watch};
+use crate::linalg::Totals;
+use crate::matrix::{ColumnTotals, Factor};
+use crate::model::{Loss, Missing, Strengths};
+use crate::nmf::{Memory, Online, Tally, Watch};
+use crate::runtime::{Result, expect_shape};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use std::num::NonZeroUsize;

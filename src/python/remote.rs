@@ -1,62 +1,13 @@
-//! The block's end of a [`Transport`](crate::source::Transport): passes arrive and leave as bytes.
+//! The block's end of a [`Transport`](remote::Transport): passes arrive and leave as bytes.
 
 use super::arrays::{Vector, owned};
 use super::call::call;
 use super::matrix::PyMatrix;
-use crate::error::{Error, Result, expect_shape};
-use crate::nmf::{
-    CellPass, Divergence, EvidencePass, KeptWeights, MixWeights, Projection, QuadraticPass,
-    RescaleWeights, SetWeights, SignedScores, StartWeights, TakeWeights, WeightGram, WorstRows,
-};
-use crate::parallel::lock;
-use crate::source::{
-    Block, BlockState, Covariance, Loudness, Pass, RowCap, ShiftedSums, Sums, Survey, pass_name,
-};
-use crate::svd::{BackProduct, GramProduct, ScoreTotals};
+use crate::exec::cpu::{Block, BlockState};
+use crate::exec::remote;
+use crate::runtime::{expect_shape, lock};
 use pyo3::prelude::*;
 use std::sync::Mutex;
-
-/// What can be done with one kind of pass, without knowing its type.
-struct Handler {
-    name: &'static str,
-    run: fn(&[u8], &mut Block) -> Result<Vec<u8>>,
-    add: fn(&[u8], &[u8]) -> Result<Vec<u8>>,
-}
-
-fn handler<P: Pass>() -> Handler {
-    Handler {
-        name: pass_name::<P>(),
-        run: |pass, block| {
-            let mut sums = P::Sums::default();
-            let (cap, pass): (Option<RowCap>, P) = postcard::from_bytes(pass)?;
-            block.under(cap.as_ref(), |block| pass.run(block, &mut sums))?;
-            Ok(postcard::to_stdvec(&(pass_name::<P>(), sums))?)
-        },
-        add: |earlier, later| {
-            let mut total: P::Sums = postcard::from_bytes(earlier)?;
-            total.add(postcard::from_bytes(later)?);
-            Ok(postcard::to_stdvec(&(pass_name::<P>(), total))?)
-        },
-    }
-}
-
-/// The handler that a message names, and the rest of the message.
-fn open(message: &[u8]) -> Result<(Handler, &[u8])> {
-    macro_rules! handlers {
-        ($($plain:ident)*; $($generic:ident)*) => {
-            [$(handler::<$plain>(),)* $(handler::<$generic<f32>>(), handler::<$generic<f64>>(),)*]
-        };
-    }
-    let handlers = handlers! {
-        Survey ShiftedSums Covariance BackProduct ScoreTotals Projection RescaleWeights
-        Loudness KeptWeights;
-        GramProduct SignedScores StartWeights SetWeights TakeWeights
-        QuadraticPass CellPass Divergence MixWeights WeightGram WorstRows EvidencePass
-    };
-    let (name, rest) = postcard::take_from_bytes::<&str>(message)?;
-    let handler = handlers.into_iter().find(|handler| handler.name == name);
-    Ok((handler.ok_or_else(|| Error::UnknownPass(name.into()))?, rest))
-}
 
 /// What one block of a file or a cluster keeps between passes. A new one stands in for a lost one.
 #[pyclass(frozen, name = "BlockState", module = "rankfold._rankfold")]
@@ -88,7 +39,6 @@ impl PyBlockState {
         threads: usize,
     ) -> PyResult<Vec<u8>> {
         let Self { first_row, is_resident, .. } = *self;
-        let (handler, pass) = open(request)?;
         let (rows, weights) = (matrix.shape().0, self.weights.as_deref());
         expect_shape("sample_weight", (weights.map_or(rows, <[f64]>::len), 1), (rows, 1))?;
         matrix.borrowed(py, |matrix| {
@@ -102,7 +52,7 @@ impl PyBlockState {
                     state,
                     workers: workers.clone(),
                 };
-                let answer = (handler.run)(pass, &mut block)?;
+                let answer = remote::answer(request, &mut block)?;
                 if !is_resident {
                     block.state.release_cells();
                 }
@@ -116,6 +66,5 @@ impl PyBlockState {
 /// Adds two answers to one pass, `earlier` being for the earlier rows.
 #[pyfunction]
 pub fn add_sums(py: Python, earlier: &[u8], later: &[u8]) -> PyResult<Vec<u8>> {
-    let ((handler, earlier), (_, later)) = (open(earlier)?, open(later)?);
-    Ok(py.detach(|| (handler.add)(earlier, later))?)
+    Ok(py.detach(|| remote::add_answers(earlier, later))?)
 }

@@ -3,10 +3,10 @@
 use super::arrays::{Vector, owned, units, vector_field};
 use super::call::{Host, call};
 use super::matrix::PyMatrix;
-use crate::error::Result;
-use crate::kernels::Statistics;
-use crate::matrix::{Csr, Matrix, Storage, compress};
-use crate::source::{Block, Moments, Source, Survey};
+use crate::exec::{Moments, Source};
+use crate::matrix::{Csr, Matrix, Statistics, Storage, compress};
+use crate::passes::Survey;
+use crate::runtime::Result;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -82,7 +82,7 @@ impl PySource {
         job: impl FnOnce(&mut Source, &Host) -> Result<R> + Send,
     ) -> PyResult<R> {
         self.run(py, |source, host| {
-            let Some(block) = source.block().filter(|_| prefers_sparse) else {
+            let Some(block) = source.cpu_block("").ok().filter(|_| prefers_sparse) else {
                 return job(source, host);
             };
             macro_rules! on_twin {
@@ -90,14 +90,7 @@ impl PySource {
                     if let Some((pattern, values)) = compress($x, &block.workers)? {
                         let twin =
                             $precision(Storage::Sparse(Csr::new(pattern.layout(), &values)?));
-                        return job(
-                            &mut Source::local(Block::new(
-                                twin,
-                                block.weights,
-                                block.workers.clone(),
-                            )),
-                            host,
-                        );
+                        return job(&mut Source::local(twin, block.weights, &block.workers), host);
                     }
                 };
             }
@@ -119,10 +112,7 @@ impl PySource {
         match &self.place {
             Place::Here { matrix, weights } => matrix.get().borrowed(py, |matrix| {
                 call(py, self.threads, |workers, host| {
-                    job(
-                        &mut Source::local(Block::new(matrix, weights.as_deref(), workers.clone())),
-                        host,
-                    )
+                    job(&mut Source::local(matrix, weights.as_deref(), workers), host)
                 })
             }),
             Place::Elsewhere { transport } => call(py, self.threads, |workers, host| {

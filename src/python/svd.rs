@@ -3,17 +3,16 @@
 use super::arrays::{Floats, FloatsView, Output, Vector, field, owned, table, units, vector_field};
 use super::call::call;
 use super::source::PySource;
-use crate::error::{Result, expect_shape};
+use crate::exec::Source;
+use crate::exec::cpu::Block;
 use crate::kernels::{add_row_squares, unpad};
+use crate::linalg::{Orthonormal, orthonormalize};
 use crate::matrix::Factor;
-use crate::memory::zeros;
-use crate::parallel::Workers;
-use crate::simd::Real;
-use crate::source::{Block, Source, Units};
-use crate::svd::{Accuracy, Plan, ScoreTotals, Sketch, Spectrum, exact, fix_signs, randomized};
-use crate::tall::{Orthonormal, orthonormalize};
+use crate::model::Units;
+use crate::passes::{Operands, ScoreTotals};
+use crate::runtime::{Real, Result, Workers, expect_shape, zeros};
+use crate::svd::{Accuracy, Plan, Sketch, Spectrum, exact, fix_signs, randomized};
 use pyo3::prelude::*;
-use std::borrow::Cow::Borrowed;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Singular values, largest first, and the right singular vectors as columns, in float64.
@@ -79,8 +78,7 @@ pub fn exact_svd(
     // With a short side, the Gram matrix takes one quick pass.
     let prefers_sparse = columns.min(source.shape.0) >= 256;
     let ready = source.run_at_length(py, prefers_sparse, |source, _| {
-        let of_block = |block: &mut Block| block.matrix.layout().map(|layout| layout.stored());
-        let sparse_entries = source.block().map_or(sparse_entries, of_block);
+        let sparse_entries = source.in_memory().map_or(sparse_entries, |x| x.sparse_entries);
         let start =
             start.map(|start| start.factor("The start", columns, &source.workers)).transpose()?;
         Ready::new(
@@ -187,7 +185,7 @@ pub fn scores(
     let (is_single, is_late) =
         (source.is_single, source.sparse_entries.is_some() && units.offset.is_some());
     source.run(py, |source, _| {
-        let block = source.block_for("transform")?;
+        let block = source.cpu_block("transform")?;
         let shape = (block.matrix.shape().0, width);
         let (output, is_finite) = match (is_single, is_late) {
             (true, false) => project::<f32, f32>(block, &units, vectors, &shift)
@@ -238,7 +236,7 @@ pub fn quadratic_form(
     let (units, vectors) = (units(Some(offset), None, source.shape.1)?, vectors.view()?);
     let along = Factor::from_row(&owned("The variances", &along, vectors.shape().1)?)?;
     let values = source.run(py, |source, _| {
-        let x = source.block_for("score")?.read::<f64>(&units)?;
+        let x = source.cpu_block("score")?.read::<f64>(&units)?;
         let vectors = vectors.factor("components_.T", x.shape().1, &x.workers)?;
         let mut values = x.squared_lengths()?;
         x.times_into(vectors.view(), &mut values, 1, |scores, values| {
@@ -263,7 +261,7 @@ pub fn score_squares(
     let (units, vectors) = (units(Some(offset), None, source.shape.1)?, vectors.view()?);
     let totals = source.run(py, |source, _| {
         let vectors = vectors.factor("components_.T", source.shape().1, &source.workers)?;
-        source.run(&ScoreTotals { units: Borrowed(&units), vectors: Borrowed(&vectors) })
+        source.run(&ScoreTotals(Operands::once(&units, &vectors)))
     });
     Ok(vector_field(py, totals?.products))
 }

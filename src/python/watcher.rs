@@ -1,8 +1,8 @@
 //! The Python callables that follow a fit.
 
 use super::call::Host;
-use crate::error::Result;
 use crate::nmf::Observer;
+use crate::runtime::Result;
 use pyo3::prelude::*;
 
 /// `progress(error)` and `permutation(length)`.

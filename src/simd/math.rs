@@ -1,6 +1,7 @@
 //! Logarithms and powers of whole registers, to a few units in the last place.
 
-use super::{Isa, Pack, Real};
+use super::{Isa, Pack};
+use crate::runtime::Real;
 use std::f64::consts::{LN_2, LOG2_E, SQRT_2};
 
 impl<T: Real, S: Isa> Pack<T, S> {

@@ -3,11 +3,9 @@
 mod isa;
 mod math;
 mod pack;
-mod real;
 
 pub use isa::{Isa, Level};
 pub use pack::{MAX_LANES, Pack};
-pub use real::Real;
 
 /// The `FnOnce` bound matters: pulp would call an `Fn` closure through a shim that is not inlined.
 #[inline(always)]
@@ -34,4 +32,5 @@ macro_rules! dispatch {
         $crate::simd::vectorize($isa, #[inline(always)] || $body)
     };
 }
+
 pub(crate) use dispatch;

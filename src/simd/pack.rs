@@ -1,6 +1,7 @@
 //! A register of floats with the arithmetic of one float.
 
-use super::{Isa, Real};
+use super::Isa;
+use crate::runtime::Real;
 use bytemuck::{Zeroable, bytes_of, cast, cast_slice};
 use std::marker::PhantomData;
 use std::ops::{Add, AddAssign, BitAnd, BitOr, Div, Mul, Sub};
@@ -38,6 +39,7 @@ macro_rules! operators {
         }
     )*};
 }
+
 operators! {
     Add add add_f32s add_f64s,
     Sub sub sub_f32s sub_f64s,

@@ -3,18 +3,17 @@
 //! Every route works on the Gram matrix of X's shorter side, which blurs values far below the
 //! largest. Those are found in further stages, each kept orthogonal to the vectors before it.
 
-use super::gram::{GramProduct, formed_gram};
 use super::lanczos::{Found, Search, block_width, capacity};
-use super::symmetric::leading_pairs;
-use super::{Spectrum, fix_signs};
-use crate::error::Result;
-use crate::kernels::{Eigen, eigen, singular_vectors};
+use super::{Spectrum, fix_signs, formed_gram};
+use crate::exec::Source;
+use crate::linalg::{
+    Eigen, Orthonormal, eigen, inner, leading_pairs, orthonormalize, product, scaled,
+    singular_vectors,
+};
 use crate::matrix::{Factor, Panel, padded};
-use crate::memory::ensure_room;
-use crate::parallel::Workers;
-use crate::simd::Real;
-use crate::source::{Source, Units};
-use crate::tall::{Orthonormal, inner, orthonormalize, product, scaled};
+use crate::model::Units;
+use crate::passes::{BackProduct, GramProduct, Load, Operands, Product, RowGramProduct};
+use crate::runtime::{Real, Result, Workers, ensure_room};
 use std::borrow::Cow::Borrowed;
 
 /// Cells up to which a full decomposition costs no more than setting up anything else.
@@ -26,7 +25,6 @@ const TRUSTED_SINGLE: f64 = 3e-3;
 const TRUSTED_SINGLE_PRODUCTS: f64 = 3e-4;
 /// The share of the largest eigenvalue below which X's own rounding decides the rest.
 const NULL: f64 = 1e-28;
-
 /// Up to this many dimensions for each wanted pair, and this many more, a matrix that is at hand is
 /// decomposed directly.
 const DIRECT: (usize, usize) = (7, 160);
@@ -57,11 +55,9 @@ pub struct Plan<'a> {
 pub fn exact(source: &mut Source, plan: &Plan) -> Result<Spectrum> {
     let (rows, columns) = source.shape();
     let workers = source.workers.clone();
-    let plain_block = source.block().filter(|block| block.weights.is_none());
-    let mut found = match plain_block {
-        Some(block) if rows.saturating_mul(columns) <= TINY => {
-            let mut x = Factor::zeros(rows, columns)?;
-            block.read(plan.units)?.load(&(0..rows), &(0..columns), x.view_mut());
+    let mut found = match source.in_memory().filter(|matrix| !matrix.has_sample_weights) {
+        Some(_) if rows.saturating_mul(columns) <= TINY => {
+            let x = source.run(&Load(Borrowed(plan.units)))?.joined()?;
             let pairs = singular_vectors(x.view(), &workers)?.select(0..plan.count)?;
             Found { pairs, products: 1, is_converged: true }
         }
@@ -123,8 +119,8 @@ impl Gram<'_, '_> {
         if self.of_rows { self.source.shape().0 } else { self.source.shape().1 }
     }
 
-    fn block_width(&mut self, count: usize) -> usize {
-        block_width(count, self.plan.sparse_entries.is_none() || self.source.block().is_none())
+    fn block_width(&self, count: usize) -> usize {
+        block_width(count, self.plan.sparse_entries.is_none() || self.source.in_memory().is_none())
     }
 
     fn solve(mut self) -> Result<Found> {
@@ -188,7 +184,7 @@ impl Gram<'_, '_> {
     }
 
     /// Compares the multiply-adds of forming the matrix with those of a typical search.
-    fn is_cheaper_formed(&mut self, cells: usize) -> bool {
+    fn is_cheaper_formed(&self, cells: usize) -> bool {
         let count = self.plan.count;
         let width = self.block_width(count);
         let passes = 8 + 2 * count / width;
@@ -202,17 +198,12 @@ impl Gram<'_, '_> {
     }
 
     fn apply<T: Real>(&mut self, vectors: &Factor<T>) -> Result<Factor<T>> {
-        let units = self.plan.units;
-
-        if !self.of_rows {
-            return self.source.run(&GramProduct {
-                units: Borrowed(units),
-                vectors: Borrowed(vectors),
-                is_frequent: true,
-            });
+        let operands = Operands::often(self.plan.units, vectors);
+        if self.of_rows {
+            self.source.run(&RowGramProduct(operands))
+        } else {
+            self.source.run(&GramProduct(operands))
         }
-        let block = self.source.block_for("The Gram matrix of the rows")?;
-        block.read_often(units)?.row_gram_times(vectors.view())
     }
 
     /// In single precision if that is quicker and settles every value: its vectors would be too
@@ -278,17 +269,15 @@ impl Gram<'_, '_> {
     }
 
     fn left_vectors(&mut self, right: &Factor<f64>) -> Result<Factor<f64>> {
-        let x = self.source.block_for("The left vectors")?.read(self.plan.units)?;
-        let mut left = x.times(right.view())?;
-        orthonormalize(&mut left, &[], Orthonormal::Roughly, &x.workers)?;
+        let mut left =
+            self.source.run(&Product(Operands::once(self.plan.units, right)))?.joined()?;
+        orthonormalize(&mut left, &[], Orthonormal::Roughly, &self.source.workers)?;
         Ok(left)
     }
 
     fn right_vectors(&mut self, left: &Factor<f64>) -> Result<Factor<f64>> {
-        let x = self.source.block_for("The right vectors")?.read(self.plan.units)?;
-        let mut right = Factor::default();
-        x.transposed_times(left.view(), &mut right)?;
-        orthonormalize(&mut right, &[], Orthonormal::Fully, &x.workers)?;
+        let mut right = self.source.run(&BackProduct(Operands::once(self.plan.units, left)))?;
+        orthonormalize(&mut right, &[], Orthonormal::Fully, &self.source.workers)?;
         Ok(right)
     }
 }

@@ -1,13 +1,12 @@
 //! The basis that Lanczos builds, reorthogonalised whenever a probe shows the need.
 
-use super::symmetric::leading_pairs;
-use crate::error::Result;
-use crate::kernels::{Eigen, Write};
-use crate::matrix::{Factor, Panel};
-use crate::parallel::Workers;
-use crate::tall::{
-    Orthonormal, combine, for_tiles, inner, orthonormalize, product, project_out, random,
+use crate::linalg::Write;
+use crate::linalg::{
+    Eigen, Orthonormal, combine, for_tiles, inner, leading_pairs, orthonormalize, product,
+    project_out, random,
 };
+use crate::matrix::{Factor, Panel};
+use crate::runtime::{Result, Workers};
 
 /// Rounding alone makes a block lean this much, so there is no use in probing for less.
 const LEAST_LEANING: f64 = 1e-14;

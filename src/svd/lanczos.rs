@@ -1,12 +1,10 @@
 //! Block Lanczos with thick restarts.
 
 use super::krylov::Krylov;
-use crate::error::Result;
-
-use crate::kernels::{Eigen, Write};
+use crate::linalg::Write;
+use crate::linalg::{Eigen, Orthonormal, combine, inner, orthonormalize, project_out, random};
 use crate::matrix::{Factor, Panel};
-use crate::parallel::Workers;
-use crate::tall::{Orthonormal, combine, inner, orthonormalize, project_out, random};
+use crate::runtime::{Result, Workers};
 
 /// A block is one cache line wide, unless many vectors are wanted or a value is often repeated.
 const NARROWEST: usize = 8;
@@ -17,7 +15,6 @@ const NOISE: f64 = 1e-14;
 const GRADED: f64 = 1e-6;
 /// Values this close, relative to their size, may hide further copies from a narrow block.
 const CLUSTER: f64 = 1e-3;
-
 /// How much closer than the tolerance an estimate of the error must be, as it is no bound.
 const SAFETY_FACTOR: f64 = 10.0;
 

@@ -1,19 +1,19 @@
 //! Leading singular vectors: exact, or by the randomized method that scikit-learn uses.
 
 mod exact;
-mod gram;
 mod krylov;
 mod lanczos;
 mod randomized;
-mod symmetric;
 
 pub use exact::{Accuracy, Plan, exact, leading_eigenpairs};
-pub use gram::{BackProduct, GramProduct, ScoreTotals};
 pub use randomized::{Sketch, randomized, range_of_columns};
 
-pub use symmetric::{leading_pairs, leading_values};
-
+use crate::exec::Source;
 use crate::matrix::Factor;
+use crate::model::Units;
+use crate::passes::{Covariance, RowGram};
+use crate::runtime::{Result, ensure_room};
+use std::borrow::Cow;
 
 /// Singular values, largest first, and the right singular vectors as columns.
 pub struct Spectrum {
@@ -33,4 +33,17 @@ pub fn fix_signs(vectors: &mut Factor<f64>) {
         }
     }
     vectors.update(|_, column, value| if extremes[column] < 0.0 { -value } else { value });
+}
+
+/// `XᵀX`, or if `of_rows` then `X Xᵀ`, for which X must be in memory.
+fn formed_gram(
+    source: &mut Source,
+    units: &Units,
+    of_rows: bool,
+    is_single: bool,
+) -> Result<Factor<f64>> {
+    let (rows, columns) = source.shape();
+    ensure_room(24.0 * (if of_rows { rows } else { columns } as f64).powi(2))?;
+    let pass = Covariance { units: Cow::Borrowed(units), is_single };
+    if of_rows { source.run(&RowGram(pass)) } else { source.run(&pass) }
 }

@@ -3,14 +3,13 @@
 //! It spans the same subspaces as scikit-learn's from the same draws, but holds only matrices with
 //! a row for each column of X, so that it runs on any source.
 
-use super::gram::{BackProduct, GramProduct, formed_gram};
-use crate::error::Result;
-use crate::kernels::{ColumnTotals, eigen, singular_vectors};
-use crate::matrix::{Factor, Matrix};
-use crate::simd::Real;
-use crate::source::{Block, Source, Survey, Units};
-use crate::tall::{Orthonormal, inner, orthonormalize, product, scaled};
-use std::borrow::Cow::Borrowed;
+use super::formed_gram;
+use crate::exec::{InMemory, Source};
+use crate::linalg::{Orthonormal, eigen, inner, orthonormalize, product, scaled, singular_vectors};
+use crate::matrix::{ColumnTotals, Factor};
+use crate::model::Units;
+use crate::passes::{BackProduct, GramProduct, Operands, Survey};
+use crate::runtime::{Real, Result};
 
 /// An approximate decomposition `X ≈ U diag(values) Vᵀ`.
 pub struct Sketch<T> {
@@ -39,7 +38,7 @@ pub fn randomized(
     let start = if rows >= columns {
         draws
     } else {
-        source.run(&BackProduct { units: Borrowed(units), vectors: Borrowed(&draws) })?
+        source.run(&BackProduct(Operands::once(units, &draws)))?
     };
     let (start, steps) = match steps_in_single(source, units, &start, steps)? {
         Some(image) => (image, 0),
@@ -72,8 +71,8 @@ fn steps_on_formed_gram(
     // Multiply-adds for each index of the shorter side. A thin product waits for memory.
     let formed = long * short / 2.0 + steps as f64 * short * width as f64;
     let is_cheaper = formed < 2.0 * steps as f64 * long * (width + 12) as f64;
-    let is_plain = |block: &mut Block| block.matrix.layout().is_none() && block.weights.is_none();
-    if steps < 2 || !is_cheaper || !source.block().is_some_and(is_plain) {
+    let is_plain = |x: InMemory| x.sparse_entries.is_none() && !x.has_sample_weights;
+    if steps < 2 || !is_cheaper || !source.in_memory().is_some_and(is_plain) {
         return Ok(None);
     }
     let (workers, is_single) = (&source.workers.clone(), suits_single(source, units)?);
@@ -124,10 +123,9 @@ fn steps_in_single(
 /// Whether the power steps may be in single precision: X is held so, in memory, and is well within
 /// its range. Sparse rows would be centred after their products, which it would not survive.
 fn suits_single(source: &mut Source, units: &Units) -> Result<bool> {
-    let is_candidate = source.block().is_some_and(|block| match block.matrix {
-        Matrix::Single(_) => block.matrix.layout().is_none() || units.offset.is_none(),
-        Matrix::Double(_) => false,
-    });
+    let is_candidate = source
+        .in_memory()
+        .is_some_and(|x| x.is_single && (x.sparse_entries.is_none() || units.offset.is_none()));
     if !is_candidate || units.gain.is_some() {
         return Ok(false);
     }
@@ -179,7 +177,7 @@ fn iterate<T: Real>(
         std::mem::swap(&mut basis, &mut image);
         let goal = if step == steps { last } else { Orthonormal::Roughly };
         orthonormalize(&mut basis, &[], goal, &source.workers)?;
-        let pass = GramProduct { units: Borrowed(units), vectors: Borrowed(&basis), is_frequent };
+        let pass = GramProduct(Operands { is_frequent, ..Operands::once(units, &basis) });
         source.run_into(&pass, &mut image)?;
     }
     Ok((basis, image))

@@ -2,8 +2,8 @@
 
 use crate::support::{THREADS, Triple, on_any_threads, seeded, signed, workers};
 use proptest::prelude::*;
-use rankfold::error::Error;
 use rankfold::matrix::{Csr, MAX_DIMENSION, check};
+use rankfold::runtime::Error;
 use sprs::CsMat;
 
 /// Asserts that `[[1, 0, 2], [0, 0, 0], [0, 3, 0]]`, once spoilt, is refused in these terms.

@@ -1,14 +1,13 @@
 //! The failures that the CSR check and cancellation do not cover.
 //!
-//! `UnknownPass` arises in the Python binding alone, and `tests/test_messages.py` has it.
+//! `OtherBuild` arises in the Python binding alone, and `tests/test_messages.py` has it.
 
 use crate::support::{random, workers};
-use rankfold::error::{Error, expect_shape};
-use rankfold::kernels::{eigen, singular_vectors};
+use rankfold::exec::Source;
+use rankfold::linalg::{Orthonormal, eigen, orthonormalize, singular_vectors};
 use rankfold::matrix::Factor;
-use rankfold::memory::{ensure_room, zeros};
-use rankfold::source::{Source, Survey};
-use rankfold::tall::{Orthonormal, orthonormalize};
+use rankfold::passes::Survey;
+use rankfold::runtime::{Error, ensure_room, expect_shape, zeros};
 
 #[test]
 fn a_wrong_shape_is_named() {
@@ -46,7 +45,7 @@ fn values_that_are_not_finite_stop_the_algebra() {
 fn a_remote_source_refuses_local_jobs_and_damaged_answers() {
     let cut_short = |request: &[u8]| Ok(request.to_vec());
     let mut source = Source::remote((5, 3), &cut_short, workers(1));
-    let error = source.block_for("Restarting").err().unwrap();
+    let error = source.cpu_block("Restarting").err().unwrap();
     assert_eq!(error.to_string(), "Restarting needs the whole matrix in memory.");
     assert!(matches!(source.run(&Survey::default()), Err(Error::Message(_))));
 }

@@ -2,9 +2,12 @@
 
 use crate::support::{Triple, assert_close, on_any_threads, random, signed, to_array, workers};
 use ndarray::{Array1, Array2, Axis, ShapeBuilder};
+use rankfold::exec::cpu::Block;
+use rankfold::exec::{Moments, Source};
 use rankfold::matrix::{Factor, Matrix, Storage};
-use rankfold::simd::Real;
-use rankfold::source::{Block, Covariance, Moments, Source, Units};
+use rankfold::model::Units;
+use rankfold::passes::Covariance;
+use rankfold::runtime::Real;
 use std::borrow::Cow;
 
 const WIDTH: usize = 11;
@@ -136,9 +139,10 @@ fn the_covariance_is_right_and_has_the_same_bits_on_any_threads() {
     for (rows, columns) in [(5, 3), (2501, 70), (131, 300)] {
         for_each_form(rows, columns, |matrix, setting| {
             let gram = on_any_threads(|threads| {
-                let block = Block::new(matrix, setting.weights.as_deref(), workers(threads));
+                let mut source =
+                    Source::local(matrix, setting.weights.as_deref(), &workers(threads));
                 let pass = Covariance { units: Cow::Borrowed(&setting.units), is_single: false };
-                to_array(&Source::local(block).run(&pass).unwrap())
+                to_array(&source.run(&pass).unwrap())
             });
             assert_close::<f64>(&gram, &setting.weighted.t().dot(&setting.x), 100.0);
         });
@@ -149,7 +153,8 @@ fn the_covariance_is_right_and_has_the_same_bits_on_any_threads() {
 fn moments_survive_a_huge_mean() {
     let (deviations, weights) = ([-3.0, 1.0, 0.5], [1.0, 2.0, 2.0]);
     let x = Array2::from_shape_fn((3, 1), |(i, _)| 1e12 + deviations[i]);
-    let block = Block::new(Matrix::Double(Storage::Dense(x.view())), Some(&weights), workers(1));
-    let moments = Moments::of(&mut Source::local(block), false).unwrap();
+    let mut source =
+        Source::local(Matrix::Double(Storage::Dense(x.view())), Some(&weights), &workers(1));
+    let moments = Moments::of(&mut source, false).unwrap();
     assert_eq!((moments.weight[0], moments.mean[0], moments.scatter[0]), (5.0, 1e12, 11.5));
 }

@@ -3,10 +3,8 @@
 use ndarray::Array2;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use rankfold::error::Result;
 use rankfold::matrix::{Csr, Factor, Pattern, check};
-use rankfold::parallel::Workers;
-use rankfold::simd::Real;
+use rankfold::runtime::{Real, Result, Workers};
 use sprs::{CsMat, TriMat};
 
 /// One thread, an even number, and an odd one that divides nothing.

@@ -2,9 +2,8 @@
 
 use crate::support::{assert_close, on_any_threads, random, to_array, workers};
 use ndarray::{Array1, Array2};
+use rankfold::linalg::{Orthonormal, leading_pairs, leading_values, orthonormalize};
 use rankfold::matrix::Factor;
-use rankfold::svd::{leading_pairs, leading_values};
-use rankfold::tall::{Orthonormal, orthonormalize};
 
 /// The value of each rank, falling from at most 1.
 const SPECTRA: [fn(f64) -> f64; 7] = [

@@ -2,9 +2,9 @@
 
 use crate::support::{assert_close, on_any_threads, random, to_array, workers};
 use ndarray::{Array2, Axis, concatenate};
+use rankfold::linalg::{self, Orthonormal, inner, orthonormalize, product};
 use rankfold::matrix::Factor;
-use rankfold::simd::Real;
-use rankfold::tall::{self, Orthonormal, inner, orthonormalize, product};
+use rankfold::runtime::Real;
 
 /// Orthonormalizes `block` against `basis`, and checks that together they span what they did.
 fn check_orthonormalize<T: Real>(block: &Factor<T>, basis: Option<&Factor<T>>) -> Factor<T> {
@@ -74,7 +74,7 @@ fn results_are_right_and_have_the_same_bits_on_any_threads() {
     let (a, small) = (random::<f32>(20_011, 19, 1), random::<f64>(19, 7, 2));
     let [gram, combined, _, _] = on_any_threads(|threads| {
         let workers = &workers(threads);
-        let mut q = tall::random::<f32>(a.rows(), 19, 3, workers).unwrap();
+        let mut q = linalg::random::<f32>(a.rows(), 19, 3, workers).unwrap();
         let drawn = to_array(&q);
         orthonormalize(&mut q, &[], Orthonormal::Fully, workers).unwrap();
         let gram = inner(a.view(), a.view(), workers).unwrap();

@@ -2,8 +2,7 @@
 
 use crate::support::{THREADS, seeded, workers};
 use proptest::prelude::*;
-use rankfold::error::Error;
-use rankfold::parallel::{Workers, split_by_cost, split_evenly, steps};
+use rankfold::runtime::{Error, Workers, split_by_cost, split_evenly, steps};
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;

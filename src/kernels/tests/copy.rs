@@ -1,8 +1,8 @@
 //! Changes of type, units and orientation.
 
-use super::{Case, assert_close, assert_entries, at, in_both_precisions, stale};
+use super::{Case, assert_close, assert_entries, at, stale};
 use crate::kernels::{Affine, convert, convert_values, transpose, unpad};
-use crate::simd::Real;
+use crate::runtime::Real;
 use ndarray::{Array2, ShapeBuilder, s};
 
 in_both_precisions!(

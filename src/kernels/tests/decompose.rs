@@ -1,9 +1,9 @@
 //! The decompositions, by the equations that define them. faer chooses its own instruction set.
 
 use super::{Case, assert_entries, identity, sum};
-use crate::kernels::{Eigen, eigen, inverse_cholesky, singular_vectors};
+use crate::linalg::{Eigen, eigen, inverse_cholesky, singular_vectors};
 use crate::matrix::Factor;
-use crate::parallel::Workers;
+use crate::runtime::Workers;
 
 fn cases() -> impl Iterator<Item = Case> {
     let case = |(k, rows)| Case { k, rows, random: fastrand::Rng::with_seed(k as u64) };

@@ -1,12 +1,11 @@
 //! Updates and totals that treat each entry alike.
 
-use super::{Case, assert_close, assert_entries, at, in_both_precisions, sum};
+use super::{Case, assert_close, assert_entries, at, sum};
 use crate::kernels::{
-    ColumnTotals, Floor, Rescale, accelerate, add_outer, add_widened, extrapolate, rescale,
-    scale_rows,
+    Floor, Rescale, accelerate, add_outer, add_widened, extrapolate, rescale, scale_rows,
 };
-use crate::matrix::Factor;
-use crate::simd::Real;
+use crate::matrix::{ColumnTotals, Factor};
+use crate::runtime::Real;
 
 in_both_precisions! {
     rescale_is_the_multiplicative_update,

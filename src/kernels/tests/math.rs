@@ -1,6 +1,7 @@
 //! The vector logarithm and power, against the standard library's.
 
-use crate::simd::{Isa, Level, MAX_LANES, Pack, Real, dispatch};
+use crate::runtime::Real;
+use crate::simd::{Isa, Level, MAX_LANES, Pack, dispatch};
 
 /// The logarithm of each value, or its power if there is an exponent.
 fn evaluate<T: Real>(values: &[T], exponent: Option<f64>) -> Vec<f64> {

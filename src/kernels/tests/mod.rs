@@ -1,22 +1,8 @@
 //! Every kernel against a naive formula, under each instruction set that the machine has.
 
-mod cells;
-mod copy;
-mod decompose;
-mod elementwise;
-mod math;
-mod orthogonal;
-mod prior;
-mod products;
-mod row_model;
-mod scan;
-mod small;
-mod tridiagonal;
-mod updates;
-
 use crate::matrix::{Csr, Factor, Panel, Pattern, check};
-use crate::parallel::Workers;
-use crate::simd::{Level, Real};
+use crate::runtime::{Real, Workers};
+use crate::simd::Level;
 use std::ops::Range;
 
 /// With 1 to 18, these give every count of registers in a row, full or not, for 2 to 16 lanes.
@@ -68,7 +54,20 @@ macro_rules! in_both_precisions {
         }
     )*};
 }
-use in_both_precisions;
+
+mod copy;
+mod decompose;
+mod elementwise;
+mod entries;
+mod math;
+mod orthogonal;
+mod prior;
+mod products;
+mod row_model;
+mod scan;
+mod small;
+mod tridiagonal;
+mod updates;
 
 impl Case {
     fn number(&mut self, range: Range<f64>) -> f64 {

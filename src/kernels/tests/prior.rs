@@ -1,6 +1,6 @@
-use super::{Case, assert_entries, at, in_both_precisions, is_close, sum};
+use super::{Case, assert_entries, at, is_close, sum};
 use crate::kernels::{PriorTerms, square};
-use crate::simd::Real;
+use crate::runtime::Real;
 
 in_both_precisions!(slopes_and_sums);
 

@@ -1,9 +1,9 @@
 //! Dense and sparse products.
 
-use super::{Case, assert_close, assert_entries, at, in_both_precisions, stale, sum};
+use super::{Case, assert_close, assert_entries, at, stale, sum};
 use crate::kernels::{Strided, Write, gather, multiply, multiply_lower, scatter};
 use crate::matrix::Factor;
-use crate::simd::Real;
+use crate::runtime::Real;
 
 /// Enough for a full row to take several registers of cells and a remainder.
 const COLUMNS: usize = 39;

@@ -1,14 +1,13 @@
 //! The pieces of Newton's method on one row. Here the case's rows are the row's cells.
 
 use super::cells::{Cell, any_beta, data};
-use super::{
-    Case, assert_close, assert_entries, at, for_each_case, in_both_precisions, is_close, stale, sum,
-};
+use super::{Case, assert_close, assert_entries, at, for_each_case, is_close, stale, sum};
 use crate::kernels::{
-    Terms, combine, curvatures, dots, model_change, row_loss, row_slopes, weighted_gram,
+    combine, curvatures, dots, model_change, row_loss, row_slopes, weighted_gram,
 };
 use crate::matrix::{Factor, padded};
-use crate::simd::Real;
+use crate::model::Terms;
+use crate::runtime::Real;
 
 in_both_precisions! {
     dots_meet_each_component,

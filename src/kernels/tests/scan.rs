@@ -1,8 +1,10 @@
 //! Statisticss and sums by column.
 
-use super::{Case, assert_close, at, for_each_case, in_both_precisions};
-use crate::kernels::{ColumnSums, scan, sum_dense_columns, sum_sparse_columns};
-use crate::simd::{Level, Real};
+use super::{Case, assert_close, at, for_each_case};
+use crate::kernels::{scan, sum_dense_columns, sum_sparse_columns};
+use crate::matrix::ColumnSums;
+use crate::runtime::Real;
+use crate::simd::Level;
 
 in_both_precisions!(scan_describes_the_numbers, sparse_columns_sum_their_stored_cells);
 

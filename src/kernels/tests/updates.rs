@@ -1,9 +1,9 @@
 //! The coordinate sweep and Oja's neuron, against their textbook loops.
 
-use super::{Case, assert_close, assert_entries, at, for_each_case, in_both_precisions, sum};
+use super::{Case, assert_close, assert_entries, at, for_each_case, sum};
 use crate::kernels::{Quadratic, SWEEP_ROWS, SweepScratch, oja_epoch, sweep, sweep_with_history};
 use crate::matrix::Factor;
-use crate::simd::Real;
+use crate::runtime::Real;
 
 in_both_precisions!(
     sweep_is_coordinate_descent,

@@ -1,23 +1,17 @@
 //! The default solver's iteration: one loop and one stopping rule over two kinds of step.
 
-mod alternating;
-mod gauge;
+mod hals;
 mod multiplicative;
 
-pub use gauge::Gauge;
 pub use multiplicative::OVER_RELAXATION;
 
-use super::objective::{Loss, Model, Penalty, column_totals, error_of};
-use super::run::Limits;
-use super::weights::Start;
-use crate::error::{Error, Result};
-use crate::kernels::Statistics;
-use crate::matrix::Factor;
-use crate::parallel::Workers;
-use crate::simd::Real;
-use crate::source::{Source, Units};
-use crate::tall::scaled;
-use alternating::Alternating;
+use super::run::{Limits, Start};
+use crate::exec::Source;
+use crate::linalg::{column_totals, scaled};
+use crate::matrix::{Factor, Statistics};
+use crate::model::{Gauge, Loss, Model, Penalty, Units, error_of};
+use crate::runtime::{Error, Real, Result, Workers};
+use hals::Alternating;
 use multiplicative::Multiplicative;
 
 /// The solver stops when this many iterations together gain less than the tolerance.

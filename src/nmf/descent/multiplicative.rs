@@ -5,17 +5,13 @@
 //! had moved ahead, the momentum would count twice, and be unstable above one half.
 
 use super::{Descent, Problem, Reached};
-use crate::error::Result;
-use crate::kernels::{ColumnTotals, Floor, Terms};
-use crate::matrix::Factor;
-use crate::nmf::cellwise::{CellPass, SlopeSums, update_components};
-use crate::nmf::objective::{Model, column_totals};
-use crate::nmf::update::Update;
-use crate::nmf::weights::{RescaleWeights, Start};
-use crate::parallel::Workers;
-use crate::simd::Real;
-use crate::source::Source;
-use crate::tall::{for_tiles, scaled};
+use crate::exec::Source;
+use crate::linalg::{Update, column_totals, remove_floor, scaled, update_components};
+use crate::matrix::{ColumnTotals, Factor};
+use crate::model::{Model, Terms};
+use crate::nmf::run::Start;
+use crate::passes::{CellPass, RescaleWeights, SlopeSums};
+use crate::runtime::{Real, Result, Workers};
 
 /// The power of the update at full speed, for β in [0, 2]. With momentum, it is stable below 4/3.
 pub const OVER_RELAXATION: f64 = 1.3;
@@ -141,7 +137,7 @@ impl<T: Real> Multiplicative<'_, T> {
         let rule = (&self.update(), loss, &gauge.charges(&self.totals[0], &self.totals[1]).on_h);
         let factors = (&mut self.ahead, Some(&mut self.plain));
         self.totals[1] =
-            update_components(factors, &self.sums, rule, &self.fixed, &source.workers)?;
+            update_components(factors, self.sums.parts(), rule, &self.fixed, &source.workers)?;
         self.rebalance(source)?;
         Ok(Reached { loss: self.sums.loss, objective, is_progress })
     }
@@ -159,9 +155,9 @@ impl<T: Real> Descent<T> for Multiplicative<'_, T> {
     fn finish(mut self: Box<Self>, workers: &Workers) -> Result<Start<T>> {
         let [weight_totals, _] = self.totals;
         // Far from convergence, an entry on the floor may yet be wanted.
-        let floor = Floor::new(self.floor.min(1e-3), &weight_totals.sums)?;
+        let floor = (self.floor.min(1e-3), &weight_totals.sums[..]);
         self.plain.overwrite_columns(&self.fixed);
-        for_tiles(&mut self.plain, 0, workers, |_, tile| floor.remove(tile, self.fixed.width()))?;
+        remove_floor(&mut self.plain, self.fixed.width(), floor, workers)?;
         Ok(Start { components: self.plain, weight_totals })
     }
 }

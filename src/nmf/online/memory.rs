@@ -1,13 +1,10 @@
 //! What a stream remembers of its rows.
 
 use super::watch::Watch;
-use crate::error::Result;
-use crate::kernels::Statistics;
-use crate::matrix::Factor;
-use crate::nmf::objective::{Loss, column_totals};
-use crate::nmf::quadratic::Totals;
-use crate::parallel::Workers;
-use crate::source::Units;
+use crate::linalg::{Totals, column_totals};
+use crate::matrix::{Factor, Statistics};
+use crate::model::{Loss, Units};
+use crate::runtime::{Result, Workers};
 
 /// It is never changed: each block gives a new one.
 pub struct Memory {

@@ -13,15 +13,13 @@ mod watch;
 pub use memory::{Memory, Tally};
 pub use watch::Watch;
 
-use super::descent::Gauge;
 use super::fit::ensure_room_for_factors;
-use super::objective::{Loss, Strengths, column_totals};
-use crate::error::{Error, Result};
-use crate::kernels::Statistics;
-use crate::matrix::{Factor, Matrix};
-use crate::parallel::Workers;
-use crate::source::{Block, Source, Survey, decayed_weights};
-use crate::tall::scaled;
+use crate::exec::Source;
+use crate::linalg::{column_totals, scaled};
+use crate::matrix::{Factor, Matrix, Statistics};
+use crate::model::{Gauge, Loss, Strengths, decayed_weights};
+use crate::passes::Survey;
+use crate::runtime::{Error, Result, Workers};
 use step::BlockStep;
 
 /// Row t of n counts `(t / n)` to this power, since early rows were fitted to a poorer H.
@@ -56,8 +54,7 @@ struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     fn new(matrix: Matrix<'a>, weights: Option<&'a [f64]>, workers: &Workers<'a>) -> Result<Self> {
-        let block = Block { is_resident: false, ..Block::new(matrix, weights, workers.clone()) };
-        let mut source = Source::local(block);
+        let mut source = Source::passing(matrix, weights, workers);
         let weight = weights.map_or(matrix.shape().0 as f64, |weights| weights.iter().sum());
         Ok(Self { matrix, statistics: source.run(&Survey::default())?, source, weight })
     }

@@ -4,17 +4,14 @@ use super::memory::{Memory, Tally};
 use super::stand_ins::StandIns;
 use super::step::BlockStep;
 use super::{Online, RECENCY, Rows};
-use crate::error::Result;
+use crate::linalg::{column_totals, inner, scaled};
 use crate::matrix::{Factor, Matrix, Selection};
-use crate::nmf::descent::Gauge;
+use crate::model::{Gauge, Model, Penalty, Units, decayed_weights};
 use crate::nmf::fit::Job;
-use crate::nmf::objective::{Model, Penalty, column_totals};
 use crate::nmf::run::Limits;
 use crate::nmf::start::Init;
-use crate::nmf::weights::Projection;
-use crate::parallel::Workers;
-use crate::source::{Units, decayed_weights};
-use crate::tall::{inner, scaled};
+use crate::passes::Projection;
+use crate::runtime::{Result, Workers};
 use std::iter::repeat_n;
 
 /// A batch fit makes about this many visits to positive entries, within bounds.

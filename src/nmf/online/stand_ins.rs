@@ -5,12 +5,9 @@
 
 use super::Online;
 use super::memory::Memory;
-use crate::error::Result;
-use crate::kernels::eigen;
+use crate::linalg::{column_totals, eigen, product, scaled};
 use crate::matrix::{Factor, Matrix, Selection, Storage};
-use crate::nmf::objective::column_totals;
-use crate::parallel::Workers;
-use crate::tall::{product, scaled};
+use crate::runtime::{Result, Workers};
 
 pub struct StandIns {
     /// The rows, as columns, in the user's units.

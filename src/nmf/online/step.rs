@@ -2,22 +2,18 @@
 
 use super::Online;
 use super::memory::{Memory, Tally};
-use crate::error::Result;
-use crate::kernels::{ColumnTotals, Rescale, Terms, Write, add_outer, rescale, scale_rows};
-use crate::matrix::{Factor, PanelMut};
-use crate::nmf::cellwise::{CellPass, SlopeSums};
-use crate::nmf::descent::{Gauge, OVER_RELAXATION};
-use crate::nmf::objective::{Model, column_totals};
-use crate::nmf::quadratic::{QuadraticPass, Rule, Step, Totals, quadratic_loss, update_factor};
+use crate::exec::Source;
+use crate::linalg::{
+    QuadraticStep, RatioStep, Rule, Totals, Update, Write, add_faded, add_row, column_totals,
+    combine, fit_to_sums, product, quadratic_loss, update_factor,
+};
+use crate::matrix::{ColumnTotals, Factor};
+use crate::model::{Gauge, Model, Penalty, Terms};
+use crate::nmf::descent::OVER_RELAXATION;
 use crate::nmf::start::start_weights_evenly;
-use crate::nmf::update::{self, Update};
-use crate::nmf::weights::Weights;
-use crate::parallel::{Workers, steps};
-use crate::simd::{Real, dispatch};
-use crate::source::{Source, TILE_ROWS};
-use crate::tall::{TOUCH, chunks, combine, for_tiles, inner, product};
-use std::borrow::Cow::Borrowed;
-use std::ops::Range;
+use crate::passes::{CellPass, QuadraticPass, SetWeights, SlopeSums, WeightGram};
+use crate::runtime::{Real, Result, Workers};
+use std::borrow::Cow::{Borrowed, Owned};
 
 /// Sweeps, or multiplicative steps, that solve a block's W.
 const STEPS: usize = 10;
@@ -123,7 +119,8 @@ impl BlockStep<'_> {
         let (workers, k, units) = (&source.workers.clone(), h.width(), &self.tally.units());
         let (totals, rows) = (Totals::of(&h, workers)?, source.shape().0);
         if self.solved.is_none() {
-            Weights::<f32>::put(source.block_for("A stream")?, Factor::zeros(rows, k)?);
+            let weights = Owned(Factor::<f32>::zeros(rows, k)?);
+            source.run(&SetWeights { units: Borrowed(units), weights })?;
         }
         let sweeps = |first, count| Rule::Sweeps { order: (first..k).collect(), count };
         let on_w = gauge.charges(&self.reference()?, &totals.columns).on_w;
@@ -148,7 +145,7 @@ impl BlockStep<'_> {
         past.weights.add(&sums.weights);
         let on_h = gauge.charges(&past.weights.columns, &totals.columns).on_h;
         let rule = sweeps(self.online.fixed.width(), COMPONENT_SWEEPS);
-        let step = Step::new(&rule, &past.weights.gram, &on_h)?;
+        let step = QuadraticStep::new(&rule, &past.weights.gram, &on_h)?;
         update_factor(&mut h, &sums.cross, &step, None, workers)?;
         Ok((self.remembered([h, sums.cross, Factor::zeros(0, k)?], past.weights), loss))
     }
@@ -165,7 +162,9 @@ impl BlockStep<'_> {
         let totals = column_totals(&h, &h, workers)?;
         let sums = self.solve_weights(source, &h, &totals, gauge)?;
 
-        let gram = self.curvature(source, &totals)?;
+        let units = &self.tally.units();
+        let model = Model::new(units, loss, &h, Penalty::uniform(h.width(), (0.0, 0.0)));
+        let gram = source.run(&WeightGram { model, total: 1.0 })?;
         let mut past = self.faded_past(&gram)?;
         past.weights.add(&Totals { gram, columns: sums.weights });
         // A numerator times the H that it was taken at holds for any later H.
@@ -176,8 +175,8 @@ impl BlockStep<'_> {
             add_faded(&mut denominator, None, &self.earlier.denominator, &past.shares, workers)?;
         }
         let (w, update) = (&past.weights.columns, Update { exponent: self.exponent(1.0), ..PLAIN });
-        let step = update::Step::new(&update, loss, &gauge.charges(w, &totals).on_h, &w.sums)?;
-        fit_to_sums(&mut h, &cross, &denominator, &step.rule, workers)?;
+        let step = RatioStep::new(&update, loss, &gauge.charges(w, &totals).on_h, &w.sums)?;
+        fit_to_sums(&mut h, &cross, &denominator, &step, workers)?;
         h.overwrite_columns(&fixed);
         Ok((self.remembered([h, cross, denominator], past.weights), sums.loss))
     }
@@ -221,25 +220,6 @@ impl BlockStep<'_> {
         let loss = self.online.loss;
         if (0.0..=2.0).contains(&loss.beta) { bold } else { loss.safe_exponent() }
     }
-
-    /// The Gram matrix of the block's W, as [`Memory::weights`] has it. `totals` are those of H.
-    fn curvature(&self, source: &mut Source, totals: &ColumnTotals) -> Result<Factor<f64>> {
-        let block = source.block_for("A stream")?;
-        let held = Weights::<f64>::take_held(block)?;
-        let mut w = held.expect("the steps leave W with the block").current;
-        let root = |row: usize| {
-            let total: f64 = w.row(row).iter().zip(&totals.sums).map(|(w, h)| w * h).sum();
-            let weight = block.weights.map_or(1.0, |weights| weights[row]);
-            if total > 0.0 {
-                (weight * total.powf(self.online.loss.beta - 2.0)).sqrt()
-            } else {
-                0.0
-            }
-        };
-        let roots = Vec::from_iter((0..w.rows()).map(root));
-        scale_rows(w.view_mut(), &roots);
-        inner(w.view(), w.view(), &block.workers)
-    }
 }
 
 const PLAIN: Update = Update { exponent: 1.0, empty: 1.0, flush: 1e-25, momentum: None };
@@ -264,55 +244,11 @@ impl Online {
             let mixing = Factor::from_fn(k, k, |b, a| f64::from(a == b) + borrowed(b, a))?;
             (h, share) = (product(h.view(), &mixing, workers)?, share * FAINT);
         }
-        let lift = Factor::from_fn(1, k, |_, a| share * sums[a] / columns as f64)?;
-        for_tiles(&mut h, 0, workers, |_, tile| add_outer(tile, |_| 1.0, lift.view()))?;
+        add_row(
+            &mut h,
+            &Vec::from_iter(sums.iter().map(|sum| share * sum / columns as f64)),
+            workers,
+        )?;
         Ok(h)
     }
-}
-
-/// Multiplies `sums` by `gains`, entry by entry, and adds column a of `old` times `shares[a]`.
-fn add_faded(
-    sums: &mut Factor<f32>,
-    gains: Option<&Factor<f32>>,
-    old: &Factor<f32>,
-    shares: &[f64],
-    workers: &Workers,
-) -> Result<()> {
-    let shares = Factor::<f32>::from_row(shares)?;
-    for_tiles(sums, 0, workers, |rows, mut tile| {
-        dispatch!(_isa => for (local, row) in rows.clone().enumerate() {
-            let sums = tile.padded_row_mut(local);
-            if let Some(gains) = gains {
-                sums.iter_mut().zip(gains.view().padded_row(row)).for_each(|(sum, by)| *sum *= by);
-            }
-            let terms = old.view().padded_row(row).iter().zip(shares.view().values());
-            sums.iter_mut().zip(terms).for_each(|(sum, (old, share))| *sum += share * old);
-        });
-    })
-}
-
-/// The multiplicative update of `h`, whose numerator is `cross / h`.
-fn fit_to_sums(
-    h: &mut Factor<f32>,
-    cross: &Factor<f32>,
-    denominator: &Factor<f32>,
-    rule: &Rescale<f32>,
-    workers: &Workers,
-) -> Result<()> {
-    let (k, chunks) = (h.width(), chunks(h.rows(), 4 * TOUCH * h.view().stride()));
-    let tasks = chunks.iter().zip(h.split(&chunks));
-    let update = |spare: &mut Factor<f32>, (chunk, mut h): (&Range<usize>, PanelMut<f32>)| {
-        for rows in steps(chunk.clone(), TILE_ROWS) {
-            let tile = h.slice_mut(rows.start - chunk.start..rows.end - chunk.start);
-            let mut numerator = spare.scratch(rows.len(), k);
-            let terms = cross.view().slice(rows.clone()).values().iter().zip(tile.view().values());
-            dispatch!(_isa => for (ratio, (cross, h)) in numerator.values_mut().iter_mut().zip(terms) {
-                *ratio = cross / h.max(f32::MIN_POSITIVE);
-            });
-            let push = (denominator.rows() > 0).then(|| denominator.view().slice(rows));
-            rescale(tile, numerator.view(), push, rule);
-        }
-        Ok(())
-    };
-    workers.map_with(tasks, || Factor::zeros(TILE_ROWS, k), update).map(drop)
 }

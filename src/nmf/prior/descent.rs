@@ -1,20 +1,15 @@
 //! One iteration: multiplicative updates of both factors with momentum, as without a prior, and
 //! then an update of the hyperparameters.
 
-use super::evidence::{Evidence, EvidencePass, tally};
 use super::hyperparameters::{Hyperparameters, Point, Side};
-use crate::error::Result;
-use crate::kernels::{PriorTerms, Tallies, Terms};
-use crate::matrix::Factor;
-use crate::nmf::cellwise::{CellPass, SlopeSums, update_components};
+use crate::exec::Source;
+use crate::linalg::{FactorPrior, Update, column_totals, scaled, update_components};
+use crate::matrix::{Factor, Tallies};
+use crate::model::{Model, Penalty, Prior, Terms};
 use crate::nmf::descent::{Descent, OVER_RELAXATION, Problem, Reached};
-use crate::nmf::objective::{Model, Penalty, Prior, column_totals};
-use crate::nmf::update::Update;
-use crate::nmf::weights::Start;
-use crate::parallel::Workers;
-use crate::simd::Real;
-use crate::source::Source;
-use crate::tall::{TOUCH, chunks, scaled};
+use crate::nmf::run::Start;
+use crate::passes::{CellPass, Evidence, EvidencePass, SlopeSums};
+use crate::runtime::{Real, Result, Workers};
 
 /// What is left of the run of successes after the objective has risen.
 const SETBACK: f64 = 0.25;
@@ -37,8 +32,12 @@ pub struct Learning {
 }
 
 impl Learning {
-    fn on_columns<'a, T: Real>(&'a self, parameters: &'a Factor<T>) -> PriorTerms<'a, T> {
-        PriorTerms { parameters: parameters.view(), trust: &self.trust, weights: None }
+    fn on_columns<'a, T: Real>(
+        &'a self,
+        prior: &Prior,
+        workers: &'a Workers,
+    ) -> Result<FactorPrior<'a, T>> {
+        FactorPrior::new(prior, &self.trust, None, workers)
     }
 }
 
@@ -113,18 +112,14 @@ impl<'a, T: Real> PriorDescent<'a, T> {
         };
         source.run_into(&pass, &mut self.sums)?;
 
-        let parameters = on_h.parameters()?;
-        let terms = self.learning.on_columns(&parameters);
-        let of_h = tally(&self.ahead, workers, |totals, rows| {
-            terms.slice(rows.clone()).add_deviations(totals, self.ahead.view().slice(rows));
-        })?;
+        let of_h = self.learning.on_columns(&on_h, workers)?.deviations(&self.ahead)?;
         let deviations = [&self.sums.deviations, &of_h].map(Side::centred);
         let point = Point { loss: self.sums.loss, deviations };
         let (hyperparameters, [sums, rows]) =
             (&mut self.learning.hyperparameters, &self.sums.means);
         hyperparameters.sides[0].set_means(sums.iter().zip(rows).map(|(sum, rows)| sum / rows));
         let objective = hyperparameters.penalised(&point);
-        let has_risen = |last: &Point| objective * (1.0 - 0.0) > hyperparameters.penalised(last);
+        let has_risen = |last: &Point| objective > hyperparameters.penalised(last);
         self.run = match last.map(has_risen) {
             Some(true) => self.run * SETBACK,
             Some(false) => self.run + 1.0,
@@ -133,25 +128,22 @@ impl<'a, T: Real> PriorDescent<'a, T> {
         };
 
         let on_h = self.move_means(on_h, workers)?;
-        self.add_slopes(&on_h.parameters()?, workers)?;
+        let (exponent, sums) = (self.update().exponent, &mut self.sums);
+        let factors = [&mut self.ahead, &mut sums.pull, &mut sums.push];
+        self.learning.on_columns(&on_h, workers)?.add_slopes(factors, exponent)?;
         let rule = (&self.update(), loss, &Penalty::none(on_h.means.len()));
         let factors = (&mut self.ahead, Some(&mut self.plain));
         self.component_sums =
-            update_components(factors, &self.sums, rule, &self.fixed, workers)?.sums;
+            update_components(factors, self.sums.parts(), rule, &self.fixed, workers)?.sums;
         Ok(point)
     }
 
     /// Moves the means of H's prior to where the coming update will take those of H. Left behind,
     /// a narrow prior would hold its component's size still. A known component is the limit of that.
     fn move_means(&mut self, mut prior: Prior, workers: &Workers) -> Result<Prior> {
-        let (parameters, known) = (prior.parameters()?, self.fixed_scales.len());
-        let terms = self.learning.on_columns(&parameters);
-        let factors = [&self.ahead, &self.sums.pull, &self.sums.push];
-        let [pulls, pushes] = tally(&self.ahead, workers, |totals, rows| {
-            terms
-                .slice(rows.clone())
-                .add_next_means(totals, factors.map(|all| all.view().slice(rows.clone())));
-        })?;
+        let (known, factors) =
+            (self.fixed_scales.len(), [&self.ahead, &self.sums.pull, &self.sums.push]);
+        let [pulls, pushes] = self.learning.on_columns(&prior, workers)?.next_means(factors)?;
         let exponent = self.problem.loss.safe_exponent();
         let side = &mut self.learning.hyperparameters.sides[1];
         let step = |ratio: f64| ratio.powf(exponent).clamp(0.5, 2.0);
@@ -176,34 +168,15 @@ impl<'a, T: Real> PriorDescent<'a, T> {
         Ok(prior)
     }
 
-    fn add_slopes(&mut self, parameters: &Factor<T>, workers: &Workers) -> Result<()> {
-        let terms = self.learning.on_columns(parameters);
-        let exponent = self.update().exponent;
-        let chunks = chunks(self.ahead.rows(), 4 * TOUCH * self.ahead.view().stride());
-        let [h, pulls, pushes] = [&mut self.ahead, &mut self.sums.pull, &mut self.sums.push]
-            .map(|all| all.split(&chunks));
-        let done = workers.map(
-            h.into_iter().zip(pulls).zip(pushes).zip(chunks),
-            |(((h, pull), push), rows)| {
-                terms.slice(rows).add_slopes([h, pull, push], exponent);
-                Ok(())
-            },
-        );
-        done.map(drop)
-    }
-
     fn weigh_evidence(&mut self, source: &mut Source) -> Result<[Tallies<3>; 2]> {
         let (&Problem { units, loss, .. }, h) = (self.problem, &self.ahead);
         let [on_w, on_h] = self.learning.hyperparameters.priors();
         source
             .run_into(&EvidencePass(Model::with_prior(units, loss, h, on_w)), &mut self.evidence)?;
-        let (parameters, factors) = (on_h.parameters()?, [h, &self.evidence.curvatures]);
-        let terms = self.learning.on_columns(&parameters);
-        let of_h = tally(h, &source.workers, |totals, rows| {
-            terms
-                .slice(rows.clone())
-                .add_evidence(totals, factors.map(|all| all.view().slice(rows.clone())));
-        })?;
+        let of_h = self
+            .learning
+            .on_columns(&on_h, &source.workers)?
+            .evidence([h, &self.evidence.curvatures])?;
         Ok([std::mem::take(&mut self.evidence.of_w), of_h])
     }
 }

@@ -2,19 +2,17 @@
 
 use super::descent::{Learning, PriorDescent};
 use super::hyperparameters::{Hyperparameters, Side};
-use super::trust::trust;
-use crate::error::{Error, Result};
-use crate::kernels::ColumnTotals;
+use crate::exec::{Moments, Source};
+use crate::linalg::{column_totals, random, scaled, unit_columns};
+use crate::matrix::ColumnTotals;
+use crate::model::{Missing, Model, Prior, trust};
 use crate::nmf::descent::{Ending, Minimum, Problem, iterate};
 use crate::nmf::minimise::Minimiser;
-use crate::nmf::objective::{Missing, Model, Prior, column_totals, unit_columns};
-use crate::nmf::run::Limits;
+use crate::nmf::run::{Limits, Start};
 use crate::nmf::start::{Init, Starter};
 use crate::nmf::warm_up::warmed;
-use crate::nmf::weights::{Projection, Start};
-use crate::simd::Real;
-use crate::source::{Moments, Source};
-use crate::tall::{random, scaled};
+use crate::passes::Projection;
+use crate::runtime::{Error, Real, Result};
 
 /// The first dispersion, as a share of that about the columns' means.
 const FIRST_DISPERSION: f64 = 0.1;
@@ -24,7 +22,6 @@ const LEAST_DISPERSION: f64 = 1e-12;
 const FIRST_CONCENTRATION: f64 = 2.0;
 /// What a zero of a given H becomes, as a share of its component's mean.
 const GIVEN_FILL: f64 = 1e-4;
-
 /// With this many observed entries for each entry of the factors, the loss alone can tell a better
 /// minimum from an overfitted one.
 const WELL_OBSERVED: f64 = 2.0;

@@ -1,7 +1,7 @@
 //! The dispersion and the priors' means and concentrations, and how the evidence moves them.
 
-use crate::kernels::Tallies;
-use crate::nmf::objective::Prior;
+use crate::matrix::Tallies;
+use crate::model::Prior;
 
 /// The concentrations' range: from a factor that is nearly all zeros to one that varies by 3%.
 const CONCENTRATIONS: (f64, f64) = (0.01, 1e3);

@@ -14,15 +14,7 @@
 //! scale of X and of each component, and φ vanishes with the noise.
 
 mod descent;
-mod evidence;
 mod fit;
 mod hyperparameters;
-mod interior;
-mod newton;
-mod rows;
-mod trust;
 
-pub use evidence::EvidencePass;
 pub use fit::learn;
-pub use rows::solve;
-pub use trust::trust_of_rows;

@@ -2,18 +2,17 @@
 
 mod transform;
 
-use super::cellwise::{CellPass, Divergence, SlopeSums, exact_if_cancelled, update_components};
-use super::objective::{Loss, Missing, Model, Penalty, Strengths, column_totals, error_of};
-use super::quadratic::{QuadraticPass, QuadraticSums, Rule, Step, update_factor};
-use super::run::{Fit, Limits, Observer};
-use super::update::Update;
-use super::weights::{SetWeights, TakeWeights};
-use crate::error::Result;
-use crate::kernels::{Statistics, Terms};
-use crate::matrix::Factor;
-use crate::simd::Real;
-use crate::source::{Source, Units};
-use crate::tall::{inner, scaled};
+use super::run::{Fit, Limits, Observer, exact_if_cancelled};
+use crate::exec::Source;
+use crate::linalg::{
+    QuadraticStep, Rule, Update, column_totals, inner, scaled, update_components, update_factor,
+};
+use crate::matrix::{Factor, Statistics};
+use crate::model::{Loss, Missing, Model, Penalty, Strengths, Terms, Units, error_of};
+use crate::passes::{
+    CellPass, Divergence, QuadraticPass, QuadraticSums, SetWeights, SlopeSums, TakeWeights,
+};
+use crate::runtime::{Real, Result};
 use std::borrow::Cow::{Borrowed, Owned};
 
 /// scikit-learn's floor, in either precision.
@@ -64,7 +63,7 @@ impl Replay<'_> {
                     momentum: None,
                 };
                 source.run_into(&pass, &mut sums)?;
-                let step = Step::new(
+                let step = QuadraticStep::new(
                     &self.rule(h)?,
                     &sums.weights.gram,
                     &Penalty::uniform(h.width(), self.strengths.on_h),
@@ -80,7 +79,8 @@ impl Replay<'_> {
             self.iterate(source, &mut h, &mut curve, |source, h, _| {
                 source.run_into(&self.cell_pass(h, &totals.sums, 0.0, true), &mut sums)?;
                 let rule = (&self.update::<T>(self.beta <= 1.0), self.loss(), &penalty);
-                totals = update_components((h, None), &sums, rule, &Factor::default(), workers)?;
+                totals =
+                    update_components((h, None), sums.parts(), rule, &Factor::default(), workers)?;
                 Ok(Progress { violation: 0.0, loss: None })
             })?
         };

@@ -1,16 +1,12 @@
 //! W with H held fixed, as scikit-learn's solvers find it.
 
 use super::{Method, Progress, Replay};
-use crate::error::Result;
-use crate::kernels::{Quadratic, SweepScratch, sweep_with_history};
+use crate::exec::Source;
+use crate::linalg::{QuadraticStep, add_row, column_totals, inner, sweep_rows, update_factor};
 use crate::matrix::Factor;
-use crate::nmf::objective::{Penalty, column_totals, with_ridge};
-use crate::nmf::quadratic::{Step, update_factor};
-use crate::nmf::weights::{SetWeights, TakeWeights, Weights};
-use crate::parallel::{Workers, steps};
-use crate::simd::Real;
-use crate::source::{Source, TILE_ROWS};
-use crate::tall::{TOUCH, chunks, for_tiles, inner};
+use crate::model::{Penalty, with_ridge};
+use crate::passes::{Operands, Product, SetWeights, TakeWeights};
+use crate::runtime::{Real, Result};
 use std::borrow::Cow::Borrowed;
 
 /// The sweeps of the first run, and the most of any.
@@ -39,15 +35,15 @@ impl Replay<'_> {
         h: &Factor<T>,
     ) -> Result<(Factor<T>, usize)> {
         let (k, workers) = (h.width(), &source.workers.clone());
-        let targets = source.block_for("transform")?.read::<T>(self.units)?.times(h.view())?;
+        let targets = source.run(&Product(Operands::once(self.units, h)))?.joined()?;
         let penalty = Penalty::uniform(k, self.strengths.on_w);
         let gram = with_ridge(&inner(h.view(), h.view(), workers)?, &penalty)?;
         let (mut w, mut next, mut history) = (None, Factor::default(), Vec::new());
         loop {
             let count = self.next_run(&history).min(self.limits.max_iterations - history.len());
-            let problem = Quadratic::new(&gram, &penalty.l1, &self.observer.permutation(k)?)?;
+            let problem = (&gram, &penalty.l1[..], &self.observer.permutation(k)?[..]);
             let mut run =
-                |count| sweep_rows(w.as_ref(), &mut next, &targets, &problem, count, workers);
+                |count| sweep_rows(w.as_ref(), &mut next, &targets, problem, count, workers);
             let (sizes, done) = (run(count)?, history.len());
             history.extend(sizes);
             if let Some(last) = history.iter().position(|&size| self.is_settled(history[0], size)) {
@@ -82,13 +78,12 @@ impl Replay<'_> {
         mut h: Factor<T>,
     ) -> Result<(Factor<T>, usize)> {
         let ((rows, columns), k, workers) = (source.shape(), h.width(), &source.workers.clone());
-        let start = T::of((self.statistics.sum / (rows as f64 * columns as f64) / k as f64).sqrt());
+        let start = (self.statistics.sum / (rows as f64 * columns as f64) / k as f64).sqrt();
         let mut w = Factor::zeros(rows, k)?;
-        for_tiles(&mut w, 0, workers, |rows, mut tile| {
-            (0..rows.len()).for_each(|row| tile.row_mut(row).fill(start));
-        })?;
+        add_row(&mut w, &vec![start; k], workers)?;
         if !self.loss().is_quadratic() {
-            Weights::put(source.block_for("transform")?, w);
+            source.run(&SetWeights { units: Borrowed(self.units), weights: Borrowed(&w) })?;
+            drop(w);
             let sums = column_totals(&h, &h, workers)?.sums;
             let iterations = self.iterate(source, &mut h, &mut Vec::new(), |source, h, done| {
                 // scikit-learn adds the L1 penalty into the sums that it keeps, once per iteration.
@@ -104,9 +99,10 @@ impl Replay<'_> {
             self.checks_error_after(done).then(|| source.run(&pass)).transpose()
         };
         show(source, &w, 0)?;
-        let targets = source.block_for("transform")?.read::<T>(self.units)?.times(h.view())?;
+        let targets = source.run(&Product(Operands::once(self.units, &h)))?.joined()?;
         let gram = inner(h.view(), h.view(), workers)?;
-        let step = Step::new(&self.rule(&h)?, &gram, &Penalty::uniform(k, self.strengths.on_w))?;
+        let step =
+            QuadraticStep::new(&self.rule(&h)?, &gram, &Penalty::uniform(k, self.strengths.on_w))?;
         let iterations = self.iterate(source, &mut h, &mut Vec::new(), |source, _, done| {
             update_factor(&mut w, &targets, &step, None, workers)?;
             show(source, &w, done + 1)?;
@@ -114,38 +110,4 @@ impl Replay<'_> {
         })?;
         Ok((w, iterations))
     }
-}
-
-/// Sets `to` to where `count` sweeps lead from `from`, or from zero. Gives the size of the
-/// projected gradient that each sweep met.
-fn sweep_rows<T: Real>(
-    from: Option<&Factor<T>>,
-    to: &mut Factor<T>,
-    targets: &Factor<T>,
-    problem: &Quadratic<T>,
-    count: usize,
-    workers: &Workers,
-) -> Result<Vec<f64>> {
-    let (rows, k) = targets.shape();
-    to.ensure_shape(rows, k)?;
-    let chunks = chunks(rows, k.max(16) * (count * k + 8 * TOUCH));
-    let tasks = chunks.iter().zip(to.split(&chunks));
-    let parts = workers.map_with(
-        tasks,
-        || SweepScratch::new(k),
-        |scratch, (chunk, mut w)| {
-            let mut history = vec![0.0; count];
-            for rows in steps(chunk.clone(), TILE_ROWS) {
-                workers.check()?;
-                let mut w = w.slice_mut(rows.start - chunk.start..rows.end - chunk.start);
-                match from {
-                    Some(from) => w.copy_from(from.view().slice(rows.clone())),
-                    None => w.clear(),
-                }
-                sweep_with_history(w, targets.view().slice(rows), problem, &mut history, scratch);
-            }
-            Ok(history)
-        },
-    )?;
-    Ok((0..count).map(|sweep| parts.iter().map(|part| part[sweep]).sum()).collect())
 }

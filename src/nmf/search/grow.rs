@@ -1,26 +1,17 @@
 //! New components, from what the model lacks in the rows that it fits worst.
 
-use super::mix::MixWeights;
-use super::prune::curved_gram;
-use crate::error::Result;
-use crate::kernels::{Terms, dots};
+use crate::exec::Source;
+use crate::linalg::{column_totals, curved_gram, for_tiles, times_vector};
 use crate::matrix::Factor;
-use crate::memory::zeros;
 use crate::nmf::descent::Problem;
-use crate::nmf::objective::{Model, column_totals};
-use crate::nmf::slopes::Cells;
-use crate::nmf::weights::{Start, Weights};
-use crate::simd::Real;
-use crate::source::{Block, Pass, Rows, Source, Sums};
-use crate::tall::for_tiles;
-use serde::{Deserialize, Serialize};
+use crate::nmf::run::Start;
+use crate::passes::{MixWeights, WorstRows};
+use crate::runtime::{Real, Result};
 
 /// Components that are added at once, beside those that take the place of dead ones.
 pub const NEWCOMERS: usize = 2;
 /// Rows that are fetched for each, since the very worst are often alike.
 const CHOICE: usize = 4;
-/// Rows that are looked at for each that is fetched, since some may be copies of others.
-const COPIES: usize = 8;
 /// The share of a newcomer that is spread like the whole model, where an update cannot leave zero.
 const BACKGROUND: f64 = 0.05;
 
@@ -44,8 +35,7 @@ pub fn grown<T: Real>(
             values.for_each(|(j, &value)| tile.row_mut(j)[a] = value);
         }
     })?;
-    let mut totals = zeros(columns)?;
-    dots(&mut totals, h.view(), Factor::from_row(&start.weight_totals.sums)?.view().values());
+    let totals = times_vector(h, &start.weight_totals.sums)?;
     let gram = curved_gram(&residuals, &totals, None, problem.loss.beta, workers)?;
     let chosen = most_different(gram, worst.iter().map(|(loss, _)| *loss).collect(), wanted);
     let Some(chosen) = chosen.get(skipped..).filter(|chosen| !chosen.is_empty()) else {
@@ -98,86 +88,4 @@ fn most_different(mut gram: Factor<f64>, losses: Vec<f64>, count: usize) -> Vec<
         chosen.push(pivot);
     }
     chosen
-}
-
-/// Finds the rows of greatest loss.
-#[derive(Serialize, Deserialize)]
-#[serde(bound = "")]
-pub struct WorstRows<'a, T: Real> {
-    model: Model<'a, T>,
-    count: usize,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(bound = "")]
-pub struct Residuals<T: Real> {
-    /// Each row's loss and the positive part of its residual, worst first, and no two the same.
-    rows: Vec<(f64, Factor<T>)>,
-    count: usize,
-}
-
-impl<T: Real> Residuals<T> {
-    fn insert(&mut self, loss: f64, residual: Factor<T>) {
-        if !self.rows.iter().any(|other| other.0 == loss && other.1.row(0) == residual.row(0)) {
-            self.rows.insert(self.rows.partition_point(|other| other.0 >= loss), (loss, residual));
-            self.rows.truncate(self.count);
-        }
-    }
-}
-
-impl<T: Real> Sums for Residuals<T> {
-    fn add(&mut self, later: Self) {
-        later.rows.into_iter().for_each(|(loss, residual)| self.insert(loss, residual));
-    }
-}
-
-impl<T: Real> Pass for WorstRows<'_, T> {
-    type Sums = Residuals<T>;
-
-    fn run(&self, block: &mut Block, sums: &mut Residuals<T>) -> Result<()> {
-        let weights = Weights::take(block, &self.model)?;
-        let (x, h, w) = (block.read(&self.model.units)?, &*self.model.components, &weights.current);
-        let terms = Terms::exact::<T>(self.model.loss.beta);
-        let mut losses =
-            Cells { x: &x, h: h.view(), loss: self.model.loss, terms }.row_losses(w)?;
-        // A weight above 1 stands for copies of the row, which are no worse for being many.
-        for (loss, weight) in losses.iter_mut().zip(x.weights.into_iter().flatten()) {
-            *loss *= weight.min(1.0);
-        }
-        let mut order = Vec::from_iter((0..losses.len()).filter(|&row| losses[row] > 0.0));
-        let worse = |a: &usize, b: &usize| losses[*b].total_cmp(&losses[*a]).then(a.cmp(b));
-        if order.len() > COPIES * self.count {
-            order.select_nth_unstable_by(COPIES * self.count, worse);
-            order.truncate(COPIES * self.count);
-        }
-        order.sort_unstable_by(worse);
-
-        *sums = Residuals { rows: Vec::new(), count: self.count };
-        let mut waiting = &order[..];
-        while sums.rows.len() < self.count && !waiting.is_empty() {
-            let rows = waiting.split_off(..waiting.len().min(self.count - sums.rows.len()));
-            let rows = rows.expect("no more are taken than there are");
-            let found = x
-                .workers
-                .for_work(rows.len() * h.view().values().len())
-                .map(rows, |&row| positive_residual(&x, w, h, row))?;
-            rows.iter().zip(found).for_each(|(&row, residual)| sums.insert(losses[row], residual));
-        }
-        weights.put_back(block);
-        Ok(())
-    }
-}
-
-/// As one row, with zeros where nothing is observed.
-fn positive_residual<T: Real>(
-    x: &Rows<T>,
-    w: &Factor<T>,
-    h: &Factor<T>,
-    row: usize,
-) -> Result<Factor<T>> {
-    let (mut residual, mut model) = (Factor::zeros(1, h.rows())?, zeros(h.rows())?);
-    x.load(&(row..row + 1), &(0..h.rows()), residual.view_mut());
-    dots(&mut model, h.view(), w.view().padded_row(row));
-    residual.update(|_, j, value| (value - model[j]).max(0.0));
-    Ok(residual)
 }

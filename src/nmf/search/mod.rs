@@ -3,22 +3,18 @@
 //! A proposal's iterations do not count against `max_iter`, but are bounded by a multiple of it.
 
 mod grow;
-mod mix;
 mod prune;
 mod temper;
 
-pub use grow::WorstRows;
-pub use mix::{KeptWeights, MixWeights};
-pub use prune::WeightGram;
 pub use temper::{Caps, tempered};
 
 use super::descent::{Minimum, Problem, descend_quietly};
-use super::objective::error_of;
 use super::run::Limits;
-use crate::error::{Error, Result};
+use crate::exec::Source;
 use crate::matrix::Factor;
-use crate::simd::Real;
-use crate::source::Source;
+use crate::model::error_of;
+use crate::passes::KeptWeights;
+use crate::runtime::{Error, Real, Result};
 use grow::{NEWCOMERS, grown};
 use prune::pruned;
 

@@ -3,25 +3,19 @@
 //! The divergence is about `½ Σ y^(β-2) (x - y)²`. With each y replaced by the product of its row's
 //! and its column's totals, the cost of a change follows from two small Gram matrices.
 
-use super::mix::MixWeights;
-use crate::error::Result;
-use crate::kernels::{dots, scale_rows};
+use crate::exec::Source;
+use crate::linalg::{
+    QuadraticStep, Rule, curved_gram, inner, product, times_vector, update_factor,
+};
 use crate::matrix::Factor;
-use crate::memory::zeros;
+use crate::model::Penalty;
 use crate::nmf::descent::Problem;
-use crate::nmf::objective::{Model, Penalty, column_totals};
-use crate::nmf::quadratic::{Rule, Step, update_factor};
-use crate::nmf::weights::{Start, Weights};
-use crate::parallel::Workers;
-use crate::simd::Real;
-use crate::source::{Block, Pass, Source};
-use crate::tall::{for_tiles, inner, product, scaled};
-use serde::{Deserialize, Serialize};
+use crate::nmf::run::Start;
+use crate::passes::{MixWeights, WeightGram};
+use crate::runtime::{Real, Result, Workers};
 
 /// Of coordinate descent, to write a component in terms of the others.
 const SWEEPS: usize = 30;
-/// A row or column with a smaller share of the total counts as having this much.
-const FAINT: f64 = 1e-12;
 
 /// The start with `k` components, of which those that were there before keep their places. None if
 /// the newcomers are the ones to go, unless there `was_change` among the first `k` already, or the
@@ -35,9 +29,8 @@ pub fn pruned<T: Real>(
     insists: bool,
 ) -> Result<Option<Start<T>>> {
     let (h, workers) = (&start.components, &source.workers.clone());
-    let ((columns, width), fixed) = (h.shape(), problem.fixed.width());
-    let mut totals = zeros(columns)?;
-    dots(&mut totals, h.view(), Factor::from_row(&start.weight_totals.sums)?.view().values());
+    let (width, fixed) = (h.width(), problem.fixed.width());
+    let totals = times_vector(h, &start.weight_totals.sums)?;
     let total = totals.iter().sum::<f64>() / problem.weight;
     let mut sides = [
         Side::new(source.run(&WeightGram { model: problem.model(h), total })?)?,
@@ -103,7 +96,7 @@ impl Side {
         let targets = Factor::from_fn(k, k, |a, b| if a == b { -1.0 } else { cosines[(a, b)] })?;
         let rule = Rule::Sweeps { order: (first..k).collect(), count: SWEEPS };
         let (step, mut shares) =
-            (Step::new(&rule, &cosines, &Penalty::none(k))?, Factor::zeros(k, k)?);
+            (QuadraticStep::new(&rule, &cosines, &Penalty::none(k))?, Factor::zeros(k, k)?);
         update_factor(&mut shares, &targets, &step, None, workers)?;
         let fitted = product(shares.view(), &cosines, workers)?;
         let term = |a, b| shares[(a, b)] * (fitted[(a, b)] - 2.0 * cosines[(a, b)]);
@@ -120,54 +113,6 @@ impl Side {
             Factor::from_fn(k, k, |c, b| if c == a { shares[b] } else { f64::from(c == b) })?;
         self.mixing = product(self.mixing.view(), &step, workers)?;
         self.gram = inner(step.view(), product(self.gram.view(), &step, workers)?.view(), workers)?;
-        Ok(())
-    }
-}
-
-/// The Gram matrix of a factor whose row i counts `(totals[i] / mean)^(β-2)` times its weight.
-/// The mean is that of the totals, unless it is given with the weights.
-pub fn curved_gram<T: Real>(
-    factor: &Factor<T>,
-    totals: &[f64],
-    rows: Option<(f64, Option<&[f64]>)>,
-    beta: f64,
-    workers: &Workers,
-) -> Result<Factor<f64>> {
-    let (mean, weights) =
-        rows.unwrap_or_else(|| (totals.iter().sum::<f64>() / totals.len() as f64, None));
-    if beta == 2.0 && weights.is_none() {
-        return inner(factor.view(), factor.view(), workers);
-    }
-    let root = |i: usize| {
-        let curvature = (totals[i] / mean).max(FAINT).powf(beta.clamp(0.0, 4.0) - 2.0);
-        (curvature * weights.map_or(1.0, |weights| weights[i])).sqrt()
-    };
-    let mut curved = scaled::<T, T>(factor, None, workers)?;
-    for_tiles(&mut curved, 256, workers, |rows, tile| {
-        scale_rows(tile, &Vec::from_iter(rows.map(root)));
-    })?;
-    inner(curved.view(), curved.view(), workers)
-}
-
-/// [`curved_gram`] of W, given the mean total of a row of the model.
-#[derive(Serialize, Deserialize)]
-#[serde(bound = "")]
-pub struct WeightGram<'a, T: Real> {
-    model: Model<'a, T>,
-    total: f64,
-}
-
-impl<T: Real> Pass for WeightGram<'_, T> {
-    type Sums = Factor<f64>;
-
-    fn run(&self, block: &mut Block, sums: &mut Factor<f64>) -> Result<()> {
-        let weights = Weights::take(block, &self.model)?;
-        let (w, h, workers) = (&weights.current, &*self.model.components, &block.workers);
-        let (mut totals, masses) = (zeros(w.rows())?, column_totals(h, h, workers)?.sums);
-        dots(&mut totals, w.view(), Factor::from_row(&masses)?.view().values());
-        let rows = Some((self.total, block.weights));
-        *sums = curved_gram(w, &totals, rows, self.model.loss.beta, workers)?;
-        weights.put_back(block);
         Ok(())
     }
 }

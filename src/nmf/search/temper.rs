@@ -3,20 +3,17 @@
 //! Every component is drawn to a loud line, and all become so alike that the descent crawls. So the
 //! loud lines are first turned down to the level of the rest, and then back up in stages.
 
-use super::mix::KeptWeights;
 use super::{HASTE, exchange, is_better};
-use crate::error::Result;
-use crate::kernels::{Statistics, scale_rows};
-use crate::matrix::Factor;
-use crate::nmf::descent::{Gauge, Minimum, Problem, descend_quietly};
-use crate::nmf::objective::Strengths;
-use crate::nmf::run::Limits;
+use crate::exec::Source;
+use crate::linalg::{scale_each_row, scaled};
+use crate::matrix::{Factor, Statistics};
+use crate::model::{Gauge, Strengths, Units};
+use crate::nmf::descent::{Minimum, Problem, descend_quietly};
+use crate::nmf::run::{Limits, Start};
 use crate::nmf::start::{Init, Starter};
 use crate::nmf::warm_up::warmed;
-use crate::nmf::weights::Start;
-use crate::simd::Real;
-use crate::source::{Levels, Loudness, Octaves, RowCap, Source, Survey, Units};
-use crate::tall::scaled;
+use crate::passes::{KeptWeights, Levels, Loudness, Octaves, RowCap, Survey};
+use crate::runtime::{Real, Result};
 
 /// As ratios of amplitudes: a loud line exceeds the whole error by the first, and the median line
 /// by the second.
@@ -162,7 +159,7 @@ fn stage_units(
 /// Hᵀ for columns that are multiplied by `gain`.
 fn turned(components: &Factor<f64>, gain: &[f64], source: &Source) -> Result<Factor<f64>> {
     let mut turned = scaled(components, None, &source.workers)?;
-    scale_rows(turned.view_mut(), &gain[..components.rows()]);
+    scale_each_row(&mut turned, gain, &source.workers)?;
     Ok(turned)
 }
 

@@ -1,0 +1,97 @@
+//! Some rows of the user's matrix, and what passes leave with them.
+
+use super::{Prepared, Rows};
+use crate::matrix::Matrix;
+use crate::model::Units;
+use crate::passes::RowCap;
+use crate::runtime::{Real, Result, Workers};
+use std::any::Any;
+use std::sync::Arc;
+
+/// What a block keeps from one pass to the next.
+#[derive(Default)]
+pub struct BlockState {
+    /// A solver's values for each row, such as NMF's W.
+    pub rows: Option<Box<dyn Any + Send + Sync>>,
+    /// Earlier such values, kept aside while others are tried.
+    pub kept: Vec<Option<Box<dyn Any + Send + Sync>>>,
+    /// The last cap on loud rows, and the weights under it.
+    capped: Option<(RowCap, Vec<f64>)>,
+    /// The sparse values in the last units and precision that were asked for.
+    prepared: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+impl BlockState {
+    /// Lets go of everything whose size follows the number of cells.
+    pub fn release_cells(&mut self) {
+        self.prepared = None;
+    }
+}
+
+/// Consecutive rows of a matrix.
+pub struct Block<'a> {
+    pub matrix: Matrix<'a>,
+    /// How many times each row counts.
+    pub weights: Option<&'a [f64]>,
+    /// Where the block starts in the whole matrix.
+    pub first_row: usize,
+    /// Whether the block stays in memory between passes, so that a transpose can repay its cost.
+    pub is_resident: bool,
+    pub state: BlockState,
+    pub workers: Workers<'a>,
+}
+
+impl<'a> Block<'a> {
+    /// A whole matrix in memory.
+    pub fn new(matrix: Matrix<'a>, weights: Option<&'a [f64]>, workers: Workers<'a>) -> Self {
+        let state = BlockState::default();
+        Self { matrix, weights, first_row: 0, is_resident: true, state, workers }
+    }
+
+    /// A block for another solver on the same rows. It shares the prepared values and transpose.
+    pub fn fork(&self, workers: Workers<'a>) -> Self {
+        let state = BlockState { prepared: self.state.prepared.clone(), ..BlockState::default() };
+        Self { state, workers, ..*self }
+    }
+
+    /// Runs `job` on this block, with its weights lowered by `cap` if there is one.
+    pub fn under<R>(
+        &mut self,
+        cap: Option<&RowCap>,
+        job: impl FnOnce(&mut Block) -> Result<R>,
+    ) -> Result<R> {
+        let Some(cap) = cap else { return job(self) };
+        let capped = match self.state.capped.take().filter(|(last, _)| last == cap) {
+            Some(same) => same,
+            None => (cap.clone(), cap.weights(self)?),
+        };
+        let (state, workers) = (std::mem::take(&mut self.state), self.workers.clone());
+        let mut block = Block { weights: Some(&capped.1), state, workers, ..*self };
+        let outcome = job(&mut block);
+        self.state = block.state;
+        self.state.capped = Some(capped);
+        outcome
+    }
+
+    /// The rows in `units`, as `T`.
+    pub fn read<'u, T: Real>(&mut self, units: &'u Units) -> Result<Rows<'a, 'u, T>> {
+        // Taken first, so that values in other units are freed before their successors are made.
+        let kept = self.state.prepared.take().and_then(|any| any.downcast::<Prepared<T>>().ok());
+        let prepared = match kept.filter(|prepared| prepared.is_in(units)) {
+            Some(prepared) => prepared,
+            None => Arc::new(Prepared::new(self.matrix, units, &self.workers)?),
+        };
+        self.state.prepared = Some(prepared.clone());
+        Ok(Rows::new(self.matrix, self.weights, units, prepared, self.workers.clone()))
+    }
+
+    /// As [`Self::read`], for a solver that will make many passes: a block that stays in memory
+    /// gets a transpose if it is sparse, to gather where it would scatter, or else is converted once.
+    pub fn read_often<'u, T: Real>(&mut self, units: &'u Units) -> Result<Rows<'a, 'u, T>> {
+        let rows = self.read(units)?;
+        if self.is_resident {
+            rows.prepare_for_reuse()?;
+        }
+        Ok(rows)
+    }
+}

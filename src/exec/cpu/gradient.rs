@@ -1,0 +1,386 @@
+//! The walk over a block's cells that sums a divergence's slopes, by rows or by columns.
+
+use super::{Rows, TILE_ROWS};
+use crate::kernels::{
+    CellFactors, CellSums, PriorTerms, Strided, Write, dense_terms, dots, gather_terms, multiply,
+    rescale, scan, scatter_terms, transpose,
+};
+use crate::linalg::{RatioStep, TOUCH, for_values, inner, product};
+use crate::matrix::{ColumnTotals, Csr, Factor, Panel, PanelMut, Tallies, padded};
+use crate::model::{Loss, Terms};
+use crate::passes::Sums;
+use crate::runtime::{Real, Result, split_evenly, steps, task_count, zeros};
+use std::ops::Range;
+
+/// Bytes in a row of a dense tile, so that the tiles of X and of W H stay near the core together.
+const TILE_BYTES: usize = 1024;
+
+/// The cells of a block under one model.
+pub struct Cells<'a, T> {
+    pub x: &'a Rows<'a, 'a, T>,
+    pub h: Panel<'a, T>,
+    pub loss: Loss,
+    pub terms: Terms,
+}
+
+/// What a visit to the rows finds.
+pub struct Visited {
+    /// Before the step.
+    pub loss: f64,
+    /// Of W, before and after it.
+    pub totals: [ColumnTotals; 2],
+    /// If W has a prior, its deviations before the step, and the sums for its means after it.
+    pub deviations: Tallies<4>,
+    pub means: Tallies<2>,
+}
+
+/// Which of the slopes a walk must multiply by a factor.
+#[derive(Clone, Copy)]
+enum Needed {
+    Both,
+    Push,
+    Neither,
+}
+
+impl Needed {
+    /// How many of the pull and the push are passed over.
+    fn skipped(self) -> usize {
+        self as usize
+    }
+}
+
+/// One thread's dense tiles.
+struct Tiles<T> {
+    x: Factor<T>,
+    y: Factor<T>,
+    h: Factor<T>,
+    /// Which columns of H `h` holds, transposed.
+    columns: Range<usize>,
+}
+
+impl<T: Real> Cells<'_, T> {
+    const TILE_COLUMNS: usize = TILE_BYTES / size_of::<T>();
+
+    fn sparse(&self) -> Option<Csr<'_, T>> {
+        self.x.sparse().filter(|_| self.loss.is_sparse())
+    }
+
+    fn tiles(&self) -> Result<Tiles<T>> {
+        let (rows, columns) = self.x.shape();
+        let tile = |rows| {
+            Factor::zeros(
+                if self.sparse().is_some() { 0 } else { rows },
+                columns.min(Self::TILE_COLUMNS),
+            )
+        };
+        let rows = rows.min(TILE_ROWS);
+        Ok(Tiles { x: tile(rows)?, y: tile(rows)?, h: tile(self.h.width())?, columns: 0..0 })
+    }
+
+    /// The pulls and the pushes of a dense tile, given its rows of W.
+    fn slopes<'t>(
+        &self,
+        tiles: &'t mut Tiles<T>,
+        (rows, columns): (&Range<usize>, &Range<usize>),
+        w: Panel<T>,
+        losses: Option<&mut [f64]>,
+    ) -> [PanelMut<'t, T>; 2] {
+        let mut h = tiles.h.scratch(w.width(), columns.len());
+        if tiles.columns != *columns {
+            transpose(h.reborrow(), self.h.slice(columns.clone()));
+            tiles.columns = columns.clone();
+        }
+        let (mut x, mut y) = (
+            tiles.x.scratch(rows.len(), columns.len()),
+            tiles.y.scratch(rows.len(), columns.len()),
+        );
+        let source = self.x.own_tile(rows, columns);
+        if source.is_none() {
+            self.x.load(rows, columns, x.reborrow());
+        }
+        multiply(y.reborrow(), w, h.view(), Write::Replace);
+        dense_terms(self.terms, source, x.reborrow(), y.reborrow(), losses);
+        [x, y]
+    }
+
+    fn row_chunks(&self) -> Vec<Range<usize>> {
+        let ((n, m), stride) = (self.x.shape(), self.h.stride());
+        match self.sparse() {
+            Some(x) => x.layout().row_chunks(2 * stride, 8 * TOUCH * stride),
+            None => split_evenly(
+                n,
+                task_count(n * m * (2 * stride + 2 * TOUCH)).min(1 << (n / 48).max(1).ilog2()),
+                8,
+            ),
+        }
+    }
+
+    /// Applies `step` to W, if given. Returns the loss before it, if the sums of H's components are
+    /// given, and W's column totals before and after it.
+    pub fn visit_rows(
+        &self,
+        w: &mut Factor<T>,
+        previous: Option<&mut Factor<T>>,
+        step: Option<&RatioStep<T>>,
+        component_sums: Option<&[f64]>,
+    ) -> Result<(f64, [ColumnTotals; 2])> {
+        let visited = self.visit_rows_under(None, w, previous, step, component_sums)?;
+        Ok((visited.loss, visited.totals))
+    }
+
+    /// As [`Self::visit_rows`], with a prior on W.
+    pub fn visit_rows_under(
+        &self,
+        prior: Option<PriorTerms<T>>,
+        w: &mut Factor<T>,
+        previous: Option<&mut Factor<T>>,
+        step: Option<&RatioStep<T>>,
+        component_sums: Option<&[f64]>,
+    ) -> Result<Visited> {
+        let (k, chunks) = (w.width(), self.row_chunks());
+        let zeros = || vec![0.0; prior.map_or(0, |_| k)];
+        let no_tallies = || ([(); 4].map(|()| zeros()), [zeros(), zeros()]);
+        let mut previous =
+            previous.map_or(Vec::new(), |previous| previous.split(&chunks)).into_iter();
+        let tasks = chunks.iter().zip(w.split(&chunks)).map(|task| (task, previous.next()));
+        let scratch =
+            || Ok((self.tiles()?, Factor::zeros(TILE_ROWS, k)?, Factor::zeros(TILE_ROWS, k)?));
+        let parts = self.x.workers.map_with(
+            tasks,
+            scratch,
+            |(tiles, pull, push), ((chunk, mut w), mut previous)| {
+                let (mut loss, mut before, mut after) =
+                    (0.0, ColumnTotals::new(k), ColumnTotals::new(k));
+                let (mut deviations, mut means) = no_tallies();
+                for local in steps(0..chunk.len(), TILE_ROWS) {
+                    let rows = chunk.start + local.start..chunk.start + local.end;
+                    let mut w = w.slice_mut(local.clone());
+                    if let Some(step) = step {
+                        step.accelerate(
+                            w.reborrow(),
+                            previous.as_mut().map(|all| all.slice_mut(local)),
+                        );
+                    }
+                    let (mut pull, mut push) =
+                        (pull.scratch(rows.len(), k), push.scratch(rows.len(), k));
+                    if component_sums.is_some() {
+                        before.include(w.view(), self.x.weigh_tile(&rows, w.view(), &mut push));
+                    }
+                    let has_push = !self.loss.has_constant_push();
+                    let sums =
+                        CellSums { pull: pull.reborrow(), push: has_push.then(|| push.reborrow()) };
+                    let mut losses = [0.0; TILE_ROWS];
+                    self.sum_rows(
+                        tiles,
+                        &rows,
+                        [w.view(), self.h],
+                        sums,
+                        if step.is_some() { Needed::Both } else { Needed::Neither },
+                        component_sums.map(|_| &mut losses[..]),
+                    )?;
+                    let weight = |row: usize| self.x.weights.map_or(1.0, |weights| weights[row]);
+                    loss +=
+                        rows.clone().zip(losses).map(|(row, loss)| weight(row) * loss).sum::<f64>();
+
+                    let prior = prior.map(|all| all.slice(rows.clone()));
+                    if let Some(prior) = prior {
+                        prior.add_deviations(&mut deviations, w.view());
+                        let exponent = step.map_or(1.0, |step| step.rule.exponent);
+                        prior
+                            .add_slopes([w.reborrow(), pull.reborrow(), push.reborrow()], exponent);
+                    }
+                    if let Some(step) = step {
+                        rescale(
+                            w.reborrow(),
+                            pull.view(),
+                            has_push.then(|| push.view()),
+                            &step.rule,
+                        );
+                    }
+                    if let Some(prior) = prior {
+                        prior.add_means(&mut means, w.view());
+                    }
+                    after.include(w.view(), self.x.weigh_tile(&rows, w.view(), &mut pull));
+                }
+                Ok(Visited { loss, totals: [before, after], deviations, means })
+            },
+        )?;
+        let (mut loss, mut totals) = (0.0, [ColumnTotals::new(k), ColumnTotals::new(k)]);
+        let (mut deviations, mut means) = no_tallies();
+        for part in parts {
+            loss += part.loss;
+            totals.iter_mut().zip(&part.totals).for_each(|(total, part)| total.add(part));
+            deviations.add(part.deviations);
+            means.add(part.means);
+        }
+        if let Some(sums) =
+            component_sums.filter(|_| self.loss.has_constant_push() && self.sparse().is_some())
+        {
+            // The sum of W H over all cells, where only the stored ones were visited.
+            loss += totals[0].sums.iter().zip(sums).map(|(w, h)| w * h).sum::<f64>();
+        }
+        Ok(Visited { loss, totals, deviations, means })
+    }
+
+    /// The loss of each row, without its weight.
+    pub fn row_losses(&self, w: &Factor<T>) -> Result<Vec<f64>> {
+        let (x, k, workers) = (self.x, w.width(), &self.x.workers);
+        let mut losses = zeros(w.rows())?;
+        if let Some(sparse) = x.sparse().filter(|_| self.loss.is_quadratic()) {
+            let fitted = product(w.view(), &inner(self.h, self.h, workers)?, workers)?;
+            let cross = x.times(self.h)?;
+            for_values(&mut losses, x.chunks(k, 0), workers, |rows, losses| {
+                for (row, loss) in rows.zip(losses) {
+                    let term = |a| {
+                        w[(row, a)].wide()
+                            * (fitted[(row, a)].wide() - 2.0 * cross[(row, a)].wide())
+                    };
+                    *loss = 0.5 * (scan(sparse.row(row).1).squares + (0..k).map(term).sum::<f64>());
+                }
+                Ok(())
+            })?;
+            return Ok(losses);
+        }
+        let masses = Factor::<T>::from_row(&ColumnTotals::of(self.h, self.h).sums)?;
+        for_values(&mut losses, x.chunks(2 * k, 0), workers, |chunk, losses| {
+            let mut tiles = self.tiles()?;
+            let [mut pull, mut push] = [Factor::zeros(TILE_ROWS, k)?, Factor::zeros(TILE_ROWS, k)?];
+            for (rows, losses) in steps(chunk, TILE_ROWS).zip(losses.chunks_mut(TILE_ROWS)) {
+                let (w, has_push) = (w.view().slice(rows.clone()), !self.loss.has_constant_push());
+                if !has_push && self.sparse().is_some() {
+                    dots(losses, w, masses.view().values());
+                }
+                let push = has_push.then(|| push.scratch(rows.len(), k));
+                let sums = CellSums { pull: pull.scratch(rows.len(), k), push };
+                self.sum_rows(&mut tiles, &rows, [w, self.h], sums, Needed::Neither, Some(losses))?;
+            }
+            Ok(())
+        })?;
+        Ok(losses)
+    }
+
+    /// The pushes times `summed`, which has the shape of Hᵀ.
+    pub fn push_rows(&self, w: &Factor<T>, summed: Panel<T>) -> Result<Factor<T>> {
+        let (chunks, mut out) = (self.row_chunks(), Factor::zeros(w.rows(), w.width())?);
+        let scratch = || Ok((self.tiles()?, Factor::zeros(TILE_ROWS, w.width())?));
+        let tasks = chunks.iter().zip(out.split(&chunks));
+        self.x.workers.map_with(tasks, scratch, |(tiles, pull), (chunk, mut out)| {
+            steps(0..chunk.len(), TILE_ROWS).try_for_each(|local| {
+                let rows = chunk.start + local.start..chunk.start + local.end;
+                let pull = pull.scratch(rows.len(), w.width());
+                let sums = CellSums { pull, push: Some(out.slice_mut(local)) };
+                let factors = [w.view().slice(rows.clone()), summed];
+                self.sum_rows(tiles, &rows, factors, sums, Needed::Push, None)
+            })
+        })?;
+        Ok(out)
+    }
+
+    /// The slopes of some rows times `summed`, which has the shape of Hᵀ, and their losses.
+    fn sum_rows(
+        &self,
+        tiles: &mut Tiles<T>,
+        rows: &Range<usize>,
+        [w, summed]: [Panel<T>; 2],
+        mut sums: CellSums<T>,
+        needed: Needed,
+        mut losses: Option<&mut [f64]>,
+    ) -> Result<()> {
+        sums.clear();
+        if let Some(x) = self.sparse() {
+            let factors = CellFactors { rows: w, columns: self.h, summed };
+            gather_terms(self.terms, x.slice_rows(rows.clone()), factors, sums, losses);
+            return self.x.workers.check();
+        }
+        for columns in steps(0..self.x.shape().1, Self::TILE_COLUMNS) {
+            self.x.workers.check()?;
+            let slopes = self.slopes(tiles, (rows, &columns), w, losses.as_deref_mut());
+            for (out, slopes) in sums.each().zip(slopes).skip(needed.skipped()) {
+                multiply(out, slopes.view(), summed.slice(columns.clone()), Write::Add);
+            }
+        }
+        Ok(())
+    }
+
+    /// The slopes, transposed, times W with the rows' weights.
+    pub fn sum_columns(&self, w: &Factor<T>, outs: [&mut Factor<T>; 2]) -> Result<()> {
+        self.sum_columns_of([w, w], outs, Needed::Both)
+    }
+
+    /// The pushes, transposed, times `summed` with the rows' weights. It has the shape of W.
+    pub fn push_columns(
+        &self,
+        w: &Factor<T>,
+        summed: &Factor<T>,
+        out: &mut Factor<T>,
+    ) -> Result<()> {
+        self.sum_columns_of([w, summed], [&mut Factor::default(), out], Needed::Push)
+    }
+
+    fn sum_columns_of(
+        &self,
+        [w, summed]: [&Factor<T>; 2],
+        [pull, push]: [&mut Factor<T>; 2],
+        needed: Needed,
+    ) -> Result<()> {
+        let (k, has_push, workers) = (w.width(), !self.loss.has_constant_push(), &self.x.workers);
+        let (weighted, stride) = (self.x.weigh(summed)?, padded::<T>(k));
+        let (w, summed) = (w.view(), weighted.view());
+        pull.ensure_shape(self.h.rows(), k)?;
+        push.ensure_shape(if has_push { self.h.rows() } else { 0 }, k)?;
+        let Some(x) = self.sparse() else {
+            let add = |tiles: &mut Tiles<T>,
+                       rows: &Range<usize>,
+                       columns: &Range<usize>,
+                       outs: &mut [PanelMut<T>]| {
+                let slopes = self.slopes(tiles, (rows, columns), w.slice(rows.clone()), None);
+                for (out, slopes) in outs.iter_mut().zip(&slopes[needed.skipped()..]) {
+                    multiply(
+                        out.reborrow(),
+                        Strided::transposed(slopes.view()),
+                        summed.slice(rows.clone()),
+                        Write::Add,
+                    );
+                }
+            };
+            let outs = &mut [pull, push][needed.skipped()..=usize::from(has_push)];
+            return self.x.sum_over_tiles(outs, Self::TILE_COLUMNS, || self.tiles(), add);
+        };
+        let transposed = self.x.transposed();
+        let bands = match transposed {
+            Some(transposed) => transposed.layout().row_chunks(2 * stride, 4 * TOUCH * stride),
+            None => self.x.scatter_bands(2 * stride),
+        };
+        let mut pushes = if has_push { push.split(&bands) } else { Vec::new() }.into_iter();
+        let outs =
+            pull.split(&bands).into_iter().map(|pull| CellSums { pull, push: pushes.next() });
+        let done = workers.map(bands.iter().zip(outs), |(band, mut sums)| {
+            let Some(transposed) = transposed else {
+                sums.clear();
+                return self.x.for_scattered_rows(|rows| {
+                    let factors = CellFactors {
+                        rows: w.slice(rows.clone()),
+                        columns: self.h,
+                        summed: summed.slice(rows.clone()),
+                    };
+                    scatter_terms(
+                        self.terms,
+                        x.slice_rows(rows),
+                        band,
+                        factors,
+                        sums.slice(0..band.len()),
+                    );
+                });
+            };
+            steps(band.clone(), TILE_ROWS).try_for_each(|columns| {
+                let mut sums = sums.slice(columns.start - band.start..columns.end - band.start);
+                sums.clear();
+                let factors =
+                    CellFactors { rows: self.h.slice(columns.clone()), columns: w, summed };
+                gather_terms(self.terms, transposed.slice_rows(columns), factors, sums, None);
+                workers.check()
+            })
+        });
+        done.map(drop)
+    }
+}

@@ -1,0 +1,71 @@
+//! How much of a loss each row and column could claim, and weights that cap the loudest rows.
+
+use super::{Block, Run, for_cells};
+use crate::linalg::{TOUCH, chunks, for_values, summing_chunks};
+use crate::matrix::{Matrix, with_storage};
+use crate::passes::{Levels, Loudness, RowCap, Sums};
+use crate::runtime::{Result, zeros};
+
+impl Loudness {
+    /// The loudness of a row of this weight. `visit` gets each column's part of it.
+    fn of_row(&self, x: Matrix, row: usize, weight: f64, mut visit: impl FnMut(usize, f64)) -> f64 {
+        let mut total = 0.0;
+        with_storage!(x, x => for_cells(x, row, |column, value| {
+            let value = value.max(0.0) * self.gain[column];
+            let part = weight * match self.beta {
+                2.0 => value * value,
+                1.0 => value,
+                beta => if value > 0.0 { value.powf(beta) } else { 0.0 },
+            };
+            total += part;
+            visit(column, part);
+        }));
+        total
+    }
+}
+
+fn row_work(matrix: Matrix) -> usize {
+    4 * TOUCH * matrix.stored().div_ceil(matrix.shape().0.max(1))
+}
+
+impl Run for Loudness {
+    fn run(&self, block: &mut Block, sums: &mut Levels) -> Result<()> {
+        let (matrix, (rows, columns)) = (block.matrix, block.matrix.shape());
+        // Each task's sums take no more room than its entries.
+        let least_rows = (16 * rows).saturating_mul(columns) / matrix.stored().max(1);
+        let parts =
+            block.workers.map(summing_chunks(rows, row_work(matrix), least_rows), |rows| {
+                let mut part = Levels { columns: zeros(columns)?, ..Levels::default() };
+                for row in rows {
+                    block.workers.check()?;
+                    let weight = block.weights.map_or(1.0, |weights| weights[row]);
+                    let total = self.of_row(matrix, row, weight, |j, term| part.columns[j] += term);
+                    part.rows.count(total);
+                    part.weight += weight;
+                }
+                Ok(part)
+            })?;
+        *sums = Levels { columns: zeros(columns)?, ..Levels::default() };
+        for part in parts {
+            sums.add(part);
+        }
+        Ok(())
+    }
+}
+
+impl RowCap {
+    /// The block's weights under this cap.
+    pub fn weights(&self, block: &Block) -> Result<Vec<f64>> {
+        let (matrix, rows) = (block.matrix, block.matrix.shape().0);
+        let mut capped = zeros(rows)?;
+        for_values(&mut capped, chunks(rows, row_work(matrix)), &block.workers, |rows, capped| {
+            for (row, capped) in rows.zip(capped) {
+                let weight = block.weights.map_or(1.0, |weights| weights[row]);
+                *capped =
+                    weight.min(self.level / self.loudness.of_row(matrix, row, 1.0, |_, _| ()));
+            }
+            Ok(())
+        })?;
+        Ok(capped)
+    }
+}

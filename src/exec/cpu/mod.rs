@@ -1,0 +1,39 @@
+//! The executor for a block of rows in this process's memory.
+
+mod back_products;
+mod block;
+mod covariance;
+mod evidence;
+mod gradient;
+mod gram_products;
+mod lengths;
+mod loudness;
+mod moments;
+mod prepared;
+mod product_passes;
+mod products;
+mod rows;
+mod search;
+mod solve_w;
+mod statistics;
+mod updates;
+mod w;
+
+pub use block::*;
+pub use evidence::*;
+pub use gradient::*;
+pub use prepared::*;
+pub use products::*;
+pub use rows::*;
+pub use solve_w::*;
+pub use statistics::*;
+pub use w::*;
+
+use crate::passes::Pass;
+use crate::runtime::Result;
+
+/// A pass as the processor runs it.
+pub trait Run: Pass {
+    /// Overwrites `sums`, whose buffers may be left from an earlier pass, with this block's.
+    fn run(&self, block: &mut Block, sums: &mut Self::Sums) -> Result<()>;
+}

@@ -1,0 +1,170 @@
+//! A block's values in a solver's units and precision. Large dense input is never copied: it is
+//! converted a tile at a time, as it is used.
+
+use super::{Prepared, is_uncrowded, own_array, own_values};
+use crate::kernels::{Affine, SWEEP_ROWS, Strided, convert};
+use crate::linalg::{TOUCH, chunks};
+use crate::matrix::{Csr, Factor, Matrix, PanelMut, Storage, padded, transpose, with_storage};
+use crate::model::Units;
+use crate::runtime::{Real, Result, Workers, steps};
+use ndarray::{ArrayView2, s};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// Rows that are converted, multiplied and updated together.
+pub const TILE_ROWS: usize = SWEEP_ROWS;
+/// The bytes that a converted copy of a dense block may take: what a last-level cache holds.
+const MOST_CONVERTED: usize = 16 << 20;
+
+/// A block as a solver reads it.
+pub struct Rows<'a, 'u, T> {
+    matrix: Matrix<'a>,
+    prepared: Arc<Prepared<T>>,
+    pub units: &'u Units,
+    pub weights: Option<&'a [f64]>,
+    pub workers: Workers<'a>,
+}
+
+impl<'a, 'u, T: Real> Rows<'a, 'u, T> {
+    pub fn new(
+        matrix: Matrix<'a>,
+        weights: Option<&'a [f64]>,
+        units: &'u Units,
+        prepared: Arc<Prepared<T>>,
+        workers: Workers<'a>,
+    ) -> Self {
+        Self { matrix, prepared, units, weights, workers }
+    }
+
+    pub fn shape(&self) -> (usize, usize) {
+        self.matrix.shape()
+    }
+
+    /// The stored cells of a sparse block, without the offset.
+    pub fn sparse(&self) -> Option<Csr<'_, T>> {
+        let values = self.prepared.values.as_deref().or(own_values(self.matrix))?;
+        Csr::new(self.matrix.layout()?, values).ok()
+    }
+
+    /// The offset that the products must still take off, in the solver's units.
+    pub fn late_offset(&self) -> Option<&[f64]> {
+        self.prepared.offset.as_deref()
+    }
+
+    /// The transpose of [`Self::sparse`], if the block has one.
+    pub fn transposed(&self) -> Option<Csr<'_, T>> {
+        let (pattern, values) = self.prepared.transposed.get()?;
+        Csr::new(pattern.layout(), values).ok()
+    }
+
+    /// Makes what repays its cost over many passes: a sparse block's transpose, or a converted copy
+    /// of a small dense one.
+    pub fn prepare_for_reuse(&self) -> Result<()> {
+        let (Prepared { transposed, converted, .. }, (rows, columns)) =
+            (&*self.prepared, self.shape());
+        if let Some(x) = self.sparse() {
+            if transposed.get().is_none() {
+                let made = transpose(x, &self.workers)?;
+                transposed.get_or_init(|| made);
+            }
+            return Ok(());
+        }
+        // An odd number of cache lines in a row, so that the rows do not crowd the same sets.
+        let width = ((padded::<T>(columns) / padded::<T>(1)) | 1) * padded::<T>(1);
+        let is_small = rows.saturating_mul(width * size_of::<T>()) <= MOST_CONVERTED;
+        let serves = |x: ArrayView2<T>| x.strides()[1] == 1 || self.late_offset().is_some();
+        if is_small && !self.as_array().is_some_and(serves) {
+            let mut made = Factor::zeros(rows, width)?;
+            let spare = || Factor::zeros(TILE_ROWS.min(rows), columns);
+            let chunks = chunks(rows, TOUCH * width);
+            self.workers.map_with(
+                chunks.iter().zip(made.split(&chunks)),
+                spare,
+                |spare, (chunk, mut out)| {
+                    for rows in steps(chunk.clone(), TILE_ROWS) {
+                        let mut tile = spare.scratch(rows.len(), columns);
+                        self.load(&rows, &(0..columns), tile.reborrow());
+                        for (local, row) in rows.enumerate() {
+                            out.row_mut(row - chunk.start)[..columns]
+                                .copy_from_slice(tile.row_mut(local));
+                        }
+                    }
+                    Ok(())
+                },
+            )?;
+            converted.get_or_init(|| made);
+        }
+        Ok(())
+    }
+
+    /// A dense block but for [`Self::late_offset`], if that needs no conversion.
+    fn as_array(&self) -> Option<ArrayView2<'_, T>> {
+        if let Some(converted) = self.prepared.converted.get() {
+            return Some(converted.view().array().slice_move(s![.., ..self.shape().1]));
+        }
+        let is_as_it_is = self.prepared.offset.is_some() || *self.units == Units::default();
+        own_array(self.matrix).filter(|&x| is_as_it_is && is_uncrowded(x))
+    }
+
+    /// Some cells of a dense block, if they need no conversion and each row's are contiguous.
+    pub fn own_tile(
+        &self,
+        rows: &Range<usize>,
+        columns: &Range<usize>,
+    ) -> Option<ArrayView2<'_, T>> {
+        let whole = self.as_array().filter(|x| x.strides()[1] == 1 && self.late_offset().is_none());
+        whole.map(|x| x.slice_move(s![rows.clone(), columns.clone()]))
+    }
+
+    /// Some cells of a dense block but for [`Self::late_offset`], by way of `buffer` if need be.
+    pub fn tile<'t>(
+        &'t self,
+        rows: &Range<usize>,
+        columns: &Range<usize>,
+        buffer: &'t mut Factor<T>,
+    ) -> Strided<'t, T> {
+        if let Some(x) = self.as_array() {
+            return x.slice_move(s![rows.clone(), columns.clone()]).into();
+        }
+        let mut tile = buffer.scratch(rows.len(), columns.len());
+        self.load(rows, columns, tile.reborrow());
+        tile.into_view().into()
+    }
+
+    /// Writes some cells, sparse or dense, to a dense tile of their shape.
+    pub fn load(&self, rows: &Range<usize>, columns: &Range<usize>, mut tile: PanelMut<T>) {
+        let affine = self.units.affine(columns);
+        with_storage!(self.matrix, x => match x {
+            Storage::Dense(x) => {
+                convert(tile.reborrow(), x.slice(s![rows.clone(), columns.clone()]), affine);
+            }
+            Storage::Sparse(x) => {
+                expand(tile.reborrow(), x.slice_rows(rows.clone()), columns, affine);
+            }
+        });
+        if let Some(fill) = &self.units.fill {
+            for row in 0..rows.len() {
+                for (value, &fill) in tile.row_mut(row).iter_mut().zip(&fill[columns.clone()]) {
+                    *value = if value.is_nan() { T::of(fill) } else { *value };
+                }
+            }
+        }
+    }
+}
+
+fn expand<U: Real, T: Real>(mut tile: PanelMut<T>, x: Csr<U>, band: &Range<usize>, affine: Affine) {
+    tile.clear();
+    for row in 0..tile.rows() {
+        let target = tile.row_mut(row);
+        if affine.offset.is_some() {
+            for (column, value) in target.iter_mut().enumerate() {
+                *value = T::of(affine.apply(column, 0.0));
+            }
+        }
+        let (columns, values) = x.row_within(row, band);
+        for (&column, value) in columns.iter().zip(values) {
+            let column = column as usize - band.start;
+            target[column] = T::of(affine.apply(column, value.wide()));
+        }
+    }
+}

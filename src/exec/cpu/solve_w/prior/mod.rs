@@ -1,0 +1,80 @@
+//! W under a prior, with H held fixed: each row is solved to its own optimum, whatever rows come
+//! with it.
+
+mod interior;
+mod newton;
+
+use crate::exec::cpu::Block;
+use crate::linalg::{chunks, column_totals, scaled};
+use crate::matrix::Factor;
+use crate::model::{Missing, Model, Prior};
+use crate::runtime::Result;
+use newton::Row;
+
+/// What a row costs beside its entries, counted in entries.
+const ROW_ENTRIES: usize = 64;
+/// The range of a strength, in units where a typical entry is 1.
+const STRENGTHS: (f64, f64) = (1e-30, 1e30);
+
+/// The block's W, and its loss with the sample weights.
+pub fn solve(block: &mut Block, model: &Model<f64>, prior: &Prior) -> Result<(Factor<f64>, f64)> {
+    // A fit sorts its components afterwards. In an order of its own, a solve rounds alike either way.
+    let mut order = Vec::from_iter(0..prior.means.len());
+    order.sort_by(|&a, &b| prior.means[a].total_cmp(&prior.means[b]));
+    let [means, barriers, springs] = [&prior.means, &prior.barriers, &prior.springs]
+        .map(|values| Vec::from_iter(order.iter().map(|&a| values[a])));
+    let (x, h) = (block.read::<f64>(&model.units)?, &model.components.select(&order)?);
+    let beta = model.loss.beta;
+    let ((n, m), k, workers) = (x.shape(), h.width(), &x.workers);
+    // The rows are solved in units where the prior's means are 1, and predict 1 on average.
+    let sums = column_totals(h, h, workers)?.sums;
+    let level = sums.iter().zip(&means).map(|(sum, mean)| sum / m as f64 * mean).sum::<f64>();
+    let level = if level.is_normal() { level } else { 1.0 };
+    let scales = Vec::from_iter(means.iter().map(|mean| mean / level));
+    let (h, unit) = (scaled::<f64, f64>(h, Some(&scales), workers)?, level.powf(beta));
+    let in_range = |strengths: &[f64], least: f64| {
+        Vec::from_iter(
+            strengths.iter().map(|strength| (strength / unit).max(least).min(STRENGTHS.1)),
+        )
+    };
+    let (barriers, springs) = (in_range(&barriers, STRENGTHS.0), in_range(&springs, 0.0));
+    // No W can explain a column that no component has, and below β = 2 its loss is infinite.
+    let is_seen = Vec::from_iter((0..m).map(|j| beta >= 2.0 || h.row(j).iter().any(|&h| h > 0.0)));
+
+    let sparse = x.sparse().filter(|_| model.loss.missing == Missing::Unstored);
+    let entry_work = k * (k + 64);
+    let (chunks, longest) = match sparse.map(|x| x.layout()) {
+        Some(layout) => (
+            layout.row_chunks(entry_work / 4, ROW_ENTRIES * entry_work),
+            (0..n).map(|row| layout.cells(row).len()).max().unwrap_or(0),
+        ),
+        None => (chunks(n, (m + ROW_ENTRIES) * entry_work), m),
+    };
+    let mut w = Factor::zeros(n, k)?;
+    let scratch = || {
+        let row = Row::new(model.loss, [&barriers, &springs], longest)?;
+        Ok((row, vec![0.0; k], Factor::zeros(usize::from(sparse.is_none()), m)?))
+    };
+    let tasks = chunks.iter().zip(w.split(&chunks));
+    let losses = workers.map_with(tasks, scratch, |(row, solved, values), (chunk, mut w)| {
+        let mut loss = 0.0;
+        for i in chunk.clone() {
+            let observed = |(j, x): (usize, &f64)| {
+                (is_seen[j] && !x.is_nan()).then(|| (h.view().padded_row(j), x / level))
+            };
+            if let Some(sparse) = sparse {
+                let (columns, values) = sparse.row(i);
+                row.set(columns.iter().map(|&j| j as usize).zip(values).filter_map(observed));
+            } else {
+                x.load(&(i..i + 1), &(0..m), values.view_mut());
+                row.set(values.row(0).iter().enumerate().filter_map(observed));
+            }
+            loss += row.solve(solved, workers)? * x.weights.map_or(1.0, |weights| weights[i]);
+            for ((&a, solved), mean) in order.iter().zip(&*solved).zip(&means) {
+                w.row_mut(i - chunk.start)[a] = solved * mean;
+            }
+        }
+        Ok(loss)
+    })?;
+    Ok((w, losses.iter().sum::<f64>() * unit))
+}

@@ -1,0 +1,157 @@
+//! One row's optimum under a prior whose means are 1, by Newton's method on the loss. The prior is
+//! far from quadratic where it is weak, so each step keeps it whole.
+
+use super::interior::{Columns, Interior};
+use crate::kernels::{combine, curvatures, dots, model_change, row_loss, row_slopes, transpose};
+use crate::matrix::{Factor, padded};
+use crate::model::{Loss, Terms, trust};
+use crate::runtime::{Result, Workers, zeros};
+
+/// Multiplicative steps before the first of Newton's.
+const WARM_STEPS: usize = 4;
+const MAX_STEPS: usize = 200;
+/// A step that moves no component by more than this share of the row's prediction is the last.
+const TOLERANCE: f64 = 1e-7;
+/// A step shrinks no positive entry's prediction below this share: from there Newton's is slow.
+const SHRINKAGE: f64 = 0.2;
+/// A step that moves no more than this is a gain, though rounding may hide that.
+const SLIGHT: f64 = 1e-4;
+const MAX_HALVINGS: i32 = 30;
+
+/// One thread's buffers, which hold one row at a time.
+pub struct Row<'a> {
+    loss: Loss,
+    /// The barriers and the springs.
+    prior: [&'a [f64]; 2],
+    /// This row's share of them.
+    trusted: [Vec<f64>; 2],
+    /// How many entries are observed, their values, and their columns of H, as rows and transposed.
+    count: usize,
+    x: Vec<f64>,
+    upright: Factor<f64>,
+    basis: Factor<f64>,
+    /// For each entry: the prediction here and at the step's end, the slopes, the curvature.
+    entries: [Vec<f64>; 5],
+    /// For each component: its sum over the entries, the slopes, the step's end.
+    components: [Vec<f64>; 4],
+    every: Vec<usize>,
+    interior: Interior,
+}
+
+impl<'a> Row<'a> {
+    pub fn new(loss: Loss, prior: [&'a [f64]; 2], longest: usize) -> Result<Self> {
+        let (k, entries) = (prior[0].len(), || zeros(padded::<f64>(longest)));
+        Ok(Self {
+            loss,
+            prior,
+            trusted: prior.map(<[f64]>::to_vec),
+            count: 0,
+            x: entries()?,
+            upright: Factor::zeros(longest, k)?,
+            basis: Factor::zeros(k, longest)?,
+            entries: [entries()?, entries()?, entries()?, entries()?, entries()?],
+            components: [(); 4].map(|()| vec![0.0; k]),
+            every: (0..k).collect(),
+            interior: Interior::new(k, longest)?,
+        })
+    }
+
+    /// Takes each observed entry's padded column of H, and its value.
+    pub fn set<'h>(&mut self, entries: impl Iterator<Item = (&'h [f64], f64)>) {
+        self.count = 0;
+        for (column, value) in entries {
+            self.upright.view_mut().padded_row_mut(self.count).copy_from_slice(column);
+            self.x[self.count] = value;
+            self.count += 1;
+        }
+        let trust = trust(self.count as f64, self.every.len());
+        let ([barriers, springs], [own_barriers, own_springs]) = (self.prior, &mut self.trusted);
+        for (a, (barrier, spring)) in barriers.iter().zip(springs).enumerate() {
+            let share = (trust * barrier + spring) / (barrier + spring);
+            (own_barriers[a], own_springs[a]) = (share * barrier, share * spring);
+        }
+        let basis = self.basis.scratch(self.every.len(), self.count);
+        transpose(basis, self.upright.view().slice(0..self.count));
+    }
+
+    /// Writes the optimum to `w`, and returns its loss.
+    pub fn solve(&mut self, w: &mut [f64], workers: &Workers) -> Result<f64> {
+        let Self { trusted: [ref barriers, ref springs], count, ref x, ref every, .. } = *self;
+        let terms = Terms::exact::<f64>(self.loss.beta);
+        w.fill(1.0);
+        if count == 0 {
+            return Ok(0.0);
+        }
+        let (k, beta, exponent) = (w.len(), terms.beta, self.loss.safe_exponent());
+        let basis = self.basis.scratch(k, count).into_view();
+        let [y, next_y, pulls, pushes, curvature] = &mut self.entries;
+        let [sums, pull, push, next] = &mut self.components;
+        // The kernels read on to the end of a cache line, where an earlier row may have been.
+        for values in [&mut *pulls, &mut *pushes, &mut *curvature] {
+            values[count..basis.stride()].fill(0.0);
+        }
+        pushes[..count].fill(1.0);
+        dots(sums, basis, pushes);
+        push.copy_from_slice(sums);
+        combine(y, basis, w, every);
+
+        for step in 0..MAX_STEPS {
+            workers.check()?;
+            row_slopes(terms, (x, y, count), pulls, pushes);
+            dots(pull, basis, pulls);
+            if beta != 1.0 {
+                dots(push, basis, pushes);
+            }
+            if step < WARM_STEPS {
+                for a in 0..k {
+                    let ratio = (pull[a] + barriers[a] / w[a] + springs[a])
+                        / (push[a] + barriers[a] + springs[a] * w[a]);
+                    w[a] *= if exponent == 1.0 { ratio } else { ratio.powf(exponent) };
+                }
+                combine(y, basis, w, every);
+                continue;
+            }
+
+            let at = Columns { basis, upright: self.upright.view().slice(0..count) };
+            if beta != 2.0 || step == WARM_STEPS {
+                curvatures(curvature, terms, (x, y, count), (2.0 - beta, beta - 1.0));
+                // Where the loss is concave, its tangent bounds it.
+                curvature[..count].iter_mut().for_each(|value| *value = value.max(0.0));
+                self.interior.set(at, curvature);
+            }
+            pull.iter_mut().zip(&*push).for_each(|(pull, push)| *pull = push - *pull);
+            next.copy_from_slice(w);
+            self.interior.minimise(at, next, pull, [barriers, springs]);
+            combine(next_y, basis, next, every);
+
+            let total = (0..k).map(|a| w[a] * sums[a]).sum::<f64>();
+            let moved = (0..k).map(|a| (next[a] - w[a]).abs() * sums[a]).fold(0.0, f64::max);
+            let (least, greatest) = model_change((x, y, count), next_y);
+            let change = (1.0 - least).max(greatest - 1.0).max(moved / total);
+            let objective = |share: f64| {
+                let penalty = |a: usize| {
+                    let w = (1.0 - share) * w[a] + share * next[a];
+                    barriers[a] * (w - w.ln()) + 0.5 * springs[a] * (w - 1.0).powi(2)
+                };
+                row_loss(terms, (x, y, count), next_y, share) + (0..k).map(penalty).sum::<f64>()
+            };
+            let share = if beta == 2.0 || change <= SLIGHT {
+                1.0
+            } else {
+                let longest =
+                    if least < SHRINKAGE { (1.0 - SHRINKAGE) / (1.0 - least) } else { 1.0 };
+                let (before, mut shares) =
+                    (objective(0.0), (0..MAX_HALVINGS).map(|times| longest * 0.5_f64.powi(times)));
+                let Some(share) = shares.find(|&share| objective(share) < before) else { break };
+                share
+            };
+            for (old, new) in w.iter_mut().zip(&*next).chain(y[..count].iter_mut().zip(&*next_y)) {
+                *old = (1.0 - share) * *old + share * new;
+            }
+            if moved <= TOLERANCE * total && (beta == 2.0 || change <= SLIGHT) {
+                break;
+            }
+        }
+        Ok(row_loss(terms, (x, y, count), y, 0.0))
+    }
+}

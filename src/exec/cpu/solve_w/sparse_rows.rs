@@ -1,0 +1,133 @@
+//! Sparse rows, one at a time: the columns of H that a row stores are laid out for its search.
+
+use super::components::Order;
+use super::hessian::Workspace;
+use super::newton::Search;
+use super::point::{Point, Setting};
+use super::polish::Polish;
+use super::task::{Task, is_unseen};
+use crate::kernels::{combine, dots, row_slopes, transpose};
+use crate::matrix::{Csr, Factor, Panel, padded};
+use crate::runtime::{Result, Workers, steps, zeros};
+
+/// Cells whose columns of H are gathered and transposed together.
+const GATHERED: usize = 64;
+
+/// One thread's buffers.
+pub struct SparseRows {
+    search: Search,
+    workspace: Workspace,
+    polish: Polish,
+    basis: Factor<f64>,
+    upright: Factor<f64>,
+    turned: Factor<f64>,
+    /// For each cell.
+    slopes: [Vec<f64>; 2],
+    support: Vec<usize>,
+}
+
+impl SparseRows {
+    pub fn new(k: usize, longest: usize) -> Result<Self> {
+        Ok(Self {
+            search: Search::new(k, longest)?,
+            workspace: Workspace::new(k, longest)?,
+            polish: Polish::new(longest),
+            basis: Factor::zeros(k, longest)?,
+            upright: Factor::zeros(GATHERED, k)?,
+            turned: Factor::zeros(k, GATHERED)?,
+            slopes: [zeros(padded::<f64>(longest))?, zeros(padded::<f64>(longest))?],
+            support: Vec::new(),
+        })
+    }
+
+    /// `h` is Hᵀ. The basis of `setting` is replaced by each row's own.
+    pub fn solve(
+        &mut self,
+        (x, h): (Csr<f64>, Panel<f64>),
+        setting: &Setting,
+        task: &mut Task,
+        workers: &Workers,
+    ) -> Result<()> {
+        for row in task.rows.clone() {
+            let cells = self.gather(x.row(row), h, setting);
+            let basis = self.basis.scratch(h.width(), cells).into_view();
+            let (search, setting) = (&mut self.search, &Setting { basis, ..*setting });
+            search.begin(setting, task.guess(row));
+            loop {
+                let Point { w, model, pull, push } = &mut search.trial;
+                let [cell_pull, cell_push] = &mut self.slopes;
+                self.support.clear();
+                self.support.extend((0..w.len()).filter(|&a| w[a] > 0.0));
+                combine(model, basis, w, &self.support);
+                let x = search.x.view().values();
+                row_slopes(setting.terms, (x, model, cells), cell_pull, cell_push);
+                dots(pull, basis, cell_pull);
+                if setting.terms.beta != 1.0 {
+                    dots(push, basis, cell_push);
+                }
+                if !search.advance(setting, &mut self.workspace) {
+                    break;
+                }
+                if cells > GATHERED {
+                    workers.check()?;
+                }
+            }
+            if !search.is_settled(setting, &mut self.workspace) {
+                if let Some(sums) = setting.sums.filter(|_| setting.skips_zeros) {
+                    sum_unstored(&mut search.linear, sums, x.row(row).0, (h, setting.order));
+                }
+                self.polish.finish(search, setting, workers)?;
+            }
+            task.finish(row, search, setting);
+            workers.check()?;
+        }
+        Ok(())
+    }
+
+    /// Lays out a row's values and its basis, and returns how many cells it has.
+    fn gather(
+        &mut self,
+        (columns, values): (&[u32], &[f64]),
+        h: Panel<f64>,
+        setting: &Setting,
+    ) -> usize {
+        let mut basis = self.basis.scratch(h.width(), columns.len());
+        if columns.is_empty() {
+            basis.clear();
+        }
+        for run in steps(0..columns.len(), GATHERED) {
+            let mut upright = self.upright.scratch(run.len(), h.width());
+            for (i, cell) in run.clone().enumerate() {
+                let column = h.padded_row(columns[cell] as usize);
+                upright.padded_row_mut(i).copy_from_slice(column);
+                self.search.x[(0, cell)] =
+                    if is_unseen(setting.loss, column) { f64::NAN } else { values[cell] };
+            }
+            let mut turned = self.turned.scratch(h.width(), run.len());
+            transpose(turned.reborrow(), upright.view());
+            for (at, &a) in setting.order.0.iter().enumerate() {
+                basis.padded_row_mut(at)[run.start..][..turned.stride()]
+                    .copy_from_slice(turned.view().padded_row(a));
+            }
+        }
+        columns.len()
+    }
+}
+
+/// Each component's sum over the columns that are not `stored` was found as a difference from its
+/// whole sum. If that has cancelled, this adds them up.
+fn sum_unstored(
+    unstored: &mut [f64],
+    sums: &[f64],
+    stored: &[u32],
+    (h, order): (Panel<f64>, &Order),
+) {
+    const CANCELLED: f64 = 1e-3;
+    if unstored.iter().zip(sums).any(|(&part, whole)| part < CANCELLED * whole) {
+        unstored.fill(0.0);
+        let mut stored = stored.iter().peekable();
+        for j in (0..h.rows()).filter(|&j| stored.next_if(|&&at| at as usize == j).is_none()) {
+            unstored.iter_mut().zip(order.sorted(h.row(j))).for_each(|(sum, value)| *sum += value);
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Some rows that one thread searches, and where their results go.
+
+use super::newton::Search;
+use super::point::Setting;
+use crate::matrix::PanelMut;
+use crate::model::Loss;
+use std::ops::Range;
+
+pub struct Task<'a> {
+    pub rows: Range<usize>,
+    /// Their part of W, which holds a guess if `has_guess`.
+    pub w: PanelMut<'a, f64>,
+    pub has_guess: bool,
+    /// Of all the block's rows.
+    pub row_weights: Option<&'a [f64]>,
+    pub loss: f64,
+}
+
+impl Task<'_> {
+    pub fn guess(&self, row: usize) -> Option<&[f64]> {
+        self.has_guess.then(|| self.w.view().row(row - self.rows.start))
+    }
+
+    pub fn finish(&mut self, row: usize, search: &Search, setting: &Setting) {
+        setting.order.restore(&search.trial.w, self.w.row_mut(row - self.rows.start));
+        if setting.with_loss {
+            self.loss += search.loss(setting) * self.row_weights.map_or(1.0, |all| all[row]);
+        }
+    }
+}
+
+/// Whether no component has this column of H. No W can explain it, so its cells are left out.
+pub fn is_unseen(loss: Loss, column: &[f64]) -> bool {
+    loss.beta < 2.0 && column.iter().all(|&value| value == 0.0)
+}

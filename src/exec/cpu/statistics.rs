@@ -1,0 +1,112 @@
+//! One look at every value, to refuse bad ones and to learn the scale.
+
+use super::{Block, Run};
+use crate::kernels::scan;
+use crate::linalg::{TOUCH, chunks};
+use crate::matrix::{Matrix, Statistics, Storage, with_storage};
+use crate::passes::{Sums, Survey};
+use crate::runtime::{Real, Result, Workers};
+use ndarray::ArrayView2;
+use std::ops::Range;
+
+/// Values that are gathered from a strided row before they are scanned.
+const RUN: usize = 4096;
+
+impl Run for Survey {
+    fn run(&self, block: &mut Block, sums: &mut Statistics) -> Result<()> {
+        let weights = block.weights;
+        // Where a value is does not matter to a plain survey, so it reads along the memory.
+        let is_plain = self.gain.is_none() && weights.is_none();
+        let matrix = match block.matrix {
+            Matrix::Single(Storage::Dense(x)) if is_plain => Matrix::Single(along_memory(x)),
+            Matrix::Double(Storage::Dense(x)) if is_plain => Matrix::Double(along_memory(x)),
+            other => other,
+        };
+        let rows = matrix.shape().0;
+        let row_work = 2 * TOUCH * matrix.stored().div_ceil(rows.max(1));
+        let parts = block.workers.map(chunks(rows, row_work), |rows| {
+            Ok(with_storage!(matrix, x => self.scan_rows(x, rows, weights)))
+        })?;
+        *sums = Statistics::default();
+        for part in parts {
+            Sums::add(sums, part);
+        }
+        Ok(())
+    }
+}
+
+impl Survey {
+    fn scan_rows<U: Real>(
+        &self,
+        x: Storage<U>,
+        rows: Range<usize>,
+        weights: Option<&[f64]>,
+    ) -> Statistics {
+        let mut statistics = Statistics::default();
+        let is_plain = self.gain.is_none() && weights.is_none();
+        match x.slice_rows(rows.clone()) {
+            Storage::Sparse(x) if is_plain => return scan(x.values()),
+            Storage::Dense(x) if is_plain && x.is_standard_layout() => {
+                return scan(x.to_slice().expect("the layout is standard"));
+            }
+            Storage::Dense(x) if is_plain && x.strides()[0] == 1 => {
+                for column in x.columns() {
+                    statistics.add(&scan(column.to_slice().expect("the stride is 1")), 1.0);
+                }
+            }
+            _ => {
+                let mut values = Vec::new();
+                for row in rows {
+                    let gain = |column: usize| self.gain.as_ref().map_or(1.0, |gain| gain[column]);
+                    let mut flush = |values: &mut Vec<f64>| {
+                        statistics.add(&scan(values), weights.map_or(1.0, |weights| weights[row]));
+                        values.clear();
+                    };
+                    for_cells(x, row, |column, value| {
+                        values.push(value * gain(column));
+                        if values.len() == RUN {
+                            flush(&mut values);
+                        }
+                    });
+                    flush(&mut values);
+                }
+            }
+        }
+        statistics
+    }
+}
+
+fn along_memory<U>(x: ArrayView2<'_, U>) -> Storage<'_, U> {
+    Storage::Dense(if x.t().is_standard_layout() { x.reversed_axes() } else { x })
+}
+
+pub fn for_cells<U: Real>(x: Storage<U>, row: usize, mut visit: impl FnMut(usize, f64)) {
+    match x {
+        Storage::Dense(x) => x.row(row).iter().enumerate().for_each(|(j, x)| visit(j, x.wide())),
+        Storage::Sparse(x) => {
+            let (columns, values) = x.row(row);
+            columns.iter().zip(values).for_each(|(&j, x)| visit(j as usize, x.wide()));
+        }
+    }
+}
+
+/// The row, column and value of the first stored cell that `is_bad`.
+pub fn find_cell(
+    matrix: Matrix,
+    is_bad: impl Fn(f64) -> bool,
+    workers: &Workers,
+) -> Result<Option<(usize, usize, f64)>> {
+    let mut found = None;
+    for row in 0..matrix.shape().0 {
+        workers.check()?;
+        with_storage!(matrix, x => for_cells(x, row, |column, value| {
+            if found.is_none() && is_bad(value) {
+                found = Some((row, column, value));
+            }
+        }));
+        if found.is_some() {
+            break;
+        }
+    }
+    Ok(found)
+}

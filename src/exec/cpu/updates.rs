@@ -1,0 +1,128 @@
+//! The multiplicative half-steps for any β, and the loss itself.
+
+use super::{Block, Cells, Run, Trip, Visited, Weights};
+use crate::kernels::extrapolate;
+use crate::linalg::{
+    FactorPrior, QuadraticStep, RatioStep, StepScratch, Totals, column_totals, inner,
+    quadratic_loss,
+};
+use crate::model::Model;
+use crate::passes::{CellPass, Divergence, QuadraticPass};
+use crate::runtime::{Real, Result};
+use std::ops::Range;
+
+impl<T: Real> Run for CellPass<'_, T> {
+    fn run(&self, block: &mut Block, sums: &mut Self::Sums) -> Result<()> {
+        let Model { units, loss, penalty, .. } = &self.model;
+        let mut weights = Weights::take(block, &self.model)?;
+        // A sparse block whose zeros must be visited has no use for a transpose.
+        let is_dense = block.matrix.layout().is_none();
+        let x = if is_dense || (self.with_slopes && loss.is_sparse()) {
+            block.read_often(units)
+        } else {
+            block.read(units)
+        }?;
+        let cells =
+            Cells { x: &x, h: self.model.components.view(), loss: *loss, terms: self.terms };
+        let step = RatioStep::new(&self.update, *loss, penalty, &self.component_sums)?;
+        let trust = self.model.prior.as_ref().map(|_| weights.take_trust(&x, *loss)).transpose()?;
+        let prior = self.model.prior.as_ref().zip(trust.as_deref());
+        let prior = prior
+            .map(|(prior, trust)| FactorPrior::new(prior, trust, x.weights, &x.workers))
+            .transpose()?;
+        let prior = prior.as_ref().map(FactorPrior::terms);
+        let (w, previous) = if self.update.momentum.is_some() {
+            weights.with_previous(block).map(|(current, previous)| (current, Some(previous)))?
+        } else {
+            (&mut weights.current, None)
+        };
+        let loss_sums = self.with_loss.then_some(&self.component_sums[..]);
+        Visited {
+            loss: sums.loss,
+            totals: [sums.before, sums.weights],
+            deviations: sums.deviations,
+            means: sums.means,
+        } = cells.visit_rows_under(prior, w, previous, Some(&step), loss_sums)?;
+        if self.with_slopes {
+            cells.sum_columns(w, [&mut sums.pull, &mut sums.push])?;
+        }
+        weights.keep_trust(trust);
+        weights.put_back(block);
+        Ok(())
+    }
+}
+
+impl<T: Real> Run for Divergence<'_, T> {
+    fn run(&self, block: &mut Block, sum: &mut f64) -> Result<()> {
+        let mut weights = Weights::take(block, &self.model)?;
+        let (x, h, w) =
+            (block.read::<T>(&self.model.units)?, &*self.model.components, &mut weights.current);
+        *sum = if self.by_gram {
+            let weighted = x.weigh(w)?;
+            let cross =
+                column_totals(&x.times(h.view())?, &weighted, &x.workers)?.products.iter().sum();
+            let gram = inner(w.view(), weighted.view(), &x.workers)?;
+            quadratic_loss(0.0, cross, &gram, &inner(h.view(), h.view(), &x.workers)?)
+        } else {
+            let cells = Cells { x: &x, h: h.view(), loss: self.model.loss, terms: self.terms };
+            cells.visit_rows(w, None, None, Some(&column_totals(h, h, &x.workers)?.sums))?.0
+        };
+        weights.put_back(block);
+        Ok(())
+    }
+}
+
+impl<T: Real> Run for QuadraticPass<'_, T> {
+    fn run(&self, block: &mut Block, sums: &mut Self::Sums) -> Result<()> {
+        let k = self.gram.rows();
+        let mut weights = Weights::take(block, &self.model)?;
+        let x = block.read_often::<T>(&self.model.units)?;
+        let step = QuadraticStep::new(&self.rule, &self.gram, &self.model.penalty)?;
+        let chunks = &x.chunks(k, step.row_work(k));
+        let (own, mut previous) = if self.momentum.is_some() {
+            let (current, previous) = weights.with_previous(block)?;
+            (current, previous.split(chunks).into_iter())
+        } else {
+            (&mut weights.current, Vec::new().into_iter())
+        };
+        let task = |chunk: &Range<usize>| Ok((chunk.start, previous.next(), Totals::new(k)?, 0.0));
+        let tasks = chunks.iter().map(task).collect::<Result<_>>()?;
+        let trip = Trip {
+            chunks,
+            forward: self.model.components.view(),
+            own,
+            back: Some(&mut sums.cross),
+        };
+        let done = x.round_trip(
+            trip,
+            tasks,
+            || StepScratch::new(k),
+            |scratch, task, rows, b, mut w| {
+                let (first, previous, totals, violation) = task;
+                *violation +=
+                    step.apply(w.reborrow(), b, x.weights.map(|all| &all[rows.clone()]), scratch);
+                if let (Some(previous), Some(momentum)) = (previous, self.momentum) {
+                    extrapolate(
+                        w.reborrow(),
+                        previous.slice_mut(rows.start - *first..rows.end - *first),
+                        momentum,
+                    );
+                }
+                let mut buffer = scratch.tile.scratch(rows.len(), k);
+                totals.include(
+                    w.view(),
+                    x.weigh_tile(&rows, w.view(), &mut buffer),
+                    &mut scratch.square,
+                );
+                Ok(())
+            },
+        )?;
+        (sums.weights, sums.violation) = (Totals::new(k)?, 0.0);
+        for (_, _, totals, violation) in done {
+            sums.weights.add(&totals);
+            sums.violation += violation;
+        }
+        weights.put_back(block);
+        Ok(())
+    }
+}

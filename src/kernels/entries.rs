@@ -1,0 +1,93 @@
+//! The β-divergence of one cell and its derivatives. A new loss starts here.
+//!
+//! With x the data and y the model, the derivative in y is `push - pull`, where
+//! `push = y^(β-1)` and `pull = x y^(β-2)`. An x of -1 or NaN marks an unobserved cell.
+
+use crate::matrix::PanelMut;
+use crate::model::Terms;
+use crate::runtime::Real;
+use crate::simd::{Isa, Pack, dispatch};
+use ndarray::{ArrayView2, Axis};
+
+/// Evaluates `$body` with a literal β in `$terms` for the common losses, which removes the other
+/// losses' branches from its loops.
+macro_rules! with_literal_beta {
+    ($terms:ident => $body:expr) => {
+        with_literal_beta!($terms => $body, 0.0 1.0 2.0)
+    };
+    ($terms:ident => $body:expr, $($beta:literal)*) => {
+        match $terms.beta {
+            $($beta => {
+                let $terms = Terms { beta: $beta, ..$terms };
+                $body
+            })*
+            _ => $body,
+        }
+    };
+}
+pub(super) use with_literal_beta;
+
+/// The x that marks a lane as holding no cell.
+#[inline(always)]
+pub fn unobserved<T: Real, S: Isa>(isa: S) -> Pack<T, S> {
+    Pack::splat(isa, -T::one())
+}
+
+/// Turns a tile of x into its pulls and a tile of y into its pushes, and adds each row's
+/// divergence to `losses` if given. If `source` is given, x is read there: its rows are contiguous.
+pub fn dense_terms<T: Real>(
+    terms: Terms,
+    source: Option<ArrayView2<T>>,
+    x: PanelMut<T>,
+    y: PanelMut<T>,
+    losses: Option<&mut [f64]>,
+) {
+    assert!(x.shape() == y.shape() && source.is_none_or(|source| source.dim() == x.shape()));
+    dispatch!(isa => with_literal_beta!(terms => tile_terms(isa, terms, source, x, y, losses)));
+}
+
+#[inline(always)]
+fn tile_terms<T: Real, S: Isa>(
+    isa: S,
+    terms: Terms,
+    source: Option<ArrayView2<T>>,
+    mut xs: PanelMut<T>,
+    mut ys: PanelMut<T>,
+    mut losses: Option<&mut [f64]>,
+) {
+    /// A tile's rows are too short for the hardware to foresee, so they are asked for this early.
+    const ROWS_AHEAD: isize = 8;
+    let (lanes, width) = (Pack::<T, S>::LANES, xs.width());
+    let ahead = source.map_or(0, |all| ROWS_AHEAD * all.strides()[0]);
+    for row in 0..xs.rows() {
+        let x_packs = xs.padded_row_mut(row).chunks_exact_mut(lanes);
+        let y_packs = ys.padded_row_mut(row).chunks_exact_mut(lanes);
+        let (mut loss, mut left) = (Pack::zero(isa), width);
+        let source = source
+            .map(|all| all.index_axis_move(Axis(0), row).to_slice().expect("a row is contiguous"));
+        for (x_lanes, y_lanes) in x_packs.zip(y_packs) {
+            let mut x = match source {
+                Some(values) => {
+                    let rest = &values[width - left..];
+                    isa.prefetch(rest.as_ptr().wrapping_offset(ahead));
+                    Pack::load_converted(isa, rest)
+                }
+                None => Pack::load(isa, x_lanes),
+            };
+            let mut y = Pack::load(isa, y_lanes);
+            if left < lanes {
+                (x, y) = (x.first(left, unobserved(isa)), y.first(left, y.constant(1.0)));
+            }
+            left = left.saturating_sub(lanes);
+            let slopes = terms.slopes(x, y);
+            if losses.is_some() {
+                loss += terms.loss(x, y, slopes);
+            }
+            slopes.0.store(x_lanes);
+            slopes.1.store(y_lanes);
+        }
+        if let Some(losses) = &mut losses {
+            losses[row] += loss.sum();
+        }
+    }
+}

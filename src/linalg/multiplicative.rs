@@ -1,0 +1,146 @@
+//! The multiplicative update of a factor, given its slopes.
+
+use super::{TOUCH, chunks, for_tiles};
+use crate::exec::cpu::TILE_ROWS;
+use crate::kernels::{Floor, Rescale, accelerate, rescale};
+use crate::linalg::{self};
+use crate::matrix::{ColumnTotals, Factor, PanelMut, padded};
+use crate::model::{Loss, Penalty};
+use crate::runtime::{Real, Result, Workers, steps};
+use crate::simd::dispatch;
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+
+/// A multiplicative update of either factor.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Update {
+    pub exponent: f64,
+    /// What stands in for a denominator of zero.
+    pub empty: f64,
+    /// A smaller result becomes zero.
+    pub flush: f64,
+    /// Its size, and the share of a row that its [`Floor`] keeps spread over the components.
+    pub momentum: Option<(f64, f64)>,
+}
+
+/// An [`Update`] laid out for one penalty.
+pub struct RatioStep<T> {
+    pub rule: Rescale<T>,
+    momentum: Option<(f64, Floor<T>)>,
+}
+
+impl<T: Real> RatioStep<T> {
+    /// `other_sums` are the column sums of the other factor.
+    pub fn new(update: &Update, loss: Loss, penalty: &Penalty, other_sums: &[f64]) -> Result<Self> {
+        let push = |a: usize| if loss.has_constant_push() { other_sums[a] } else { 0.0 };
+        let constant = Factor::from_fn(1, other_sums.len(), |_, a| push(a) + penalty.l1[a])?;
+        let &Update { exponent, empty, flush, .. } = update;
+        let momentum = update
+            .momentum
+            .map(|(size, share)| Floor::new(share, other_sums).map(|floor| (size, floor)));
+        Ok(Self {
+            rule: Rescale { constant, l2: Factor::from_row(&penalty.l2)?, exponent, empty, flush },
+            momentum: momentum.transpose()?,
+        })
+    }
+
+    /// Carries a factor on past its last plain update, if there is momentum.
+    pub fn accelerate(&self, w: PanelMut<T>, previous: Option<PanelMut<T>>) {
+        if let (Some((size, floor)), Some(previous)) = (&self.momentum, previous) {
+            accelerate(w, previous, *size, floor);
+        }
+    }
+}
+
+/// Applies `update` to H, with the first `fixed` components held, and gives its column totals.
+pub fn update_components<T: Real>(
+    (h, previous): (&mut Factor<T>, Option<&mut Factor<T>>),
+    (pulls, pushes, w_sums): (&Factor<T>, &Factor<T>, &[f64]),
+    (update, loss, penalty): (&Update, Loss, &Penalty),
+    fixed: &Factor<T>,
+    workers: &Workers,
+) -> Result<ColumnTotals> {
+    let (k, step) = (h.width(), RatioStep::new(update, loss, penalty, w_sums)?);
+    let chunks = linalg::chunks(h.rows(), 8 * TOUCH * padded::<T>(k));
+    let mut previous = previous.map_or(Vec::new(), |previous| previous.split(&chunks)).into_iter();
+    let tasks = chunks.iter().zip(h.split(&chunks)).map(|task| (task, previous.next()));
+    let parts = workers.map(tasks, |((chunk, mut h), mut previous)| {
+        let mut totals = ColumnTotals::new(k);
+        for local in steps(0..chunk.len(), TILE_ROWS) {
+            let rows = chunk.start + local.start..chunk.start + local.end;
+            let push = (!loss.has_constant_push()).then(|| pushes.view().slice(rows.clone()));
+            let (mut tile, previous) =
+                (h.slice_mut(local.clone()), previous.as_mut().map(|all| all.slice_mut(local)));
+            rescale(tile.reborrow(), pulls.view().slice(rows.clone()), push, &step.rule);
+            step.accelerate(tile.reborrow(), previous);
+            for (local, row) in rows.enumerate().filter(|_| fixed.width() > 0) {
+                tile.row_mut(local)[..fixed.width()].copy_from_slice(fixed.row(row));
+            }
+            totals.include(tile.view(), tile.view());
+        }
+        Ok(totals)
+    })?;
+    let mut totals = ColumnTotals::new(k);
+    for part in &parts {
+        totals.add(part);
+    }
+    Ok(totals)
+}
+
+/// Multiplies `sums` by `gains`, entry by entry, and adds column a of `old` times `shares[a]`.
+pub fn add_faded(
+    sums: &mut Factor<f32>,
+    gains: Option<&Factor<f32>>,
+    old: &Factor<f32>,
+    shares: &[f64],
+    workers: &Workers,
+) -> Result<()> {
+    let shares = Factor::<f32>::from_row(shares)?;
+    for_tiles(sums, 0, workers, |rows, mut tile| {
+        dispatch!(_isa => for (local, row) in rows.clone().enumerate() {
+            let sums = tile.padded_row_mut(local);
+            if let Some(gains) = gains {
+                sums.iter_mut().zip(gains.view().padded_row(row)).for_each(|(sum, by)| *sum *= by);
+            }
+            let terms = old.view().padded_row(row).iter().zip(shares.view().values());
+            sums.iter_mut().zip(terms).for_each(|(sum, (old, share))| *sum += share * old);
+        });
+    })
+}
+
+/// The multiplicative update of `h`, whose numerator is `cross / h`.
+pub fn fit_to_sums(
+    h: &mut Factor<f32>,
+    cross: &Factor<f32>,
+    denominator: &Factor<f32>,
+    RatioStep { rule, .. }: &RatioStep<f32>,
+    workers: &Workers,
+) -> Result<()> {
+    let (k, chunks) = (h.width(), chunks(h.rows(), 4 * TOUCH * h.view().stride()));
+    let tasks = chunks.iter().zip(h.split(&chunks));
+    let update = |spare: &mut Factor<f32>, (chunk, mut h): (&Range<usize>, PanelMut<f32>)| {
+        for rows in steps(chunk.clone(), TILE_ROWS) {
+            let tile = h.slice_mut(rows.start - chunk.start..rows.end - chunk.start);
+            let mut numerator = spare.scratch(rows.len(), k);
+            let terms = cross.view().slice(rows.clone()).values().iter().zip(tile.view().values());
+            dispatch!(_isa => for (ratio, (cross, h)) in numerator.values_mut().iter_mut().zip(terms) {
+                *ratio = cross / h.max(f32::MIN_POSITIVE);
+            });
+            let push = (denominator.rows() > 0).then(|| denominator.view().slice(rows));
+            rescale(tile, numerator.view(), push, rule);
+        }
+        Ok(())
+    };
+    workers.map_with(tasks, || Factor::zeros(TILE_ROWS, k), update).map(drop)
+}
+
+/// Sets to zero the entries from column `first` on that rest on the floor of this `share`.
+pub fn remove_floor<T: Real>(
+    factor: &mut Factor<T>,
+    first: usize,
+    (share, other_sums): (f64, &[f64]),
+    workers: &Workers,
+) -> Result<()> {
+    let floor = Floor::new(share, other_sums)?;
+    for_tiles(factor, 0, workers, |_, tile| floor.remove(tile, first))
+}

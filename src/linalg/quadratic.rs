@@ -1,0 +1,214 @@
+//! The Frobenius half-step. With H fixed, each row of W minimises `½ wᵀ(H Hᵀ)w - (x Hᵀ)w`, and
+//! likewise each column of H with W fixed, so one [`QuadraticStep`] serves both.
+
+use super::{TOUCH, Totals, chunks, quadratic_loss, summing_chunks};
+use crate::exec::cpu::TILE_ROWS;
+use crate::kernels::{
+    Quadratic, Rescale, SweepScratch, Write, extrapolate, multiply, rescale, sweep,
+    sweep_with_history,
+};
+use crate::matrix::{ColumnTotals, Factor, Panel, PanelMut};
+use crate::model::{Penalty, with_ridge};
+use crate::runtime::{Real, Result, Workers, steps};
+use serde::{Deserialize, Serialize};
+
+/// How a row moves toward its minimum.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Rule {
+    /// `count` sweeps of coordinate descent over the components in `order`.
+    Sweeps { order: Vec<usize>, count: usize },
+    /// Lee and Seung's update, with what stands in for a denominator of zero.
+    Multiplicative { empty: f64 },
+}
+
+/// A [`Rule`] laid out for one Gram matrix and penalty.
+pub enum QuadraticStep<T> {
+    Sweeps(Quadratic<T>, usize),
+    Multiplicative(Factor<T>, Rescale<T>),
+}
+
+/// One thread's buffers.
+pub struct StepScratch<T> {
+    sweep: SweepScratch<T>,
+    pub tile: Factor<T>,
+    pub square: Factor<T>,
+}
+
+impl<T: Real> StepScratch<T> {
+    pub fn new(k: usize) -> Result<Self> {
+        Ok(Self {
+            sweep: SweepScratch::new(k)?,
+            tile: Factor::zeros(TILE_ROWS, k)?,
+            square: Factor::zeros(k, k)?,
+        })
+    }
+}
+
+impl<T: Real> QuadraticStep<T> {
+    pub fn new(rule: &Rule, gram: &Factor<f64>, penalty: &Penalty) -> Result<Self> {
+        Ok(match rule {
+            Rule::Sweeps { order, count } => Self::Sweeps(
+                Quadratic::new(&with_ridge(gram, penalty)?, &penalty.l1, order)?,
+                *count,
+            ),
+            &Rule::Multiplicative { empty } => {
+                let (constant, l2) =
+                    (Factor::from_row(&penalty.l1)?, Factor::from_row(&penalty.l2)?);
+                let flush = T::min_positive_value().wide();
+                Self::Multiplicative(
+                    gram.cast()?,
+                    Rescale { constant, l2, exponent: 1.0, empty, flush },
+                )
+            }
+        })
+    }
+
+    /// Multiply-adds for a row of `k` values, with its share of a Gram matrix.
+    pub fn row_work(&self, k: usize) -> usize {
+        let products = match self {
+            Self::Sweeps(_, count) => count + 2,
+            Self::Multiplicative(..) => 2,
+        };
+        k.max(16) * (products * k + 4 * TOUCH)
+    }
+
+    /// Updates a tile. Returns the size of its projected gradient, with the rows' `weights`.
+    pub fn apply(
+        &self,
+        w: PanelMut<T>,
+        b: Panel<T>,
+        weights: Option<&[f64]>,
+        scratch: &mut StepScratch<T>,
+    ) -> f64 {
+        match self {
+            Self::Sweeps(problem, count) => {
+                let violations = sweep(w, b, problem, *count, &mut scratch.sweep);
+                let weight = |row: usize| weights.map_or(1.0, |weights| weights[row]);
+                (0..b.rows()).map(|row| violations[row].wide() * weight(row)).sum()
+            }
+            Self::Multiplicative(gram, rule) => {
+                let mut push = scratch.tile.scratch(w.rows(), w.width());
+                multiply(push.reborrow(), w.view(), gram.view(), Write::Replace);
+                rescale(w, b, Some(push.view()), rule);
+                0.0
+            }
+        }
+    }
+}
+
+/// Momentum for [`update_factor`].
+pub struct Momentum<'a, T> {
+    pub size: f64,
+    /// Where the last accepted plain update ended.
+    pub previous: &'a Factor<T>,
+    /// Gets where this plain update ends.
+    pub plain: &'a mut Factor<T>,
+}
+
+/// What [`update_factor`] learns on its way.
+pub struct Updated {
+    /// Of the plain update.
+    pub totals: Totals,
+    /// `⟨targets, factor⟩` after the plain update, by component.
+    pub cross: ColumnTotals,
+    pub violation: f64,
+    /// Of the factor that momentum led to.
+    pub ahead: Totals,
+}
+
+impl Updated {
+    fn new(k: usize, has_momentum: bool) -> Result<Self> {
+        let ahead = Totals::new(if has_momentum { k } else { 0 })?;
+        Ok(Self { totals: Totals::new(k)?, cross: ColumnTotals::new(k), violation: 0.0, ahead })
+    }
+
+    /// The loss after the plain update, given `‖X‖²` and the other factor's Gram matrix.
+    pub fn loss(&self, squares: f64, other_gram: &Factor<f64>) -> f64 {
+        quadratic_loss(squares, self.cross.products.iter().sum(), &self.totals.gram, other_gram)
+    }
+}
+
+/// Applies `step` to a factor that is at hand, with its right-hand sides in `targets`.
+pub fn update_factor<T: Real>(
+    factor: &mut Factor<T>,
+    targets: &Factor<T>,
+    step: &QuadraticStep<T>,
+    momentum: Option<Momentum<T>>,
+    workers: &Workers,
+) -> Result<Updated> {
+    let (rows, k) = factor.shape();
+    let chunks = summing_chunks(rows, step.row_work(k), k);
+    let (history, mut plain) = match momentum {
+        Some(Momentum { size, previous, plain }) => {
+            (Some((size, previous)), plain.split(&chunks).into_iter())
+        }
+        None => (None, Vec::new().into_iter()),
+    };
+    let tasks = chunks.iter().zip(factor.split(&chunks)).map(|task| (task, plain.next()));
+    let parts = workers.map_with(
+        tasks,
+        || StepScratch::new(k),
+        |scratch, ((chunk, mut panel), mut plain)| {
+            let mut part = Updated::new(k, history.is_some())?;
+            for local in steps(0..chunk.len(), TILE_ROWS) {
+                workers.check()?;
+                let rows = chunk.start + local.start..chunk.start + local.end;
+                let (mut tile, b) =
+                    (panel.slice_mut(local.clone()), targets.view().slice(rows.clone()));
+                part.violation += step.apply(tile.reborrow(), b, None, scratch);
+                part.totals.include(tile.view(), tile.view(), &mut scratch.square);
+                part.cross.include(tile.view(), b);
+                if let (Some((size, previous)), Some(plain)) = (history, &mut plain) {
+                    let mut plain = plain.slice_mut(local);
+                    plain.copy_from(previous.view().slice(rows));
+                    extrapolate(tile.reborrow(), plain, size);
+                    part.ahead.include(tile.view(), tile.view(), &mut scratch.square);
+                }
+            }
+            Ok(part)
+        },
+    )?;
+    let mut whole = Updated::new(k, history.is_some())?;
+    for part in parts {
+        whole.totals.add(&part.totals);
+        whole.cross.add(&part.cross);
+        whole.violation += part.violation;
+        whole.ahead.add(&part.ahead);
+    }
+    Ok(whole)
+}
+
+/// Sets `to` to where `count` sweeps lead from `from`, or from zero. Gives the size of the
+/// projected gradient that each sweep met.
+pub fn sweep_rows<T: Real>(
+    from: Option<&Factor<T>>,
+    to: &mut Factor<T>,
+    targets: &Factor<T>,
+    (gram, l1, order): (&Factor<f64>, &[f64], &[usize]),
+    count: usize,
+    workers: &Workers,
+) -> Result<Vec<f64>> {
+    let problem = &Quadratic::new(gram, l1, order)?;
+    let (rows, k) = targets.shape();
+    to.ensure_shape(rows, k)?;
+    let chunks = chunks(rows, k.max(16) * (count * k + 8 * TOUCH));
+    let tasks = chunks.iter().zip(to.split(&chunks));
+    let parts = workers.map_with(
+        tasks,
+        || SweepScratch::new(k),
+        |scratch, (chunk, mut w)| {
+            let mut history = vec![0.0; count];
+            for rows in steps(chunk.clone(), TILE_ROWS) {
+                workers.check()?;
+                let mut w = w.slice_mut(rows.start - chunk.start..rows.end - chunk.start);
+                match from {
+                    Some(from) => w.copy_from(from.view().slice(rows.clone())),
+                    None => w.clear(),
+                }
+                sweep_with_history(w, targets.view().slice(rows), problem, &mut history, scratch);
+            }
+            Ok(history)
+        },
+    )?;
+    Ok((0..count).map(|sweep| parts.iter().map(|part| part[sweep]).sum()).collect())
+}

@@ -1,0 +1,145 @@
+//! Gram matrices and column totals of factors.
+
+use super::{TOUCH, add_inner, clip, for_tiles, inner, scaled};
+use crate::kernels::{Affine, add_outer, convert_values, scale_rows};
+use crate::linalg::{self};
+use crate::matrix::{ColumnTotals, Factor, Panel};
+use crate::runtime::{Real, Result, Workers};
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow::{self};
+use std::ops::Range;
+
+/// `kept * earlier + later + shift shiftᵀ`.
+pub fn pooled_scatter(
+    earlier: Option<&Factor<f64>>,
+    kept: f64,
+    later: &Factor<f64>,
+    shift: &[f64],
+    workers: &Workers,
+) -> Result<Factor<f64>> {
+    let (mut sum, shift_row) =
+        (Factor::zeros(later.rows(), later.width())?, Factor::from_row(shift)?);
+    for_tiles(&mut sum, 2 * TOUCH * later.width(), workers, |rows, mut tile| {
+        if let Some(earlier) = earlier {
+            let aged = Affine { factor: kept, ..Affine::IDENTITY };
+            convert_values(tile.values_mut(), earlier.view().slice(rows.clone()).values(), aged);
+            add_outer(tile.reborrow(), |i| shift[rows.start + i], shift_row.view());
+            tile.add(later.view().slice(rows));
+        } else {
+            tile.copy_from(later.view().slice(rows));
+        }
+    })?;
+    Ok(sum)
+}
+
+/// `factor` with columns of unit length, and what each was divided by: 1, if it is all zeros.
+pub fn unit_columns(factor: &Factor<f64>, workers: &Workers) -> Result<(Factor<f64>, Vec<f64>)> {
+    let length = |squares: f64| if squares > 0.0 { squares.sqrt() } else { 1.0 };
+    let lengths =
+        Vec::from_iter(column_totals(factor, factor, workers)?.products.into_iter().map(length));
+    let inverses = Vec::from_iter(lengths.iter().map(|length| length.recip()));
+    Ok((linalg::scaled(factor, Some(&inverses), workers)?, lengths))
+}
+
+/// The sum and the sum of squares of each column of `factor`; `weighted` is it or a weighted copy.
+pub fn column_totals<T: Real>(
+    factor: &Factor<T>,
+    weighted: &Factor<T>,
+    workers: &Workers,
+) -> Result<ColumnTotals> {
+    let chunks = linalg::chunks(factor.rows(), TOUCH * factor.view().stride());
+    let of_rows = |rows: Range<usize>| {
+        Ok(ColumnTotals::of(factor.view().slice(rows.clone()), weighted.view().slice(rows)))
+    };
+    let mut totals = ColumnTotals::new(factor.width());
+    for part in workers.map(chunks, of_rows)? {
+        totals.add(&part);
+    }
+    Ok(totals)
+}
+
+/// The column totals of a factor's positive part and of its negative part.
+#[derive(Default, Serialize, Deserialize)]
+pub struct SignedParts {
+    pub sides: [ColumnTotals; 2],
+    /// Of all the rows.
+    pub weight: f64,
+}
+
+impl SignedParts {
+    pub fn of<T: Real>(
+        factor: &Factor<T>,
+        weigh: impl Fn(&Factor<T>) -> Result<Cow<'_, Factor<T>>>,
+        workers: &Workers,
+    ) -> Result<Self> {
+        let side = |sign: f64| {
+            let mut part = scaled::<T, T>(factor, Some(&vec![sign; factor.width()]), workers)?;
+            clip(&mut part, &vec![0.0; factor.width()], workers)?;
+            column_totals(&part, &*weigh(&part)?, workers)
+        };
+        Ok(Self { sides: [side(1.0)?, side(-1.0)?], weight: factor.rows() as f64 })
+    }
+}
+
+/// A factor's Gram matrix and column totals.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Totals {
+    pub gram: Factor<f64>,
+    pub columns: ColumnTotals,
+}
+
+impl Totals {
+    pub fn new(k: usize) -> Result<Self> {
+        Ok(Self { gram: Factor::zeros(k, k)?, columns: ColumnTotals::new(k) })
+    }
+
+    pub fn of<T: Real>(factor: &Factor<T>, workers: &Workers) -> Result<Self> {
+        let gram = inner(factor.view(), factor.view(), workers)?;
+        Ok(Self { gram, columns: column_totals(factor, factor, workers)? })
+    }
+
+    pub fn include<T: Real>(&mut self, tile: Panel<T>, weighted: Panel<T>, square: &mut Factor<T>) {
+        add_inner(&mut self.gram, tile, weighted, square);
+        self.columns.include(tile, weighted);
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.gram.add(&other.gram);
+        self.columns.add(&other.columns);
+    }
+}
+
+/// `½ ‖X - W H‖²` from `‖X‖²`, `⟨X, W H⟩` and both Gram matrices. The three terms nearly cancel
+/// once the fit is good.
+pub fn quadratic_loss(squares: f64, cross: f64, one: &Factor<f64>, other: &Factor<f64>) -> f64 {
+    let model: f64 = ColumnTotals::of(one.view(), other.view()).products.iter().sum();
+    0.5 * (squares - 2.0 * cross + model)
+}
+
+/// A row or column with a smaller share of the total counts as having this much.
+const FAINT: f64 = 1e-12;
+
+/// The Gram matrix of a factor whose row i counts `(totals[i] / mean)^(β-2)` times its weight.
+/// The mean is that of the totals, unless it is given with the weights.
+pub fn curved_gram<T: Real>(
+    factor: &Factor<T>,
+    totals: &[f64],
+    rows: Option<(f64, Option<&[f64]>)>,
+    beta: f64,
+    workers: &Workers,
+) -> Result<Factor<f64>> {
+    let (mean, weights) =
+        rows.unwrap_or_else(|| (totals.iter().sum::<f64>() / totals.len() as f64, None));
+    if beta == 2.0 && weights.is_none() {
+        return inner(factor.view(), factor.view(), workers);
+    }
+    let root = |i: usize| {
+        let curvature = (totals[i] / mean).max(FAINT).powf(beta.clamp(0.0, 4.0) - 2.0);
+        (curvature * weights.map_or(1.0, |weights| weights[i])).sqrt()
+    };
+    let mut curved = scaled::<T, T>(factor, None, workers)?;
+    for_tiles(&mut curved, 256, workers, |rows, tile| {
+        scale_rows(tile, &Vec::from_iter(rows.map(root)));
+    })?;
+    inner(curved.view(), curved.view(), workers)
+}

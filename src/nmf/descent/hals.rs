@@ -1,0 +1,147 @@
+//! Frobenius: several coordinate sweeps for each product (Gillis and Glineur 2012), with
+//! extrapolation that backs off when the objective rises (Ang and Gillis 2019).
+
+use super::{Descent, Problem, Reached};
+use crate::exec::Source;
+use crate::linalg::{Momentum, QuadraticStep, Rule, Totals, scaled, update_factor};
+use crate::matrix::{ColumnTotals, Factor};
+use crate::model::Model;
+use crate::nmf::run::Start;
+use crate::passes::{QuadraticPass, QuadraticSums};
+use crate::runtime::{Real, Result, Workers};
+use std::borrow::Cow::Borrowed;
+
+/// The share of the products' time that each factor's sweeps may take.
+const SWEEP_SHARE: f64 = 0.25;
+const FEWEST_SWEEPS: f64 = 2.0;
+const MOST_SWEEPS: f64 = 8.0;
+/// The extrapolation starts at this size and grows with each success, up to a ceiling. A failure
+/// divides it by the setback and lowers the ceiling, which recovers more slowly.
+const FIRST_SIZE: f64 = 0.5;
+const GROWTH: f64 = 1.05;
+const SETBACK: f64 = 1.5;
+const RECOVERY: f64 = 1.01;
+
+pub struct Alternating<'a, T: Real> {
+    problem: &'a Problem<'a>,
+    /// The best H so far, its totals, and those of the W that it was fitted to.
+    best: Factor<T>,
+    best_totals: [ColumnTotals; 2],
+    reached: Option<(f64, f64)>,
+    /// The H that the next W is fitted to.
+    ahead: Factor<T>,
+    ahead_totals: Totals,
+    candidate: Factor<T>,
+    sums: QuadraticSums<T>,
+    pace: Pace,
+    /// For W, and for H.
+    sweeps: [usize; 2],
+}
+
+/// The size of the extrapolation.
+struct Pace {
+    size: f64,
+    ceiling: f64,
+    /// Whether the next step is a plain one, which cannot fail.
+    is_paused: bool,
+}
+
+impl Pace {
+    fn speed_up(&mut self) {
+        self.size = (self.size * GROWTH).min(self.ceiling);
+        self.ceiling = (self.ceiling * RECOVERY).min(1.0);
+        self.is_paused = false;
+    }
+
+    fn back_off(&mut self) {
+        *self = Self { size: self.size / SETBACK, ceiling: self.size, is_paused: true };
+    }
+}
+
+impl<'a, T: Real> Alternating<'a, T> {
+    pub fn new(problem: &'a Problem, start: Start<T>, source: &Source) -> Result<Self> {
+        let (best, workers) = (start.components, &source.workers);
+        let (columns, k) = best.shape();
+        let ahead_totals = Totals::of(&best, workers)?;
+        // From the values alone, so that a sparse matrix and its dense twin take the same steps.
+        let products =
+            2.0 * (problem.weight * columns as f64).min(5.0 * problem.statistics.positives);
+        let sweeps = |rows: f64| {
+            (SWEEP_SHARE * products / (rows * k as f64)).clamp(FEWEST_SWEEPS, MOST_SWEEPS) as usize
+        };
+        Ok(Self {
+            problem,
+            best_totals: [start.weight_totals, ahead_totals.columns.clone()],
+            reached: None,
+            ahead: scaled(&best, None, workers)?,
+            ahead_totals,
+            candidate: Factor::zeros(columns, k)?,
+            best,
+            sums: QuadraticSums::default(),
+            pace: Pace { size: FIRST_SIZE, ceiling: 1.0, is_paused: true },
+            sweeps: [sweeps(problem.weight), sweeps(columns as f64)],
+        })
+    }
+
+    /// Goes on from the best H, with no extrapolation.
+    fn return_to_best(&mut self, source: &Source) -> Result<()> {
+        self.ahead.view_mut().copy_from(self.best.view());
+        self.ahead_totals = Totals::of(&self.best, &source.workers)?;
+        Ok(())
+    }
+}
+
+impl<T: Real> Descent<T> for Alternating<'_, T> {
+    fn step(&mut self, source: &mut Source) -> Result<Reached> {
+        let Problem { units, loss, gauge, statistics, fixed, .. } = *self.problem;
+        let (k, was_plain) = (self.best.width(), self.pace.is_paused);
+
+        let penalty = gauge.charges(&self.best_totals[0], &self.ahead_totals.columns).on_w;
+        let pass = QuadraticPass {
+            model: Model::new(units, loss, &self.ahead, penalty),
+            gram: Borrowed(&self.ahead_totals.gram),
+            rule: Rule::Sweeps { order: (0..k).collect(), count: self.sweeps[0] },
+            momentum: Some(if was_plain { 0.0 } else { self.pace.size }),
+        };
+        source.run_into(&pass, &mut self.sums)?;
+        let w = &self.sums.weights;
+
+        let rule = Rule::Sweeps { order: (fixed.width()..k).collect(), count: self.sweeps[1] };
+        let step = QuadraticStep::new(
+            &rule,
+            &w.gram,
+            &gauge.charges(&w.columns, &self.ahead_totals.columns).on_h,
+        )?;
+        let momentum =
+            Momentum { size: self.pace.size, previous: &self.best, plain: &mut self.candidate };
+        let updated = update_factor(
+            &mut self.ahead,
+            &self.sums.cross,
+            &step,
+            Some(momentum),
+            &source.workers,
+        )?;
+        let loss = updated.loss(statistics.squares, &w.gram);
+        let objective = loss + gauge.charges(&w.columns, &updated.totals.columns).total;
+
+        if let Some((loss, best)) = self.reached.filter(|&(_, best)| objective > best && !was_plain)
+        {
+            self.pace.back_off();
+            self.return_to_best(source)?;
+            return Ok(Reached { loss, objective: best, is_progress: false });
+        }
+        // A plain step from a spoilt W may end a little above the best, and still be on its way.
+        let is_progress =
+            self.reached.is_none_or(|(_, best)| objective <= best || self.pace.size < 0.05);
+        std::mem::swap(&mut self.best, &mut self.candidate);
+        self.best_totals = [w.columns.clone(), updated.totals.columns];
+        (self.ahead_totals, self.reached) = (updated.ahead, Some((loss, objective)));
+        self.pace.speed_up();
+        Ok(Reached { loss, objective, is_progress })
+    }
+
+    fn finish(self: Box<Self>, _: &Workers) -> Result<Start<T>> {
+        let [weight_totals, _] = self.best_totals;
+        Ok(Start { components: self.best, weight_totals })
+    }
+}

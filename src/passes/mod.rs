@@ -1,0 +1,121 @@
+//! Each visit to X as plain, versioned data, with what it answers.
+//!
+//! A pass carries something small, such as H, to each block of rows. The block works on its own rows
+//! and answers with sums, which are added in the order of the rows.
+
+mod loudness;
+mod products;
+mod search;
+mod statistics;
+mod updates;
+mod w;
+
+pub use loudness::*;
+pub use products::*;
+pub use search::*;
+pub use statistics::*;
+pub use updates::*;
+pub use w::*;
+
+use crate::linalg::SignedParts;
+use crate::matrix::{ColumnSums, ColumnTotals, Factor, Statistics, Tallies};
+use crate::runtime::Real;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Raise this whenever a pass or its sums change their fields or their meaning.
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/1");
+
+/// One visit to every block.
+pub trait Pass: Serialize + DeserializeOwned {
+    type Sums: Sums;
+    /// The name under which it travels, and whether it is in single precision.
+    const NAME: (&'static str, bool);
+}
+
+/// Hands `$then` every pass with its sums: first those of one precision, then those of either.
+macro_rules! with_every_pass {
+    ($then:ident) => {
+        $then! {
+            Survey: Survey => Statistics,
+            ShiftedSums: ShiftedSums => Vec<ColumnSums>,
+            Loudness: Loudness => Levels,
+            Covariance: Covariance<'_> => Factor<f64>,
+            RowGram: RowGram<'_> => Factor<f64>,
+            ScoreTotals: ScoreTotals<'_> => ColumnTotals,
+            Load: Load<'_> => Pieces<f64>,
+            Projection: Projection<'_> => Projected,
+            RescaleWeights: RescaleWeights => (),
+            KeptWeights: KeptWeights => (),
+            ;
+            Product => Pieces<T>,
+            BackProduct => Factor<T>,
+            GramProduct => Factor<T>,
+            RowGramProduct => Factor<T>,
+            SignedScores => SignedParts,
+            StartWeights => ColumnTotals,
+            SetWeights => ColumnTotals,
+            MixWeights => ColumnTotals,
+            TakeWeights => Pieces<T>,
+            QuadraticPass => QuadraticSums<T>,
+            CellPass => SlopeSums<T>,
+            Divergence => f64,
+            EvidencePass => Evidence<T>,
+            WorstRows => Residuals<T>,
+            WeightGram => Factor<f64>,
+        }
+    };
+}
+pub(crate) use with_every_pass;
+
+macro_rules! declare {
+    ($($name:ident: $pass:ty => $sums:ty,)*; $($generic:ident => $of:ty,)*) => {
+        $(impl Pass for $pass {
+            type Sums = $sums;
+            const NAME: (&'static str, bool) = (stringify!($name), false);
+        })*
+        $(impl<T: Real> Pass for $generic<'_, T> {
+            type Sums = $of;
+            const NAME: (&'static str, bool) = (stringify!($generic), T::IS_SINGLE);
+        })*
+    };
+}
+with_every_pass!(declare);
+
+/// What a block answers. The answers of all blocks are added in the order of their rows.
+pub trait Sums: Default + Serialize + DeserializeOwned {
+    fn add(&mut self, later: Self);
+}
+
+impl Sums for () {
+    fn add(&mut self, (): Self) {}
+}
+
+impl Sums for f64 {
+    fn add(&mut self, later: Self) {
+        *self += later;
+    }
+}
+
+impl<T: Real> Sums for Factor<T> {
+    fn add(&mut self, later: Self) {
+        Factor::add(self, &later);
+    }
+}
+
+impl Sums for ColumnTotals {
+    fn add(&mut self, later: Self) {
+        Self::add(self, &later);
+    }
+}
+
+impl<const N: usize> Sums for Tallies<N>
+where
+    Self: Default + Serialize + DeserializeOwned,
+{
+    fn add(&mut self, later: Self) {
+        for (sums, later) in self.iter_mut().zip(later) {
+            sums.iter_mut().zip(later).for_each(|(sum, term)| *sum += term);
+        }
+    }
+}

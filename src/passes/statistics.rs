@@ -1,0 +1,31 @@
+//! The passes that describe the values of X.
+
+use super::Sums;
+use crate::matrix::{ColumnSums, Statistics};
+use serde::{Deserialize, Serialize};
+
+/// The sums of each column less `shift`.
+#[derive(Serialize, Deserialize)]
+pub struct ShiftedSums {
+    pub shift: Option<Vec<f64>>,
+    /// Whether a sparse block's unstored cells are left out, rather than read as zeros.
+    pub stored_only: bool,
+}
+
+impl Sums for Vec<ColumnSums> {
+    fn add(&mut self, later: Self) {
+        self.iter_mut().zip(&later).for_each(|(column, later)| column.add(later));
+    }
+}
+
+/// The statistics of the stored values, column j times `gain[j]`, with the rows' weights.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Survey {
+    pub gain: Option<Vec<f64>>,
+}
+
+impl Sums for Statistics {
+    fn add(&mut self, later: Self) {
+        Self::add(self, &later, 1.0);
+    }
+}

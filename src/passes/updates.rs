@@ -1,0 +1,118 @@
+//! The passes of an iteration: each updates W, or measures it, and answers with what H needs.
+
+use super::Sums;
+use crate::linalg::{Rule, Totals, Update};
+use crate::matrix::{ColumnTotals, Factor, Tallies};
+use crate::model::{Model, Terms};
+use crate::runtime::Real;
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+
+/// Updates W, and answers with what the update of H needs.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct CellPass<'a, T: Real> {
+    pub model: Model<'a, T>,
+    pub terms: Terms,
+    /// The sum of each component of H.
+    pub component_sums: Vec<f64>,
+    pub update: Update,
+    pub with_loss: bool,
+    /// False when H is held fixed.
+    pub with_slopes: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct SlopeSums<T: Real> {
+    /// The pulls, transposed, times the new W.
+    pub pull: Factor<T>,
+    /// Likewise; empty if the loss has a constant push.
+    pub push: Factor<T>,
+    /// Of the new W.
+    pub weights: ColumnTotals,
+    /// The loss where the update began, momentum included, and W's totals there.
+    pub loss: f64,
+    pub before: ColumnTotals,
+    /// If W has a prior, its deviations there, and the sums for its new means.
+    pub deviations: Tallies<4>,
+    pub means: Tallies<2>,
+}
+
+impl<T: Real> Sums for SlopeSums<T> {
+    fn add(&mut self, later: Self) {
+        self.pull.add(&later.pull);
+        self.push.add(&later.push);
+        self.weights.add(&later.weights);
+        self.loss += later.loss;
+        self.before.add(&later.before);
+        self.deviations.add(later.deviations);
+        self.means.add(later.means);
+    }
+}
+
+/// The loss of the blocks' W, with the rows' weights.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Divergence<'a, T: Real> {
+    pub model: Model<'a, T>,
+    pub terms: Terms,
+    /// Whether a Frobenius loss may come from Gram matrices, less `½ ‖X‖²`.
+    pub by_gram: bool,
+}
+
+/// Updates W, and answers with what the update of H needs.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct QuadraticPass<'a, T: Real> {
+    pub model: Model<'a, T>,
+    /// `H Hᵀ`.
+    pub gram: Cow<'a, Factor<f64>>,
+    pub rule: Rule,
+    pub momentum: Option<f64>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct QuadraticSums<T: Real> {
+    /// `XᵀW`.
+    pub cross: Factor<T>,
+    pub weights: Totals,
+    pub violation: f64,
+}
+
+impl<T: Real> Sums for QuadraticSums<T> {
+    fn add(&mut self, later: Self) {
+        self.cross.add(&later.cross);
+        self.weights.add(&later.weights);
+        self.violation += later.violation;
+    }
+}
+
+/// Finds the diagonal of the loss's expected Hessian, `Σ y^(β-2) h²`, in both factors.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct EvidencePass<'a, T: Real>(pub Model<'a, T>);
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Evidence<T: Real> {
+    /// Of W, as `PriorTerms::add_evidence` gives it.
+    pub of_w: Tallies<3>,
+    /// In each entry of Hᵀ.
+    pub curvatures: Factor<T>,
+}
+
+impl<T: Real> Sums for Evidence<T> {
+    fn add(&mut self, later: Self) {
+        self.of_w.add(later.of_w);
+        self.curvatures.add(&later.curvatures);
+    }
+}
+
+impl<T: Real> SlopeSums<T> {
+    /// As the update of H takes them.
+    pub fn parts(&self) -> (&Factor<T>, &Factor<T>, &[f64]) {
+        (&self.pull, &self.push, &self.weights.sums)
+    }
+}

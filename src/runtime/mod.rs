@@ -1,0 +1,11 @@
+//! Errors, memory, the floating-point types, and how work is shared among threads.
+
+mod error;
+mod memory;
+mod parallel;
+mod real;
+
+pub use error::*;
+pub use memory::*;
+pub use parallel::*;
+pub use real::*;
