@@ -7,7 +7,7 @@
 use criterion::{Criterion, Throughput};
 use ndarray::{Array2, ShapeBuilder};
 use rankfold::kernels::{
-    self, Affine, CellFactors, CellSums, Floor, PIVOT_ROWS, Pivoting, Quadratic, Rescale,
+    self, Affine, EntryFactors, EntrySums, Floor, PIVOT_ROWS, Pivoting, Quadratic, Rescale,
     SWEEP_ROWS, Strided, SweepScratch, Write,
 };
 use rankfold::matrix::{self, ColumnSums, ColumnTotals, Csr, Factor, Pattern};
@@ -20,9 +20,9 @@ use std::time::Duration;
 
 /// Numbers of components: within one register, a usual one, and many registers.
 const WIDTHS: [usize; 3] = [8, 20, 64];
-/// The columns of a dense tile, and the cells of a row in Newton's method.
+/// The columns of a dense tile, and the entries of a row in Newton's method.
 const TILE_COLUMNS: usize = 512;
-/// A sparse matrix's rows, columns and cells in a row, as in a small collection of texts.
+/// A sparse matrix's rows, columns and entries in a row, as in a small collection of texts.
 const SPARSE: (usize, usize, usize) = (2000, 5000, 100);
 /// Bytes that no cache holds.
 const UNCACHED: usize = 512 << 20;
@@ -183,30 +183,30 @@ fn sparse_products<T: Real>(bench: &mut Bench, x: Csr<T>, k: usize) {
     });
 
     let terms = Terms::exact::<T>(1.0);
-    let factors = CellFactors { rows: w.view(), columns: h.view(), summed: h.view() };
+    let factors = EntryFactors { rows: w.view(), columns: h.view(), summed: h.view() };
     for (name, with_loss) in [("gather_terms", false), ("gather_terms with loss", true)] {
         bench.arithmetic(name, 2 * work, || {
-            let sums = CellSums { pull: by_row.view_mut(), push: None };
+            let sums = EntrySums { numerator: by_row.view_mut(), denominator: None };
             kernels::gather_terms(terms, x, factors, sums, with_loss.then_some(&mut losses));
         });
     }
     bench.arithmetic("scatter_terms", 2 * work, || {
-        let sums = CellSums { pull: by_column.view_mut(), push: None };
-        kernels::scatter_terms(terms, x, all, CellFactors { summed: w.view(), ..factors }, sums);
+        let sums = EntrySums { numerator: by_column.view_mut(), denominator: None };
+        kernels::scatter_terms(terms, x, all, EntryFactors { summed: w.view(), ..factors }, sums);
     });
 }
 
 fn sparse_structure<T: Real>(bench: &mut Bench, x: Csr<T>) {
     let (layout, workers) = (x.layout(), &Workers::new(1, None));
-    let ((rows, columns), cells) = (layout.shape(), layout.stored());
+    let ((rows, columns), entries) = (layout.shape(), layout.stored());
     let shape = [rows, columns].map(|side| side.try_into().unwrap());
-    let pointers = Vec::from_iter((0..=rows).map(|row| layout.cells_before(row) as u32));
-    bench.entries("check", cells, || {
+    let pointers = Vec::from_iter((0..=rows).map(|row| layout.entries_before(row) as u32));
+    bench.entries("check", entries, || {
         matrix::check(shape, &pointers, layout.indices(), x.values(), workers)
     });
-    bench.entries("sparse transpose", cells, || matrix::transpose(x, workers));
+    bench.entries("sparse transpose", entries, || matrix::transpose(x, workers));
     let mut sums = vec![(ColumnSums::EMPTY, 0.0); columns];
-    bench.entries("sum_sparse_columns", cells, || {
+    bench.entries("sum_sparse_columns", entries, || {
         kernels::sum_sparse_columns(&mut sums, x, None, None);
     });
 }
@@ -295,15 +295,15 @@ fn doubles(bench: &mut Bench) {
     bench.arithmetic("oja_epoch", 4 * count, || {
         kernels::oja_epoch(w.view_mut(), x.view(), 1e-4, black_box(&mut [0.0; SWEEP_ROWS]));
     });
-    let (cells, terms) = ((x.row(0), x.row(1), TILE_COLUMNS), Terms::exact::<f64>(1.0));
-    let [mut pull, mut push] = [0, 1].map(|row| x.row(row).to_vec());
-    bench.entries("model_change", TILE_COLUMNS, || kernels::model_change(cells, x.row(2)));
-    bench.entries("row_loss", TILE_COLUMNS, || kernels::row_loss(terms, cells, x.row(2), 0.5));
+    let (entries, terms) = ((x.row(0), x.row(1), TILE_COLUMNS), Terms::exact::<f64>(1.0));
+    let [mut numerator, mut denominator] = [0, 1].map(|row| x.row(row).to_vec());
+    bench.entries("model_change", TILE_COLUMNS, || kernels::model_change(entries, x.row(2)));
+    bench.entries("row_loss", TILE_COLUMNS, || kernels::row_loss(terms, entries, x.row(2), 0.5));
     bench.entries("row_slopes", TILE_COLUMNS, || {
-        kernels::row_slopes(terms, cells, &mut pull, &mut push);
+        kernels::row_gradient(terms, entries, &mut numerator, &mut denominator);
     });
     bench.entries("curvatures", TILE_COLUMNS, || {
-        kernels::curvatures(&mut pull, terms, cells, (1.0, 0.0));
+        kernels::curvatures(&mut numerator, terms, entries, (1.0, 0.0));
     });
 }
 

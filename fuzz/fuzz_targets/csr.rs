@@ -4,7 +4,7 @@
 
 
 use libfuzzer_sys::{fuzz_target};
-use rankfold::kernels::{CellFactors, CellSums, gather, gather_and_scatter, gather_terms, scatter, scatter_terms};
+use rankfold::kernels::{EntryFactors, EntrySums, gather, gather_and_scatter, gather_terms, scatter, scatter_terms};
 use rankfold::model::{Terms};
 use rankfold::matrix::{Csr, Factor, MAX_DIMENSION, check, transpose};
 use rankfold::runtime::{Workers, Real};
@@ -19,7 +19,7 @@ use libfuzzer_sys::arbitrary::{Result, Unstructured};
 const MAX_COLUMNS: usize = 300;
 
 /// The value at each row and column.
-type Cells = BTreeMap<(usize, usize), f64>;
+type Entries = BTreeMap<(usize, usize), f64>;
 
 struct Triple {
     shape: [i64; 2],
@@ -73,7 +73,7 @@ impl Triple {
     }
 
     /// The matrix, if the triple is valid.
-    fn cells(&self) -> Option<Cells> {
+    fn entries(&self) -> Option<Entries> {
         let Self { shape, pointers, indices, values } = self;
         let is_valid = shape.iter().all(|side| (0..=MAX_DIMENSION).contains(side))
             && pointers.len() as i64 == shape[0] + 1
@@ -83,14 +83,14 @@ impl Triple {
             && values.len() == indices.len()
             && indices.iter().all(|index| (0..shape[1]).contains(index));
         is_valid.then(|| {
-            let mut cells = Cells::new();
+            let mut entries = Entries::new();
             for (row, ends) in pointers.windows(2).enumerate() {
-                for cell in ends[0] as usize..ends[1] as usize {
-                    *cells.entry((row, indices[cell] as usize)).or_default() +=
-                        f64::from(values[cell]);
+                for entry in ends[0] as usize..ends[1] as usize {
+                    *entries.entry((row, indices[entry] as usize)).or_default() +=
+                        f64::from(values[entry]);
                 }
             }
-            cells
+            entries
         })
     }
 }
@@ -104,12 +104,12 @@ fn number(bytes: &mut Unstructured) -> Result<i64> {
 }
 
 /// Compares in order too, so that each row must be sorted and free of repeats.
-fn assert_holds<T: Real>(x: Csr<T>, cells: &Cells) {
+fn assert_holds<T: Real>(x: Csr<T>, entries: &Entries) {
     let found = (0..x.layout().shape().0).flat_map(|row| {
         let (columns, values) = x.row(row);
         columns.iter().zip(values).map(move |(&j, value)| ((row, j as usize), value.wide()))
     });
-    assert!(found.eq(cells.iter().map(|(&place, &value)| (place, value))));
+    assert!(found.eq(entries.iter().map(|(&place, &value)| (place, value))));
 }
 
 /// Asserts that row i of `found` is the sum, over the terms `(i, j, c)`, of c times `factor[j]`.
@@ -131,13 +131,13 @@ fn assert_product<T: Real>(
     }
 }
 
-fn run_kernels<T: Real>(x: Csr<T>, cells: &Cells, k: usize, band: &Range<usize>, beta: f64) {
+fn run_kernels<T: Real>(x: Csr<T>, entries: &Entries, k: usize, band: &Range<usize>, beta: f64) {
     let (rows, columns) = x.layout().shape();
     let factor = |rows| Factor::<T>::from_fn(rows, k, |i, a| (1 + (3 * i + a) % 7) as f64).unwrap();
     let (w, h, zeros) = (factor(rows), factor(columns), |rows| Factor::zeros(rows, k).unwrap());
     let model = |i, j| w.row(i).iter().zip(h.row(j)).map(|(&w, &h)| (w * h).wide()).sum::<f64>();
-    // For each cell: x, its pull and its push.
-    let terms = Vec::from_iter(cells.iter().map(|(&(i, j), &x)| {
+    // For each entry: x, its numerator and its denominator.
+    let terms = Vec::from_iter(entries.iter().map(|(&(i, j), &x)| {
         let y = model(i, j);
         (i, j, [x, x * y.powf(beta - 2.0), y.powf(beta - 1.0)])
     }));
@@ -156,20 +156,20 @@ fn run_kernels<T: Real>(x: Csr<T>, cells: &Cells, k: usize, band: &Range<usize>,
     gather_and_scatter(both.view_mut(), (x, None), h.view(), None, &mut scores);
     assert_product(&both, by_row(0).map(|(i, j, x)| (j, i, x)), &gathered);
 
-    // Kullback-Leibler has a kernel of its own, without pushes.
-    let (loss, has_push) = (Terms::exact::<T>(beta), beta != 1.0);
-    let factors = CellFactors { rows: w.view(), columns: h.view(), summed: h.view() };
-    let (mut pull, mut push) = (zeros(rows), zeros(rows));
-    let sums = CellSums { pull: pull.view_mut(), push: has_push.then(|| push.view_mut()) };
+    // Kullback-Leibler has a kernel of its own, without denominators.
+    let (loss, has_denominator) = (Terms::exact::<T>(beta), beta != 1.0);
+    let factors = EntryFactors { rows: w.view(), columns: h.view(), summed: h.view() };
+    let (mut numerator, mut denominator) = (zeros(rows), zeros(rows));
+    let sums = EntrySums { numerator: numerator.view_mut(), denominator: has_denominator.then(|| denominator.view_mut()) };
     gather_terms(loss, x, factors, sums, Some(&mut vec![0.0; rows]));
-    assert_product(&pull, by_row(1), &h);
-    assert_product(&push, by_row(2).filter(|_| has_push), &h);
+    assert_product(&numerator, by_row(1), &h);
+    assert_product(&denominator, by_row(2).filter(|_| has_denominator), &h);
 
-    let (mut pull, mut push) = (zeros(band.len()), zeros(band.len()));
-    let sums = CellSums { pull: pull.view_mut(), push: has_push.then(|| push.view_mut()) };
-    scatter_terms(loss, x, band, CellFactors { summed: w.view(), ..factors }, sums);
-    assert_product(&pull, by_column(1), &w);
-    assert_product(&push, by_column(2).filter(|_| has_push), &w);
+    let (mut numerator, mut denominator) = (zeros(band.len()), zeros(band.len()));
+    let sums = EntrySums { numerator: numerator.view_mut(), denominator: has_denominator.then(|| denominator.view_mut()) };
+    scatter_terms(loss, x, band, EntryFactors { summed: w.view(), ..factors }, sums);
+    assert_product(&numerator, by_column(1), &w);
+    assert_product(&denominator, by_column(2).filter(|_| has_denominator), &w);
 }
 
 fn run<T: Real>(bytes: &mut Unstructured) -> Result<()> {
@@ -179,24 +179,24 @@ fn run<T: Real>(bytes: &mut Unstructured) -> Result<()> {
     let values = Vec::from_iter(triple.values.iter().map(|&value| T::of(value.into())));
 
     let checked = check(triple.shape, &triple.pointers, &triple.indices, &values, workers);
-    let cells = triple.cells();
-    assert_eq!(checked.is_ok(), cells.is_some());
-    let (Ok((pattern, sorted)), Some(cells)) = (checked, cells) else { return Ok(()) };
+    let entries = triple.entries();
+    assert_eq!(checked.is_ok(), entries.is_some());
+    let (Ok((pattern, sorted)), Some(entries)) = (checked, entries) else { return Ok(()) };
     let x = Csr::new(pattern.layout(), sorted.as_ref().unwrap_or(&values)).unwrap();
-    assert_holds(x, &cells);
+    assert_holds(x, &entries);
 
     let (rows, columns) = x.layout().shape();
     if columns <= MAX_COLUMNS {
         // A block may be any rows of the checked matrix.
         let first = usize::from(cuts[0]) % (rows + 1);
         let x = x.slice_rows(first..rows);
-        let cells = cells.range((first, 0)..).map(|(&(i, j), &x)| ((i - first, j), x));
+        let entries = entries.range((first, 0)..).map(|(&(i, j), &x)| ((i - first, j), x));
         let (pattern, values) = transpose(x, workers).unwrap();
-        let turned = cells.clone().map(|((i, j), x)| ((j, i), x)).collect();
+        let turned = entries.clone().map(|((i, j), x)| ((j, i), x)).collect();
         assert_holds(Csr::new(pattern.layout(), &values).unwrap(), &turned);
 
         let [a, b] = [cuts[1], cuts[2]].map(|cut| usize::from(cut) % (columns + 1));
-        run_kernels(x, &cells.collect(), k, &(a.min(b)..a.max(b)), beta);
+        run_kernels(x, &entries.collect(), k, &(a.min(b)..a.max(b)), beta);
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use crate::runtime::{Result, ensure_room};
 /// A scatter below this share of the sum of squares has lost too many digits to the mean.
 const CANCELLED: f64 = 1e-5;
 
-/// What is known of each column, over the cells that are observed, with the rows' weights.
+/// What is known of each column, over the entries that are observed, with the rows' weights.
 #[derive(Clone, Debug, Default)]
 pub struct Moments {
     pub weight: Vec<f64>,

@@ -3,7 +3,7 @@
 use super::cpu::{Block, Run};
 use super::remote::{Transport, send};
 use crate::matrix::Matrix;
-use crate::model::Units;
+use crate::model::Scaling;
 use crate::passes::RowCap;
 use crate::runtime::Result;
 use crate::runtime::{Error, Real, Workers};
@@ -60,7 +60,7 @@ impl<'a> Source<'a> {
         Some(InMemory {
             sparse_entries: block.matrix.layout().map(|layout| layout.stored()),
             is_single: matches!(block.matrix, Matrix::Single(_)),
-            has_sample_weights: block.weights.is_some(),
+            has_sample_weights: block.sample_weights.is_some(),
         })
     }
 
@@ -103,22 +103,22 @@ impl<'a> Source<'a> {
     /// Frees what was prepared for the passes so far, before one that needs the room.
     pub fn release(&mut self) {
         if let Executor::Cpu(block) = &mut self.executor {
-            block.state.release_cells();
+            block.state.release_entries();
         }
     }
 
-    /// Runs `job` on `0..count`, each with a W of its own. They share one copy of X in `units`.
+    /// Runs `job` on `0..count`, each with a W of its own. They share one copy of X in `scaling`.
     pub fn for_each_run<T: Real, R: Send>(
         &mut self,
         count: usize,
-        units: &Units,
+        scaling: &Scaling,
         job: impl Fn(&mut Source, usize) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
         let Executor::Cpu(block) = &mut self.executor else {
             // Blocks that are kept elsewhere hold the W of one run at a time.
             return (0..count).map(|run| job(self, run)).collect();
         };
-        block.read_often::<T>(units)?;
+        block.read_often::<T>(scaling)?;
         // Whole runs share out better than their passes do, if there are enough of them.
         let (mut outer, mut inner) = (self.workers.clone(), self.workers.serial());
         if count < 2 * outer.threads() {

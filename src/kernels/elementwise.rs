@@ -13,7 +13,7 @@ pub(super) fn pack_starts<T: Real, S: Isa>(_: S, width: usize) -> StepBy<Range<u
     (0..width).step_by(Pack::<T, S>::LANES)
 }
 
-/// The multiplicative update `w ← w (pull / (push + constant + l2 w))^exponent`.
+/// The multiplicative update `w ← w (numerator / (denominator + constant + l2 w))^exponent`.
 pub struct Rescale<T> {
     /// One row: the part of the denominator that all rows share.
     pub constant: Factor<T>,
@@ -28,8 +28,8 @@ pub struct Rescale<T> {
 
 pub fn rescale<T: Real>(
     mut w: PanelMut<T>,
-    pull: Panel<T>,
-    push: Option<Panel<T>>,
+    numerator: Panel<T>,
+    denominator: Option<Panel<T>>,
     rule: &Rescale<T>,
 ) {
     dispatch!(isa => for at in pack_starts::<T, _>(isa, w.width()) {
@@ -40,12 +40,12 @@ pub fn rescale<T: Real>(
         for row in 0..w.rows() {
             let target = &mut w.padded_row_mut(row)[at..];
             let old = Pack::load(isa, target);
-            let mut denominator = l2.mul_add(old, constant);
-            if let Some(push) = push {
-                denominator += Pack::load(isa, &push.padded_row(row)[at..]);
+            let mut divisor = l2.mul_add(old, constant);
+            if let Some(denominator) = denominator {
+                divisor += Pack::load(isa, &denominator.padded_row(row)[at..]);
             }
-            let ratio = Pack::load(isa, &pull.padded_row(row)[at..])
-                / denominator.if_above(zero, denominator, empty);
+            let ratio = Pack::load(isa, &numerator.padded_row(row)[at..])
+                / divisor.if_above(zero, divisor, empty);
             let new = old * if rule.exponent == 1.0 { ratio } else { power(ratio, rule.exponent) };
             Pack::splat(isa, flush).if_above(new, zero, new).store(target);
         }

@@ -1,7 +1,7 @@
-//! The β-divergence of one cell and its derivatives. A new loss starts here.
+//! The β-divergence of one entry and its derivatives. A new loss starts here.
 //!
-//! With x the data and y the model, the derivative in y is `push - pull`, where
-//! `push = y^(β-1)` and `pull = x y^(β-2)`. An x of -1 or NaN marks an unobserved cell.
+//! With x the data and y the model, the derivative in y is `denominator - numerator`, where
+//! `denominator = y^(β-1)` and `numerator = x y^(β-2)`. An x of -1 or NaN marks an unobserved entry.
 
 use crate::matrix::PanelMut;
 use crate::model::Terms;
@@ -27,13 +27,13 @@ macro_rules! with_literal_beta {
 }
 pub(super) use with_literal_beta;
 
-/// The x that marks a lane as holding no cell.
+/// The x that marks a lane as holding no entry.
 #[inline(always)]
 pub fn unobserved<T: Real, S: Isa>(isa: S) -> Pack<T, S> {
     Pack::splat(isa, -T::one())
 }
 
-/// Turns a tile of x into its pulls and a tile of y into its pushes, and adds each row's
+/// Turns a tile of x into its numerators and a tile of y into its denominators, and adds each row's
 /// divergence to `losses` if given. If `source` is given, x is read there: its rows are contiguous.
 pub fn dense_terms<T: Real>(
     terms: Terms,
@@ -79,12 +79,12 @@ fn tile_terms<T: Real, S: Isa>(
                 (x, y) = (x.first(left, unobserved(isa)), y.first(left, y.constant(1.0)));
             }
             left = left.saturating_sub(lanes);
-            let slopes = terms.slopes(x, y);
+            let gradient = terms.gradient(x, y);
             if losses.is_some() {
-                loss += terms.loss(x, y, slopes);
+                loss += terms.loss(x, y, gradient);
             }
-            slopes.0.store(x_lanes);
-            slopes.1.store(y_lanes);
+            gradient.0.store(x_lanes);
+            gradient.1.store(y_lanes);
         }
         if let Some(losses) = &mut losses {
             losses[row] += loss.sum();

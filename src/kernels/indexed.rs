@@ -188,8 +188,12 @@ unsafe fn gather_group<T: Real, S: Isa, const COUNT: usize>(
     let (index_fours, index_rest) = indices.as_chunks::<4>();
     let (value_fours, value_rest) = values[..indices.len()].as_chunks::<4>();
     for (indices, values) in index_fours.iter().zip(value_fours) {
-        for cell in 0..4 {
-            add(&mut chains[if COUNT > 2 { cell % 2 } else { cell }], &indices[cell], values[cell]);
+        for entry in 0..4 {
+            add(
+                &mut chains[if COUNT > 2 { entry % 2 } else { entry }],
+                &indices[entry],
+                values[entry],
+            );
         }
     }
     for (index, &value) in index_rest.iter().zip(value_rest) {

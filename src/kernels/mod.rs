@@ -28,11 +28,13 @@ pub use neuron::oja_epoch;
 pub use orthogonal::{Combination, deflate, normalize, orthogonalize, rotate};
 pub use pivot::{PIVOT_ROWS, Pivoting, SLACK, pivot};
 pub use prior::{PriorTerms, square};
-pub use row_model::{combine, curvatures, dots, model_change, row_loss, row_slopes, weighted_gram};
+pub use row_model::{
+    combine, curvatures, dots, model_change, row_gradient, row_loss, weighted_gram,
+};
 pub use scan::{scan, sum_dense_columns, sum_sparse_columns};
 pub use small::{residual, secant_update, solve_definite};
 pub use sparse::{Centring, gather, gather_and_scatter, scatter};
-pub use sparse_entries::{CellFactors, CellSums, gather_terms, scatter_terms};
+pub use sparse_entries::{EntryFactors, EntrySums, gather_terms, scatter_terms};
 pub use sweep::{Quadratic, SWEEP_ROWS, SweepScratch, sweep, sweep_with_history};
 pub use totals::{add_row_squares, add_widened};
 pub use tridiagonal::{BISECTED, Tridiagonal};

@@ -75,30 +75,34 @@ impl<T: Real> PriorTerms<'_, T> {
         [trust, inverse, trust * barrier, trust * spring]
     }
 
-    /// Adds the prior's slopes to the loss's, for an update with this `exponent`.
+    /// Adds the prior's gradient to the loss's, for an update with this `exponent`.
     ///
-    /// Above 1, that counts on the loss being less curved than its push says. The prior is not, so
-    /// its curvature is added to both slopes, which shortens the step and keeps the fixed point.
+    /// Above 1, that counts on the loss being less curved than its denominator says. The prior is not, so
+    /// its curvature is added to both its parts, which shortens the step and keeps the fixed point.
     ///
     /// A zero, which no update could leave, is first raised to where the barrier would hold it.
-    pub fn add_slopes(&self, [mut w, mut pull, mut push]: [PanelMut<T>; 3], exponent: f64) {
+    pub fn add_gradient(
+        &self,
+        [mut w, mut numerator, mut denominator]: [PanelMut<T>; 3],
+        exponent: f64,
+    ) {
         dispatch!(isa => for at in pack_starts::<T, _>(isa, w.width()) {
                     let (shared, tiny) = (self.load(isa, at), Pack::splat(isa, T::min_positive_value()));
                     let (excess, is_bold) = (tiny.constant((exponent - 1.0).max(0.0)), tiny.constant(f64::from(exponent > 1.0)));
                     for row in 0..w.rows() {
                         let [_, inverse, barrier, spring] = self.of_row(shared, row);
-                        let pushed = packed(isa, push.view(), row, at);
+                        let pushed = packed(isa, denominator.view(), row, at);
                         let least = barrier / barrier.mul_add(inverse, pushed).max(tiny);
                         let value = packed(isa, w.view(), row, at);
         let value = value.if_above(tiny, value, least);
-                        let own_push = spring.mul_add(value * inverse, barrier) * inverse;
+                        let own_denominator = spring.mul_add(value * inverse, barrier) * inverse;
                         let repulsion = barrier / value.max(tiny);
-        let damping = excess.mul_add(own_push, is_bold * repulsion);
-        let pulled = packed(isa, pull.view(), row, at) + spring.mul_add(inverse, repulsion) + damping;
+        let damping = excess.mul_add(own_denominator, is_bold * repulsion);
+        let pulled = packed(isa, numerator.view(), row, at) + spring.mul_add(inverse, repulsion) + damping;
                         value.store(&mut w.padded_row_mut(row)[at..]);
-                        pulled.store(&mut pull.padded_row_mut(row)[at..]);
-                        let pushed = pushed + own_push + damping;
-                        pushed.store(&mut push.padded_row_mut(row)[at..]);
+                        pulled.store(&mut numerator.padded_row_mut(row)[at..]);
+                        let pushed = pushed + own_denominator + damping;
+                        pushed.store(&mut denominator.padded_row_mut(row)[at..]);
                     }
                 });
     }
@@ -121,12 +125,16 @@ impl<T: Real> PriorTerms<'_, T> {
 
     /// Adds two sums for each column, whose ratio is the mean that the column will have after a
     /// multiplicative update in which the prior's mean follows it.
-    pub fn add_next_means(&self, totals: &mut Tallies<2>, [w, pull, push]: [Panel<T>; 3]) {
+    pub fn add_next_means(
+        &self,
+        totals: &mut Tallies<2>,
+        [w, numerator, denominator]: [Panel<T>; 3],
+    ) {
         dispatch!(isa => sum_columns!(isa, self, totals, |[trust, inverse, barrier, spring], row, at| {
-            let (push, tiny) = (packed(isa, push, row, at), T::min_positive_value());
-            let both = (barrier + spring).mul_add(inverse, push).max(Pack::splat(isa, tiny));
+            let (denominator, tiny) = (packed(isa, denominator, row, at), T::min_positive_value());
+            let both = (barrier + spring).mul_add(inverse, denominator).max(Pack::splat(isa, tiny));
             let share = trust / both;
-            [packed(isa, w, row, at) * (packed(isa, pull, row, at) * share), push * share]
+            [packed(isa, w, row, at) * (packed(isa, numerator, row, at) * share), denominator * share]
         }));
     }
 

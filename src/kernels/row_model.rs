@@ -1,4 +1,4 @@
-//! The pieces of Newton's method on one row of X. The lanes run across the row's cells, so a
+//! The pieces of Newton's method on one row of X. The lanes run across the row's entries, so a
 //! component at zero costs nothing, and `basis` holds one component of H in each row.
 
 use super::entries::{unobserved, with_literal_beta};
@@ -7,8 +7,8 @@ use crate::model::{Terms, if_observed};
 use crate::runtime::{Real, steps};
 use crate::simd::{Isa, MAX_LANES, Pack, dispatch};
 
-/// A row's x and its model y, in whole registers, and how many cells they have.
-pub type RowCells<'a> = (&'a [f64], &'a [f64], usize);
+/// A row's x and its model y, in whole registers, and how many entries they have.
+pub type RowEntries<'a> = (&'a [f64], &'a [f64], usize);
 
 /// `y = Σ w[a] basis[a]` over `support`.
 pub fn combine(y: &mut [f64], basis: Panel<f64>, w: &[f64], support: &[usize]) {
@@ -49,10 +49,10 @@ fn combine_with<T: Real, S: Isa>(
     by_packs!(1);
 }
 
-/// Runs `$body` on each register of `$cells`, from cell `$at`. Lanes past the end are unobserved.
-macro_rules! for_cells {
-    ($isa:ident, $cells:expr, |$at:ident, $x:ident, $y:ident| $body:block) => {{
-        let ((xs, ys, count), lanes) = ($cells, $isa.lanes::<f64>());
+/// Runs `$body` on each register of `$entries`, from entry `$at`. Lanes past the end are unobserved.
+macro_rules! for_entries {
+    ($isa:ident, $entries:expr, |$at:ident, $x:ident, $y:ident| $body:block) => {{
+        let ((xs, ys, count), lanes) = ($entries, $isa.lanes::<f64>());
         let length = count.next_multiple_of(lanes);
         let packs = xs[..length].chunks_exact(lanes).zip(ys[..length].chunks_exact(lanes));
         for (index, (xs, ys)) in packs.enumerate() {
@@ -66,38 +66,48 @@ macro_rules! for_cells {
     }};
 }
 
-/// The slopes in each cell. The pushes are left alone if β is 1.
-pub fn row_slopes(terms: Terms, cells: RowCells, pull: &mut [f64], push: &mut [f64]) {
-    dispatch!(isa => with_literal_beta!(terms => for_cells!(isa, cells, |at, x, y| {
-        let slopes = terms.slopes(x, y);
-        slopes.0.store(&mut pull[at..]);
+/// The gradient in each entry. The denominators are left alone if β is 1.
+pub fn row_gradient(
+    terms: Terms,
+    entries: RowEntries,
+    numerator: &mut [f64],
+    denominator: &mut [f64],
+) {
+    dispatch!(isa => with_literal_beta!(terms => for_entries!(isa, entries, |at, x, y| {
+        let gradient = terms.gradient(x, y);
+        gradient.0.store(&mut numerator[at..]);
         if terms.beta != 1.0 {
-            slopes.1.store(&mut push[at..]);
+            gradient.1.store(&mut denominator[at..]);
         }
     })));
 }
 
 /// The divergence when the model has moved `share` of the way to `other`.
-pub fn row_loss(terms: Terms, cells: RowCells, other: &[f64], share: f64) -> f64 {
+pub fn row_loss(terms: Terms, entries: RowEntries, other: &[f64], share: f64) -> f64 {
     dispatch!(isa => {
         let mut loss = Pack::<f64, _>::zero(isa);
         let (moved, kept) = (loss.constant(share), loss.constant(1.0 - share));
-        with_literal_beta!(terms => for_cells!(isa, cells, |at, x, y| {
+        with_literal_beta!(terms => for_entries!(isa, entries, |at, x, y| {
             let y = Pack::load(isa, &other[at..]).mul_add(moved, y * kept);
-            loss += terms.loss(x, y, terms.slopes(x, y));
+            loss += terms.loss(x, y, terms.gradient(x, y));
         }));
         loss.sum()
     })
 }
 
-/// `out = (of_pull * pull + of_push * push) / y` in each cell: a second derivative of the loss.
-/// Under β = 2 that is 1 in each observed cell, whatever the model.
-pub fn curvatures(out: &mut [f64], terms: Terms, cells: RowCells, (of_pull, of_push): (f64, f64)) {
+/// `out = (of_numerator * numerator + of_denominator * denominator) / y` in each entry: a second derivative of the loss.
+/// Under β = 2 that is 1 in each observed entry, whatever the model.
+pub fn curvatures(
+    out: &mut [f64],
+    terms: Terms,
+    entries: RowEntries,
+    (of_numerator, of_denominator): (f64, f64),
+) {
     /// What a smaller y is raised to, so that the quotient stays finite.
     const FLOOR: f64 = 1e-120;
-    dispatch!(isa => with_literal_beta!(terms => for_cells!(isa, cells, |at, x, y| {
-        let (pull, push) = terms.slopes(x, y);
-        let mixed = pull.mul_add(x.constant(of_pull), push * x.constant(of_push));
+    dispatch!(isa => with_literal_beta!(terms => for_entries!(isa, entries, |at, x, y| {
+        let (numerator, denominator) = terms.gradient(x, y);
+        let mixed = numerator.mul_add(x.constant(of_numerator), denominator * x.constant(of_denominator));
         let curvature = if terms.beta == 2.0 {
             if_observed(x, x.constant(1.0))
         } else {
@@ -151,7 +161,7 @@ fn reduce<T: Real, S: Isa, const COUNT: usize>(packs: [Pack<T, S>; MAX_LANES]) -
     totals
 }
 
-/// `out[i, j] = Σ weights · basis[free[i]] · basis[free[j]]`, summed over the cells.
+/// `out[i, j] = Σ weights · basis[free[i]] · basis[free[j]]`, summed over the entries.
 pub fn weighted_gram<T: Real>(out: PanelMut<f64>, basis: Panel<T>, weights: &[T], free: &[usize]) {
     assert!(out.shape() == (free.len(), free.len()) && weights.len() >= basis.stride());
     dispatch!(isa => weighted_gram_with(isa, out, basis, weights, free));
@@ -200,13 +210,13 @@ fn weighted_gram_with<T: Real, S: Isa>(
     }
 }
 
-/// How the model changes on its way to `new` in the cells where x is positive, as the least and
+/// How the model changes on its way to `new` in the entries where x is positive, as the least and
 /// the greatest of their ratios.
-pub fn model_change(cells: RowCells, new: &[f64]) -> (f64, f64) {
+pub fn model_change(entries: RowEntries, new: &[f64]) -> (f64, f64) {
     dispatch!(isa => {
         let (zero, one) = (Pack::zero(isa), Pack::splat(isa, 1.0));
         let (mut least, mut greatest) = (one, one);
-        for_cells!(isa, cells, |at, x, old| {
+        for_entries!(isa, entries, |at, x, old| {
             let ratio = old.if_above(zero, Pack::load(isa, &new[at..]) / old, one);
             let ratio = x.if_above(zero, ratio, one);
             (least, greatest) = (least.min(ratio), greatest.max(ratio));

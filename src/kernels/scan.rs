@@ -76,7 +76,7 @@ fn sum_dense_with<S: Isa>(isa: S, out: &mut [ColumnSums], x: Panel<f64>, weights
     }
 }
 
-/// Adds the stored cells to their columns' sums, and their weights, NaN's too, to `stored`.
+/// Adds the stored entries to their columns' sums, and their weights, NaN's too, to `stored`.
 pub fn sum_sparse_columns<U: Real>(
     out: &mut [(ColumnSums, f64)],
     x: Csr<U>,
@@ -84,8 +84,8 @@ pub fn sum_sparse_columns<U: Real>(
     shift: Option<&[f64]>,
     weights: Option<&[f64]>,
 ) {
-    let mut visit = |cells: (&[u32], &[U]), weight: f64| {
-        for (&index, value) in cells.0.iter().zip(cells.1) {
+    let mut visit = |entries: (&[u32], &[U]), weight: f64| {
+        for (&index, value) in entries.0.iter().zip(entries.1) {
             let (sums, stored) = &mut out[index as usize];
             *stored += weight;
             if !value.is_nan() {

@@ -8,11 +8,11 @@ use std::ops::Range;
 
 /// Rows that are zeroed just before they are summed, while they fit in the first-level cache.
 const CLEARED_ROWS: usize = 64;
-/// A row of fewer cells is summed in one chain, and so has the same bits when summed cell by cell.
+/// A row of fewer entries is summed in one chain, and so has the same bits when summed entry by entry.
 const SHORT: usize = 4;
-/// Up to this many cells in those rows, one loop over all the cells beats a loop for each row,
+/// Up to this many entries in those rows, one loop over all the entries beats a loop for each row,
 /// whose end no processor can foresee.
-const FEW_CELLS: usize = 2 * CLEARED_ROWS;
+const FEW_ENTRIES: usize = 2 * CLEARED_ROWS;
 
 /// `out = x factor`.
 pub fn gather<T: Real>(mut out: PanelMut<T>, x: Csr<T>, factor: Panel<T>) {
@@ -39,7 +39,7 @@ unsafe fn gather_rows<T: Real, S: Isa, const KNOWN: usize>(
 ) {
     assert_eq!(out.rows(), x.layout().shape().0);
     out.clear();
-    if x.layout().stored() > FEW_CELLS {
+    if x.layout().stored() > FEW_ENTRIES {
         for row in 0..out.rows() {
             // SAFETY: a checked index is below the columns of `x`; the rest is the caller's
             // promise.
@@ -47,7 +47,7 @@ unsafe fn gather_rows<T: Real, S: Isa, const KNOWN: usize>(
         }
         return;
     }
-    let (owners, mut long) = owners_of_cells(x.layout());
+    let (owners, mut long) = owners_of_entries(x.layout());
     for ((&owner, &column), &value) in owners.iter().zip(x.layout().indices()).zip(x.values()) {
         let term = factor.padded_row(column as usize);
         // SAFETY: an owner is a row of `x`, asserted to be one of `out`.
@@ -62,16 +62,16 @@ unsafe fn gather_rows<T: Real, S: Isa, const KNOWN: usize>(
     }
 }
 
-/// The row of each of a few cells, and a bit for each row that is not short.
+/// The row of each of a few entries, and a bit for each row that is not short.
 #[inline(always)]
-fn owners_of_cells(layout: Layout) -> ([u32; FEW_CELLS + SHORT], u64) {
-    let (mut owners, mut long) = ([0; FEW_CELLS + SHORT], 0);
+fn owners_of_entries(layout: Layout) -> ([u32; FEW_ENTRIES + SHORT], u64) {
+    let (mut owners, mut long) = ([0; FEW_ENTRIES + SHORT], 0);
     for row in 0..layout.shape().0 {
-        let cells = layout.cells(row);
+        let entries = layout.entries(row);
         // What is written past a row's end is overwritten by the rows that follow.
-        owners[cells.start..][..SHORT].fill(row as u32);
-        if cells.len() >= SHORT {
-            owners[cells].fill(row as u32);
+        owners[entries.start..][..SHORT].fill(row as u32);
+        if entries.len() >= SHORT {
+            owners[entries].fill(row as u32);
             long |= 1 << row;
         }
     }
@@ -83,9 +83,9 @@ fn owners_of_cells(layout: Layout) -> ([u32; FEW_CELLS + SHORT], u64) {
 pub fn scatter<T: Real>(mut out: PanelMut<T>, x: Csr<T>, band: &Range<usize>, factor: Panel<T>) {
     assert!(x.layout().shape().0 == factor.rows() && out.shape() == (band.len(), factor.width()));
     dispatch!(isa => with_width!(isa, factor, width => for row in 0..factor.rows() {
-        let cells = x.row_within(row, band);
+        let entries = x.row_within(row, band);
         // SAFETY: indices are sorted, so these are within `band`, asserted to be the rows of `out`.
-        unsafe { width.scatter(isa, &mut out, band.start, cells, factor.padded_row(row)) };
+        unsafe { width.scatter(isa, &mut out, band.start, entries, factor.padded_row(row)) };
     }));
 }
 
@@ -110,7 +110,7 @@ pub fn gather_and_scatter<T: Real>(
 ) {
     assert!(out.shape() == factor.shape() && x.layout().shape().1 == factor.rows());
     dispatch!(isa => with_width!(isa, factor, width => for row in 0..x.layout().shape().0 {
-        let (cells, zero, lanes) = (x.row(row), Pack::<T, _>::zero(isa), isa.lanes::<T>());
+        let (entries, zero, lanes) = (x.row(row), Pack::<T, _>::zero(isa), isa.lanes::<T>());
         let level = centring.as_ref().and_then(|all| all.levels).map_or(1.0, |levels| levels[row]);
         for at in (0..width.packs()).map(|pack| pack * lanes) {
             match &centring {
@@ -120,7 +120,7 @@ pub fn gather_and_scatter<T: Real>(
             .store(&mut scores[at..]);
         }
         // SAFETY: a checked index is below the columns of `x`, asserted to be the rows of `factor`.
-        unsafe { width.gather(isa, scores, cells, factor) };
+        unsafe { width.gather(isa, scores, entries, factor) };
         for at in (0..width.packs()).map(|pack| pack * lanes) {
             let mut pack = Pack::load(isa, &scores[at..]);
             if let Some(weights) = weights {
@@ -133,6 +133,6 @@ pub fn gather_and_scatter<T: Real>(
             }
         }
         // SAFETY: as above; `out` was asserted to have the shape of `factor`.
-        unsafe { width.scatter(isa, &mut out, 0, cells, scores) };
+        unsafe { width.scatter(isa, &mut out, 0, entries, scores) };
     }));
 }

@@ -1,6 +1,6 @@
-//! The slopes of a β-divergence over a sparse matrix's stored cells, in one visit to each.
+//! The gradient of a β-divergence over a sparse matrix's stored entries, in one visit to each.
 //!
-//! Cells go a register at a time: their dot products are reduced together, so that one vector
+//! Entries go a register at a time: their dot products are reduced together, so that one vector
 //! division and one vector logarithm serve them all.
 
 use super::entries::unobserved;
@@ -11,47 +11,49 @@ use crate::runtime::{Real, steps};
 use crate::simd::{Isa, MAX_LANES, Pack, dispatch};
 use std::ops::Range;
 
-/// Cells whose slopes are found before any is used, so that the sums and the division of one
+/// Entries whose gradient is found before any is used, so that the sums and the division of one
 /// register overlap with the loads of the next. Their rows stay in the first-level cache meanwhile.
 const RUN: usize = 64;
 
-/// The factors whose rows meet in a cell: y = `rows[i]` · `columns[j]`.
+/// The factors whose rows meet in an entry: y = `rows[i]` · `columns[j]`.
 #[derive(Clone, Copy)]
-pub struct CellFactors<'a, T> {
+pub struct EntryFactors<'a, T> {
     pub rows: Panel<'a, T>,
     pub columns: Panel<'a, T>,
-    /// What the slopes multiply: `columns` in a gather and `rows` in a scatter, or a weighted copy.
+    /// What the gradient multiplies: `columns` in a gather and `rows` in a scatter, or a weighted copy.
     pub summed: Panel<'a, T>,
 }
 
-/// Where the products of the slopes with a factor go.
-pub struct CellSums<'a, T> {
-    pub pull: PanelMut<'a, T>,
-    /// None when unstored cells are observed zeros under Kullback-Leibler: every push is then 1,
+/// Where the products of the gradient with a factor go.
+pub struct EntrySums<'a, T> {
+    pub numerator: PanelMut<'a, T>,
+    /// None when unstored entries are observed zeros under Kullback-Leibler: every denominator is then 1,
     /// and the losses leave out the sum of y, which the factors' column sums give.
-    pub push: Option<PanelMut<'a, T>>,
+    pub denominator: Option<PanelMut<'a, T>>,
 }
 
-impl<T: Real> CellSums<'_, T> {
-    /// The pulls' panel, then the pushes' if there is one.
+impl<T: Real> EntrySums<'_, T> {
+    /// The numerators' panel, then the denominators' if there is one.
     pub fn each(&mut self) -> impl Iterator<Item = PanelMut<'_, T>> {
-        std::iter::once(self.pull.reborrow()).chain(self.push.as_mut().map(PanelMut::reborrow))
+        std::iter::once(self.numerator.reborrow())
+            .chain(self.denominator.as_mut().map(PanelMut::reborrow))
     }
 
     pub fn clear(&mut self) {
         self.each().for_each(|mut panel| panel.clear());
     }
 
-    pub fn slice(&mut self, rows: Range<usize>) -> CellSums<'_, T> {
-        let push = self.push.as_mut().map(|push| push.slice_mut(rows.clone()));
-        CellSums { pull: self.pull.slice_mut(rows), push }
+    pub fn slice(&mut self, rows: Range<usize>) -> EntrySums<'_, T> {
+        let denominator =
+            self.denominator.as_mut().map(|denominator| denominator.slice_mut(rows.clone()));
+        EntrySums { numerator: self.numerator.slice_mut(rows), denominator }
     }
 }
 
 /// Calls `$kernel` with a literal β and width for Kullback-Leibler, and with neither otherwise.
 macro_rules! specialised {
     ($kernel:ident($isa:ident, $terms:ident, $factors:ident, $sums:ident, $($rest:expr),*)) => {
-        if $sums.push.is_some() {
+        if $sums.denominator.is_some() {
             let width = Width::<0>::of($isa, $factors.columns);
             $kernel::<_, _, _, true>($isa, width, $terms, $factors, $sums, $($rest),*)
         } else {
@@ -63,20 +65,22 @@ macro_rules! specialised {
     };
 }
 
-fn assert_shapes<T: Real>(x: Csr<T>, factors: CellFactors<T>, sums: &CellSums<T>, rows: usize) {
+fn assert_shapes<T: Real>(x: Csr<T>, factors: EntryFactors<T>, sums: &EntrySums<T>, rows: usize) {
     let width = factors.rows.width();
     assert_eq!(x.layout().shape(), (factors.rows.rows(), factors.columns.rows()));
     assert!(factors.columns.width() == width && factors.summed.width() == width);
-    assert_eq!(sums.pull.shape(), (rows, width));
-    assert!(sums.push.as_ref().is_none_or(|push| push.shape() == (rows, width)));
+    assert_eq!(sums.numerator.shape(), (rows, width));
+    assert!(
+        sums.denominator.as_ref().is_none_or(|denominator| denominator.shape() == (rows, width))
+    );
 }
 
-/// Adds to row i of the sums the slopes of row i of `x` times `summed`, and its loss to `losses`.
+/// Adds to row i of the sums the gradient of row i of `x` times `summed`, and its loss to `losses`.
 pub fn gather_terms<T: Real>(
     terms: Terms,
     x: Csr<T>,
-    factors: CellFactors<T>,
-    sums: CellSums<T>,
+    factors: EntryFactors<T>,
+    sums: EntrySums<T>,
     losses: Option<&mut [f64]>,
 ) {
     assert_shapes(x, factors, &sums, factors.rows.rows());
@@ -84,37 +88,37 @@ pub fn gather_terms<T: Real>(
     dispatch!(isa => specialised!(gather_with(isa, terms, factors, sums, x, losses)));
 }
 
-/// Adds to the sums, for each column in `band`, its slopes times `summed`, in the order of the
+/// Adds to the sums, for each column in `band`, its gradient times `summed`, in the order of the
 /// rows.
 pub fn scatter_terms<T: Real>(
     terms: Terms,
     x: Csr<T>,
     band: &Range<usize>,
-    factors: CellFactors<T>,
-    sums: CellSums<T>,
+    factors: EntryFactors<T>,
+    sums: EntrySums<T>,
 ) {
     assert_shapes(x, factors, &sums, band.len());
     assert_eq!(factors.summed.rows(), factors.rows.rows());
     dispatch!(isa => specialised!(scatter_with(isa, terms, factors, sums, x, band)));
 }
 
-/// Finds the slopes of a matrix's cells, a run at a time.
-struct Slopes<'a, T> {
+/// Finds the gradient of a matrix's entries, a run at a time.
+struct Gradient<'a, T> {
     x: Csr<'a, T>,
-    /// A register reads on into the next row, which is faster than a partial copy. Only the cells
+    /// A register reads on into the next row, which is faster than a partial copy. Only the entries
     /// from here on, which have too few after them, come from a padded copy.
     last: usize,
     last_indices: [u32; 2 * MAX_LANES],
     last_values: [T; 2 * MAX_LANES],
-    pulls: [T; RUN],
-    pushes: [T; RUN],
+    numerators: [T; RUN],
+    denominators: [T; RUN],
 }
 
-impl<'a, T: Real> Slopes<'a, T> {
+impl<'a, T: Real> Gradient<'a, T> {
     fn new(x: Csr<'a, T>) -> Self {
         let last = x.layout().stored().saturating_sub(MAX_LANES);
         let (indices, values) = x.at(last..x.layout().stored());
-        // A matrix with any cell has a column 0.
+        // A matrix with any entry has a column 0.
         let (mut last_indices, mut last_values) = ([0; 2 * MAX_LANES], [T::zero(); 2 * MAX_LANES]);
         last_indices[..indices.len()].copy_from_slice(indices);
         last_values[..values.len()].copy_from_slice(values);
@@ -123,15 +127,15 @@ impl<'a, T: Real> Slopes<'a, T> {
             last,
             last_indices,
             last_values,
-            pulls: [T::zero(); RUN],
-            pushes: [T::zero(); RUN],
+            numerators: [T::zero(); RUN],
+            denominators: [T::zero(); RUN],
         }
     }
 
-    /// Fills `pulls`, and `pushes` if `PUSH`, for a run of the row whose factor is `own`.
+    /// Fills `numerators`, and `denominators` if `DENOMINATOR`, for a run of the row whose factor is `own`.
     /// `columns` must have been asserted to have a row for each column of `x`.
     #[inline(always)]
-    fn find<S: Isa, const KNOWN: usize, const PUSH: bool>(
+    fn find<S: Isa, const KNOWN: usize, const DENOMINATOR: bool>(
         &mut self,
         (isa, width, terms): (S, Width<KNOWN>, Terms),
         run: &Range<usize>,
@@ -143,38 +147,38 @@ impl<'a, T: Real> Slopes<'a, T> {
                 None => self.x.at(run.start + at..run.start + at + MAX_LANES),
                 Some(at) => (&self.last_indices[at..], &self.last_values[at..]),
             };
-            let indices = indices.first_chunk().expect("a register of cells follows");
+            let indices = indices.first_chunk().expect("a register of entries follows");
             // SAFETY: a checked index is below the columns of `x`, which `assert_shapes` found to
             // be the rows of `columns`, whose width this is.
             let y = unsafe { width.dots(isa, own, indices, columns) };
             let x = Pack::load(isa, values).first(run.len() - at, unobserved(isa));
-            let slopes = terms.slopes(x, y);
+            let gradient = terms.gradient(x, y);
             if let Some(loss) = &mut loss {
-                **loss += terms.loss(x, if PUSH { y } else { Pack::zero(isa) }, slopes);
+                **loss += terms.loss(x, if DENOMINATOR { y } else { Pack::zero(isa) }, gradient);
             }
-            slopes.0.store(&mut self.pulls[at..]);
-            if PUSH {
-                slopes.1.store(&mut self.pushes[at..]);
+            gradient.0.store(&mut self.numerators[at..]);
+            if DENOMINATOR {
+                gradient.1.store(&mut self.denominators[at..]);
             }
         }
     }
 }
 
 #[inline(always)]
-fn gather_with<T: Real, S: Isa, const KNOWN: usize, const PUSH: bool>(
+fn gather_with<T: Real, S: Isa, const KNOWN: usize, const DENOMINATOR: bool>(
     isa: S,
     width: Width<KNOWN>,
     terms: Terms,
-    factors: CellFactors<T>,
-    mut sums: CellSums<T>,
+    factors: EntryFactors<T>,
+    mut sums: EntrySums<T>,
     x: Csr<T>,
     mut losses: Option<&mut [f64]>,
 ) {
-    let mut slopes = Slopes::new(x);
+    let mut gradient = Gradient::new(x);
     for row in 0..factors.rows.rows() {
         let (rows, mut loss) = ((factors.rows.padded_row(row), factors.columns), Pack::zero(isa));
-        for run in steps(x.layout().cells(row), RUN) {
-            slopes.find::<S, KNOWN, PUSH>(
+        for run in steps(x.layout().entries(row), RUN) {
+            gradient.find::<S, KNOWN, DENOMINATOR>(
                 (isa, width, terms),
                 &run,
                 rows,
@@ -185,15 +189,15 @@ fn gather_with<T: Real, S: Isa, const KNOWN: usize, const PUSH: bool>(
             unsafe {
                 width.gather(
                     isa,
-                    sums.pull.padded_row_mut(row),
-                    (indices, &slopes.pulls),
+                    sums.numerator.padded_row_mut(row),
+                    (indices, &gradient.numerators),
                     factors.summed,
                 );
-                if PUSH && let Some(push) = &mut sums.push {
+                if DENOMINATOR && let Some(denominator) = &mut sums.denominator {
                     width.gather(
                         isa,
-                        push.padded_row_mut(row),
-                        (indices, &slopes.pushes),
+                        denominator.padded_row_mut(row),
+                        (indices, &gradient.denominators),
                         factors.summed,
                     );
                 }
@@ -206,28 +210,40 @@ fn gather_with<T: Real, S: Isa, const KNOWN: usize, const PUSH: bool>(
 }
 
 #[inline(always)]
-fn scatter_with<T: Real, S: Isa, const KNOWN: usize, const PUSH: bool>(
+fn scatter_with<T: Real, S: Isa, const KNOWN: usize, const DENOMINATOR: bool>(
     isa: S,
     width: Width<KNOWN>,
     terms: Terms,
-    factors: CellFactors<T>,
-    mut sums: CellSums<T>,
+    factors: EntryFactors<T>,
+    mut sums: EntrySums<T>,
     x: Csr<T>,
     band: &Range<usize>,
 ) {
-    let mut slopes = Slopes::new(x);
+    let mut gradient = Gradient::new(x);
     for row in 0..factors.rows.rows() {
         let (rows, summed) =
             ((factors.rows.padded_row(row), factors.columns), factors.summed.padded_row(row));
-        for run in steps(x.layout().cells_within(row, band), RUN) {
-            slopes.find::<S, KNOWN, PUSH>((isa, width, terms), &run, rows, None);
+        for run in steps(x.layout().entries_within(row, band), RUN) {
+            gradient.find::<S, KNOWN, DENOMINATOR>((isa, width, terms), &run, rows, None);
             let (indices, _) = x.at(run);
             // SAFETY: these sorted indices are within `band`, asserted to be the rows of the sums,
             // which have this width.
             unsafe {
-                width.scatter(isa, &mut sums.pull, band.start, (indices, &slopes.pulls), summed);
-                if PUSH && let Some(push) = &mut sums.push {
-                    width.scatter(isa, push, band.start, (indices, &slopes.pushes), summed);
+                width.scatter(
+                    isa,
+                    &mut sums.numerator,
+                    band.start,
+                    (indices, &gradient.numerators),
+                    summed,
+                );
+                if DENOMINATOR && let Some(denominator) = &mut sums.denominator {
+                    width.scatter(
+                        isa,
+                        denominator,
+                        band.start,
+                        (indices, &gradient.denominators),
+                        summed,
+                    );
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! The multiplicative update of a factor, given its slopes.
+//! The multiplicative update of a factor, given its gradient.
 
 use super::{TOUCH, chunks, for_tiles};
 use crate::exec::cpu::TILE_ROWS;
@@ -32,8 +32,8 @@ pub struct RatioStep<T> {
 impl<T: Real> RatioStep<T> {
     /// `other_sums` are the column sums of the other factor.
     pub fn new(update: &Update, loss: Loss, penalty: &Penalty, other_sums: &[f64]) -> Result<Self> {
-        let push = |a: usize| if loss.has_constant_push() { other_sums[a] } else { 0.0 };
-        let constant = Factor::from_fn(1, other_sums.len(), |_, a| push(a) + penalty.l1[a])?;
+        let shared = |a: usize| if loss.has_constant_denominator() { other_sums[a] } else { 0.0 };
+        let constant = Factor::from_fn(1, other_sums.len(), |_, a| shared(a) + penalty.l1[a])?;
         let &Update { exponent, empty, flush, .. } = update;
         let momentum = update
             .momentum
@@ -55,7 +55,7 @@ impl<T: Real> RatioStep<T> {
 /// Applies `update` to H, with the first `fixed` components held, and gives its column totals.
 pub fn update_components<T: Real>(
     (h, previous): (&mut Factor<T>, Option<&mut Factor<T>>),
-    (pulls, pushes, w_sums): (&Factor<T>, &Factor<T>, &[f64]),
+    (numerators, denominators, w_sums): (&Factor<T>, &Factor<T>, &[f64]),
     (update, loss, penalty): (&Update, Loss, &Penalty),
     fixed: &Factor<T>,
     workers: &Workers,
@@ -68,10 +68,16 @@ pub fn update_components<T: Real>(
         let mut totals = ColumnTotals::new(k);
         for local in steps(0..chunk.len(), TILE_ROWS) {
             let rows = chunk.start + local.start..chunk.start + local.end;
-            let push = (!loss.has_constant_push()).then(|| pushes.view().slice(rows.clone()));
+            let denominator =
+                (!loss.has_constant_denominator()).then(|| denominators.view().slice(rows.clone()));
             let (mut tile, previous) =
                 (h.slice_mut(local.clone()), previous.as_mut().map(|all| all.slice_mut(local)));
-            rescale(tile.reborrow(), pulls.view().slice(rows.clone()), push, &step.rule);
+            rescale(
+                tile.reborrow(),
+                numerators.view().slice(rows.clone()),
+                denominator,
+                &step.rule,
+            );
             step.accelerate(tile.reborrow(), previous);
             for (local, row) in rows.enumerate().filter(|_| fixed.width() > 0) {
                 tile.row_mut(local)[..fixed.width()].copy_from_slice(fixed.row(row));
@@ -126,8 +132,8 @@ pub fn fit_to_sums(
             dispatch!(_isa => for (ratio, (cross, h)) in numerator.values_mut().iter_mut().zip(terms) {
                 *ratio = cross / h.max(f32::MIN_POSITIVE);
             });
-            let push = (denominator.rows() > 0).then(|| denominator.view().slice(rows));
-            rescale(tile, numerator.view(), push, rule);
+            let tile_denominator = (denominator.rows() > 0).then(|| denominator.view().slice(rows));
+            rescale(tile, numerator.view(), tile_denominator, rule);
         }
         Ok(())
     };

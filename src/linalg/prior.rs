@@ -42,12 +42,12 @@ impl<'a, T: Real> FactorPrior<'a, T> {
         self.tally(factors, |terms, totals, tiles| terms.add_evidence(totals, tiles))
     }
 
-    pub fn add_slopes(&self, factors: [&mut Factor<T>; 3], exponent: f64) -> Result<()> {
+    pub fn add_gradient(&self, factors: [&mut Factor<T>; 3], exponent: f64) -> Result<()> {
         let chunks = self.chunks();
-        let [w, pulls, pushes] = factors.map(|all| all.split(&chunks));
-        let tasks = w.into_iter().zip(pulls).zip(pushes).zip(chunks);
-        let done = self.workers.map(tasks, |(((w, pull), push), rows)| {
-            self.terms().slice(rows).add_slopes([w, pull, push], exponent);
+        let [w, numerators, denominators] = factors.map(|all| all.split(&chunks));
+        let tasks = w.into_iter().zip(numerators).zip(denominators).zip(chunks);
+        let done = self.workers.map(tasks, |(((w, numerator), denominator), rows)| {
+            self.terms().slice(rows).add_gradient([w, numerator, denominator], exponent);
             Ok(())
         });
         done.map(drop)

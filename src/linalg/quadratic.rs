@@ -87,9 +87,9 @@ impl<T: Real> QuadraticStep<T> {
                 (0..b.rows()).map(|row| violations[row].wide() * weight(row)).sum()
             }
             Self::Multiplicative(gram, rule) => {
-                let mut push = scratch.tile.scratch(w.rows(), w.width());
-                multiply(push.reborrow(), w.view(), gram.view(), Write::Replace);
-                rescale(w, b, Some(push.view()), rule);
+                let mut denominator = scratch.tile.scratch(w.rows(), w.width());
+                multiply(denominator.reborrow(), w.view(), gram.view(), Write::Replace);
+                rescale(w, b, Some(denominator.view()), rule);
                 0.0
             }
         }

@@ -12,7 +12,7 @@ use std::ops::Range;
 
 /// The most rows or columns of a sparse matrix: both become `u32` indices, in X or its transpose.
 pub const MAX_DIMENSION: i64 = u32::MAX as i64;
-/// What checking a cell costs, counted in multiply-adds.
+/// What checking an entry costs, counted in multiply-adds.
 const CHECK_WORK: usize = 16;
 /// Indices that are checked while their copy is still in the cache.
 const RUN: usize = 4096;
@@ -34,10 +34,10 @@ pub fn check<T: Real, I: Copy + Into<i64> + Sync, P: Copy + Into<i64>>(
     }
     let mut pointers = copy_pointers(pointers, rows, indices.len())?;
     let chunks = split_by_cost(rows, task_count(indices.len() * CHECK_WORK), |row| pointers[row]);
-    let cell_counts = || chunks.iter().map(|rows| pointers[rows.end] - pointers[rows.start]);
+    let entry_counts = || chunks.iter().map(|rows| pointers[rows.end] - pointers[rows.start]);
 
     let mut copy = zeros::<u32>(indices.len())?;
-    let tasks = chunks.iter().zip(carve(&mut copy, cell_counts()));
+    let tasks = chunks.iter().zip(carve(&mut copy, entry_counts()));
     let outcomes = workers.map(tasks, |(rows, copy)| {
         // Kept as a value, so that the first bad position is reported on any number of threads.
         Ok(copy_indices(&pointers[rows.start..=rows.end], indices, columns, copy))
@@ -48,7 +48,7 @@ pub fn check<T: Real, I: Copy + Into<i64> + Sync, P: Copy + Into<i64>>(
     if !is_sorted {
         let sorted = sorted_values.insert(zeros::<T>(values.len())?);
         let tasks =
-            chunks.iter().zip(carve(&mut copy, cell_counts())).zip(carve(sorted, cell_counts()));
+            chunks.iter().zip(carve(&mut copy, entry_counts())).zip(carve(sorted, entry_counts()));
         let repeats = workers.map(tasks, |((rows, copy), sorted)| {
             sort_rows(&pointers[rows.start..=rows.end], values, copy, sorted, workers)
         })?;
@@ -94,8 +94,8 @@ fn copy_pointers<P: Copy + Into<i64>>(
     Ok(copy)
 }
 
-/// The cells of each row, counted from the first of these rows.
-fn local_cells(pointers: &[usize]) -> impl Iterator<Item = Range<usize>> {
+/// The entries of each row, counted from the first of these rows.
+fn local_entries(pointers: &[usize]) -> impl Iterator<Item = Range<usize>> {
     pointers.windows(2).map(|pair| pair[0] - pointers[0]..pair[1] - pointers[0])
 }
 
@@ -112,7 +112,7 @@ fn copy_indices<I: Copy + Into<i64>>(
         let with_previous = run.start.saturating_sub(1)..run.end;
         let (largest, run_falls) = dispatch!(_isa => {
             narrow(&indices[run.clone()], &mut copy[run.clone()]);
-            survey_run(&copy[with_previous.clone()])
+            describe_run(&copy[with_previous.clone()])
         });
         if largest as usize >= columns {
             let at = run.clone().find(|&at| copy[at] as usize >= columns).unwrap_or(run.start);
@@ -122,15 +122,15 @@ fn copy_indices<I: Copy + Into<i64>>(
         falls += run_falls;
     }
     // The only falls in a sorted matrix are from the end of one row to the start of the next.
-    // Counted without a branch, which rows of no or one cell would make unpredictable.
+    // Counted without a branch, which rows of no or one entry would make unpredictable.
     #[allow(clippy::needless_bitwise_bool)]
-    let falls_at_start = |cells: Range<usize>| {
-        let at = cells.start.min(copy.len() - 1);
+    let falls_at_start = |entries: Range<usize>| {
+        let at = entries.start.min(copy.len() - 1);
         usize::from(
-            (cells.start > 0) & !cells.is_empty() & (copy[at] <= copy[at.saturating_sub(1)]),
+            (entries.start > 0) & !entries.is_empty() & (copy[at] <= copy[at.saturating_sub(1)]),
         )
     };
-    Ok(falls == 0 || falls == local_cells(pointers).map(falls_at_start).sum::<usize>())
+    Ok(falls == 0 || falls == local_entries(pointers).map(falls_at_start).sum::<usize>())
 }
 
 /// An index that does not fit becomes `u32::MAX`, which no matrix has as a column.
@@ -143,7 +143,7 @@ fn narrow<I: Copy + Into<i64>>(indices: &[I], copy: &mut [u32]) {
 
 /// The largest index, and how many are not above the one before.
 #[inline(always)]
-fn survey_run(indices: &[u32]) -> (u32, usize) {
+fn describe_run(indices: &[u32]) -> (u32, usize) {
     let (mut largest, mut falls) = (indices[0], 0_u32);
     for at in 1..indices.len() {
         largest = largest.max(indices[at]);
@@ -161,17 +161,17 @@ fn sort_rows<T: Real>(
     workers: &Workers,
 ) -> Result<bool> {
     let values = &values[pointers[0]..];
-    let longest = local_cells(pointers).map(|cells| cells.len()).max().unwrap_or(0);
+    let longest = local_entries(pointers).map(|entries| entries.len()).max().unwrap_or(0);
     ensure_room((longest * size_of::<(u32, T)>()) as f64)?;
     let mut row = Vec::with_capacity(longest);
     let mut repeats = false;
-    for cells in local_cells(pointers) {
+    for entries in local_entries(pointers) {
         workers.check()?;
         row.clear();
-        row.extend(cells.clone().map(|cell| (indices[cell], values[cell])));
+        row.extend(entries.clone().map(|entry| (indices[entry], values[entry])));
         row.sort_unstable_by_key(|&(column, _)| column);
-        for (cell, &entry) in cells.zip(&row) {
-            (indices[cell], sorted[cell]) = entry;
+        for (entry, &pair) in entries.zip(&row) {
+            (indices[entry], sorted[entry]) = pair;
         }
         repeats |= row.windows(2).any(|pair| pair[0].0 == pair[1].0);
     }
@@ -187,12 +187,12 @@ fn add_duplicates<T: Real>(
     let (mut start, mut kept) = (0, 0);
     for pointer in &mut pointers[1..] {
         workers.check()?;
-        for cell in start..*pointer {
-            let value = values[cell];
-            if cell > start && indices[cell] == indices[kept - 1] {
+        for entry in start..*pointer {
+            let value = values[entry];
+            if entry > start && indices[entry] == indices[kept - 1] {
                 values[kept - 1] += value;
             } else {
-                (indices[kept], values[kept]) = (indices[cell], value);
+                (indices[kept], values[kept]) = (indices[entry], value);
                 kept += 1;
             }
         }

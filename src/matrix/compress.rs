@@ -4,22 +4,22 @@ use super::{Csr, MAX_DIMENSION, Pattern, transpose};
 use crate::runtime::{Real, Result, Workers, ensure_room, split_evenly, task_count, zeros};
 use ndarray::{ArrayView2, s};
 
-/// Up to this share of cells other than zero, sparse products are clearly the quicker, and the twin
+/// Up to this share of entries other than zero, sparse products are clearly the quicker, and the twin
 /// takes a fraction of the matrix's memory.
 const DENSITY: f64 = 0.1;
 /// A smaller matrix is quick either way.
-const FEWEST_CELLS: usize = 1 << 16;
-/// Cells that are looked at to estimate the density.
+const FEWEST_ENTRIES: usize = 1 << 16;
+/// Entries that are looked at to estimate the density.
 const SAMPLES: usize = 2048;
-/// What looking at a cell costs, counted in multiply-adds.
+/// What looking at an entry costs, counted in multiply-adds.
 const LOOK_WORK: usize = 32;
-/// Cells that are looked at between checks for cancellation.
+/// Entries that are looked at between checks for cancellation.
 const RUN: usize = 4096;
 
-/// The cells of `x` other than zero, if they are few.
+/// The entries of `x` other than zero, if they are few.
 pub fn compress<T: Real>(x: ArrayView2<T>, workers: &Workers) -> Result<Option<(Pattern, Vec<T>)>> {
     let (rows, columns) = x.dim();
-    if x.len() < FEWEST_CELLS || rows.max(columns) as u64 > MAX_DIMENSION.cast_unsigned() {
+    if x.len() < FEWEST_ENTRIES || rows.max(columns) as u64 > MAX_DIMENSION.cast_unsigned() {
         return Ok(None);
     }
     let mut random = fastrand::Rng::with_seed(0);
@@ -37,7 +37,7 @@ pub fn compress<T: Real>(x: ArrayView2<T>, workers: &Workers) -> Result<Option<(
     transpose(Csr::new(pattern.layout(), &values)?, workers).map(Some)
 }
 
-/// Some rows' cells, and where each row ends among them.
+/// Some rows' entries, and where each row ends among them.
 #[derive(Default)]
 struct Part<T> {
     ends: Vec<usize>,
@@ -45,10 +45,10 @@ struct Part<T> {
     values: Vec<T>,
 }
 
-/// Reads each cell once, since Python may be changing them.
+/// Reads each entry once, since Python may be changing them.
 fn by_rows<T: Real>(x: ArrayView2<T>, workers: &Workers) -> Result<(Pattern, Vec<T>)> {
     let chunks = split_evenly(x.nrows(), task_count(x.len().saturating_mul(LOOK_WORK)), 1);
-    let parts = workers.map(chunks, |rows| list_cells(x.slice(s![rows, ..]), workers))?;
+    let parts = workers.map(chunks, |rows| list_entries(x.slice(s![rows, ..]), workers))?;
     let stored = parts.iter().map(|part| part.indices.len()).sum();
     let (mut pointers, mut indices, mut values) =
         (zeros(x.nrows() + 1)?, zeros(stored)?, zeros(stored)?);
@@ -68,14 +68,14 @@ fn by_rows<T: Real>(x: ArrayView2<T>, workers: &Workers) -> Result<(Pattern, Vec
     Ok((unsafe { Pattern::trusted(x.ncols(), pointers, indices) }, values))
 }
 
-fn list_cells<T: Real>(x: ArrayView2<T>, workers: &Workers) -> Result<Part<T>> {
+fn list_entries<T: Real>(x: ArrayView2<T>, workers: &Workers) -> Result<Part<T>> {
     let (mut part, mut unchecked) = (Part::default(), 0);
     let (mut indices, mut values) = ([0; RUN], [T::zero(); RUN]);
     for row in x.outer_iter() {
         for (run, first) in
             row.axis_chunks_iter(ndarray::Axis(0), RUN).zip((0_usize..).step_by(RUN))
         {
-            // Every cell is written and only some are kept, since a branch would be unpredictable.
+            // Every entry is written and only some are kept, since a branch would be unpredictable.
             let (count, _) = run.iter().fold((0, first as u32), |(count, column), &value| {
                 (indices[count % RUN], values[count % RUN]) = (column, value);
                 (count + usize::from(!value.is_zero()), column.wrapping_add(1))

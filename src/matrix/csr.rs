@@ -8,12 +8,12 @@ use crate::runtime::{Error, Result, split_by_cost, task_count};
 use sprs::{CompressedStorage, CsMatI};
 use std::ops::Range;
 
-/// What a stored cell costs beside its arithmetic, counted in multiply-adds of a dense product.
-const CELL_WORK: usize = 4;
+/// What a stored entry costs beside its arithmetic, counted in multiply-adds of a dense product.
+const ENTRY_WORK: usize = 4;
 /// How many indices are looked at to cut the columns into bands of like weight.
 const BAND_SAMPLES: usize = 4096;
 
-/// The positions of a sparse matrix's stored cells, in memory that Python cannot change.
+/// The positions of a sparse matrix's stored entries, in memory that Python cannot change.
 #[derive(Debug)]
 pub struct Pattern(CsMatI<(), u32, usize>);
 
@@ -21,10 +21,10 @@ impl Pattern {
     /// # Safety
     /// The arrays must satisfy the invariant of this module.
     pub(super) unsafe fn trusted(columns: usize, pointers: Vec<usize>, indices: Vec<u32>) -> Self {
-        let (shape, cells) = ((pointers.len() - 1, columns), vec![(); indices.len()]);
+        let (shape, entries) = ((pointers.len() - 1, columns), vec![(); indices.len()]);
         // SAFETY: the invariant of this module is the one that sprs asks for.
         Self(unsafe {
-            CsMatI::new_unchecked(CompressedStorage::CSR, shape, pointers, indices, cells)
+            CsMatI::new_unchecked(CompressedStorage::CSR, shape, pointers, indices, entries)
         })
     }
 
@@ -53,50 +53,50 @@ impl<'a> Layout<'a> {
         self.indices.len()
     }
 
-    /// The column of every cell.
+    /// The column of every entry.
     #[inline(always)]
     pub fn indices(&self) -> &'a [u32] {
         self.indices
     }
 
-    /// How many cells come before `row`.
+    /// How many entries come before `row`.
     #[inline(always)]
-    pub fn cells_before(&self, row: usize) -> usize {
+    pub fn entries_before(&self, row: usize) -> usize {
         self.pointers[row] - self.pointers[0]
     }
 
-    /// The positions of a row's cells.
+    /// The positions of a row's entries.
     #[inline(always)]
-    pub fn cells(&self, row: usize) -> Range<usize> {
-        self.cells_before(row)..self.cells_before(row + 1)
+    pub fn entries(&self, row: usize) -> Range<usize> {
+        self.entries_before(row)..self.entries_before(row + 1)
     }
 
-    /// The positions of those of a row's cells whose column is in `band`.
+    /// The positions of those of a row's entries whose column is in `band`.
     #[inline(always)]
-    pub fn cells_within(&self, row: usize, band: &Range<usize>) -> Range<usize> {
-        let cells = self.cells(row);
-        let indices = &self.indices[cells.clone()];
+    pub fn entries_within(&self, row: usize, band: &Range<usize>) -> Range<usize> {
+        let entries = self.entries(row);
+        let indices = &self.indices[entries.clone()];
         let before = |bound: usize| match bound {
             0 => 0,
             _ if bound >= self.columns => indices.len(),
             _ => indices.partition_point(|&column| (column as usize) < bound),
         };
-        cells.start + before(band.start)..cells.start + before(band.end)
+        entries.start + before(band.start)..entries.start + before(band.end)
     }
 
-    /// Tasks of like cost, for `width` multiply-adds per cell and `row_work` more per row.
+    /// Tasks of like cost, for `width` multiply-adds per entry and `row_work` more per row.
     pub fn row_chunks(&self, width: usize, row_work: usize) -> Vec<Range<usize>> {
         let cost = |row: usize| self.work_before(row, width) + row * row_work;
         let rows = self.shape().0;
         split_by_cost(rows, task_count(cost(rows)), cost)
     }
 
-    /// What the rows before `row` cost at `width` multiply-adds per cell.
+    /// What the rows before `row` cost at `width` multiply-adds per entry.
     pub fn work_before(&self, row: usize, width: usize) -> usize {
-        self.cells_before(row) * CELL_WORK * width.max(8)
+        self.entries_before(row) * ENTRY_WORK * width.max(8)
     }
 
-    /// At most `count` bands of columns that hold about the same number of cells.
+    /// At most `count` bands of columns that hold about the same number of entries.
     pub fn column_bands(&self, count: usize) -> Vec<Range<usize>> {
         let mut cuts = vec![0];
         if count > 1 && self.stored() > 0 {
@@ -113,7 +113,7 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// A [`Layout`] with a value for each of its cells.
+/// A [`Layout`] with a value for each of its entries.
 pub struct Csr<'a, T> {
     layout: Layout<'a>,
     values: &'a [T],
@@ -145,28 +145,28 @@ impl<'a, T> Csr<'a, T> {
         self.values
     }
 
-    /// The columns and values of the cells at the given positions.
+    /// The columns and values of the entries at the given positions.
     #[inline(always)]
-    pub fn at(&self, cells: Range<usize>) -> (&'a [u32], &'a [T]) {
-        (&self.layout.indices[cells.clone()], &self.values[cells])
+    pub fn at(&self, entries: Range<usize>) -> (&'a [u32], &'a [T]) {
+        (&self.layout.indices[entries.clone()], &self.values[entries])
     }
 
     #[inline(always)]
     pub fn row(&self, row: usize) -> (&'a [u32], &'a [T]) {
-        self.at(self.layout.cells(row))
+        self.at(self.layout.entries(row))
     }
 
-    /// The columns and values of those of a row's cells whose column is in `band`.
+    /// The columns and values of those of a row's entries whose column is in `band`.
     #[inline(always)]
     pub fn row_within(&self, row: usize, band: &Range<usize>) -> (&'a [u32], &'a [T]) {
-        self.at(self.layout.cells_within(row, band))
+        self.at(self.layout.entries_within(row, band))
     }
 
     #[inline(always)]
     pub fn slice_rows(&self, rows: Range<usize>) -> Self {
         let layout = self.layout;
         let (indices, values) =
-            self.at(layout.cells_before(rows.start)..layout.cells_before(rows.end));
+            self.at(layout.entries_before(rows.start)..layout.entries_before(rows.end));
         let pointers = &layout.pointers[rows.start..=rows.end];
         Self { layout: Layout { pointers, indices, columns: layout.columns }, values }
     }

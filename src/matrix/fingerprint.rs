@@ -39,7 +39,7 @@ fn of_sparse<T: Pod + Sync>(x: Csr<T>, workers: &Workers) -> Result<Vec<u64>> {
         .map(Vec::from_iter(steps(0..layout.stored(), TASK_ENTRIES)), |run| {
             Ok(hash(&[hash(&layout.indices()[run.clone()]), hash(&x.values()[run])]))
         })?;
-    let pointers = |rows: std::ops::Range<usize>| rows.map(|row| layout.cells_before(row));
+    let pointers = |rows: std::ops::Range<usize>| rows.map(|row| layout.entries_before(row));
     let rows = steps(0..layout.shape().0, TASK_ENTRIES);
     parts.extend(rows.map(|rows| hash(&Vec::from_iter(pointers(rows)))));
     Ok(parts)

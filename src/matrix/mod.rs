@@ -69,7 +69,7 @@ impl<'a> Matrix<'a> {
         with_storage!(self, x => x.shape())
     }
 
-    /// Where the cells of a sparse matrix are.
+    /// Where the entries of a sparse matrix are.
     pub fn layout(&self) -> Option<Layout<'a>> {
         with_storage!(self, x => match x {
             Storage::Dense(_) => None,
@@ -77,7 +77,7 @@ impl<'a> Matrix<'a> {
         })
     }
 
-    /// How many cells are stored.
+    /// How many entries are stored.
     pub fn stored(&self) -> usize {
         let (rows, columns) = self.shape();
         self.layout().map_or(rows.saturating_mul(columns), |layout| layout.stored())

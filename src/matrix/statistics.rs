@@ -65,7 +65,7 @@ impl Statistics {
     }
 }
 
-/// Weighted sums over one column's cells, less a shift. NaN is left out.
+/// Weighted sums over one column's entries, less a shift. NaN is left out.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ColumnSums {
     pub weight: f64,
@@ -84,7 +84,7 @@ impl ColumnSums {
         greatest: f64::NEG_INFINITY,
     };
 
-    /// Takes in cells of total `weight` that all hold `value`.
+    /// Takes in entries of total `weight` that all hold `value`.
     #[inline(always)]
     pub fn include(&mut self, value: f64, weight: f64) {
         let (sum, squares) = (weight * value, weight * value * value);

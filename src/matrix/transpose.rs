@@ -1,15 +1,15 @@
 //! The transpose of a sparse matrix, in parallel.
 //!
-//! Each thread takes a group of rows. Counting tells it where its cells of each column go.
+//! Each thread takes a group of rows. Counting tells it where its entries of each column go.
 
 use super::{Csr, Pattern};
 use crate::runtime::{Real, Result, Workers, split_by_cost, steps, zeros};
 use std::ops::Range;
 
-/// What moving a cell costs, counted in multiply-adds.
+/// What moving an entry costs, counted in multiply-adds.
 const MOVE_WORK: usize = 64;
-/// Cells that are counted, and rows that are moved, between checks for cancellation.
-const CELLS_PER_CHECK: usize = 1 << 18;
+/// Entries that are counted, and rows that are moved, between checks for cancellation.
+const ENTRIES_PER_CHECK: usize = 1 << 18;
 const ROWS_PER_CHECK: usize = 256;
 
 /// The arrays of the result, which all groups write to, each at positions of its own.
@@ -18,19 +18,19 @@ struct Destination<T> {
     values: *mut T,
 }
 
-// SAFETY: no position is given to two cells, and nothing is read until all threads are done.
+// SAFETY: no position is given to two entries, and nothing is read until all threads are done.
 unsafe impl<T: Send> Sync for Destination<T> {}
 
 pub fn transpose<T: Real>(x: Csr<T>, workers: &Workers) -> Result<(Pattern, Vec<T>)> {
     let layout = x.layout();
     let ((rows, columns), stored) = (layout.shape(), layout.stored());
-    // A group keeps a position for each column, and together those must not outweigh the cells.
+    // A group keeps a position for each column, and together those must not outweigh the entries.
     let count = workers.threads_for(stored * MOVE_WORK).min(stored / columns.max(1)).max(1);
-    let groups = split_by_cost(rows, count, |row| layout.cells_before(row));
+    let groups = split_by_cost(rows, count, |row| layout.entries_before(row));
 
     let mut positions = workers.map(&groups, |rows| {
         let mut counts = zeros::<usize>(columns)?;
-        for run in x.slice_rows(rows.clone()).layout().indices().chunks(CELLS_PER_CHECK) {
+        for run in x.slice_rows(rows.clone()).layout().indices().chunks(ENTRIES_PER_CHECK) {
             workers.check()?;
             for &column in run {
                 counts[column as usize] += 1;
@@ -59,10 +59,10 @@ pub fn transpose<T: Real>(x: Csr<T>, workers: &Workers) -> Result<(Pattern, Vec<
 }
 
 impl<T: Real> Destination<T> {
-    /// Moves each cell of `rows` to its column's position, and advances that.
+    /// Moves each entry of `rows` to its column's position, and advances that.
     ///
     /// # Safety
-    /// From each position there must be room, of no other thread's, for the column's cells in
+    /// From each position there must be room, of no other thread's, for the column's entries in
     /// `rows`.
     unsafe fn fill(
         &self,

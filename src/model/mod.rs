@@ -21,7 +21,7 @@ use std::borrow::Cow;
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct Model<'a, T: Real> {
-    pub units: Cow<'a, Units>,
+    pub scaling: Cow<'a, Scaling>,
     pub loss: Loss,
     /// Hᵀ.
     pub components: Cow<'a, Factor<T>>,
@@ -34,18 +34,23 @@ pub struct Model<'a, T: Real> {
 }
 
 impl<'a, T: Real> Model<'a, T> {
-    pub fn new(units: &'a Units, loss: Loss, components: &'a Factor<T>, penalty: Penalty) -> Self {
-        let (units, components) = (Cow::Borrowed(units), Cow::Borrowed(components));
-        Self { units, loss, components, penalty, prior: None, breaks_ties: true }
+    pub fn new(
+        scaling: &'a Scaling,
+        loss: Loss,
+        components: &'a Factor<T>,
+        penalty: Penalty,
+    ) -> Self {
+        let (scaling, components) = (Cow::Borrowed(scaling), Cow::Borrowed(components));
+        Self { scaling, loss, components, penalty, prior: None, breaks_ties: true }
     }
 
     pub fn with_prior(
-        units: &'a Units,
+        scaling: &'a Scaling,
         loss: Loss,
         components: &'a Factor<T>,
         prior: Prior,
     ) -> Self {
-        let plain = Self::new(units, loss, components, Penalty::none(prior.means.len()));
+        let plain = Self::new(scaling, loss, components, Penalty::none(prior.means.len()));
         Self { prior: Some(prior), ..plain }
     }
 }

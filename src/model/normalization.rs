@@ -9,7 +9,7 @@ use super::{Penalty, Strengths};
 use crate::matrix::ColumnTotals;
 
 /// The user's factors are `W t / factor` and `H / t`, where X was multiplied by `factor`.
-pub struct Gauge {
+pub struct Normalization {
     strengths: Strengths,
     factor: f64,
     /// What the user's objective is multiplied by in the solver's units.
@@ -19,13 +19,13 @@ pub struct Gauge {
 }
 
 /// The penalties in the solver's units, near given factors.
-pub struct Charges {
+pub struct Penalties {
     pub on_w: Penalty,
     pub on_h: Penalty,
     pub total: f64,
 }
 
-impl Gauge {
+impl Normalization {
     pub fn new(strengths: Strengths, factor: f64, beta: f64, fixed: Vec<f64>) -> Self {
         Self { strengths, factor, exchange: factor.powf(beta), fixed }
     }
@@ -55,37 +55,42 @@ impl Gauge {
             .collect()
     }
 
-    pub fn charges(&self, w: &ColumnTotals, h: &ColumnTotals) -> Charges {
+    pub fn penalties(&self, w: &ColumnTotals, h: &ColumnTotals) -> Penalties {
         let k = w.sums.len();
-        let mut charges = Charges { on_w: Penalty::none(k), on_h: Penalty::none(k), total: 0.0 };
+        let mut penalties =
+            Penalties { on_w: Penalty::none(k), on_h: Penalty::none(k), total: 0.0 };
         if !self.is_penalised() {
-            return charges;
+            return penalties;
         }
         let Strengths { on_w, on_h } = self.strengths;
         for (a, t) in self.scales(w, h).into_iter().enumerate() {
             let is_free = a >= self.fixed.len();
-            let mut charge =
+            let mut penalty_value =
                 |penalty: &mut Penalty, (l1, l2): (f64, f64), scale: f64, own: &ColumnTotals| {
                     (penalty.l1[a], penalty.l2[a]) =
                         (l1 * self.exchange * scale, l2 * self.exchange * scale * scale);
                     let (linear, square) =
                         (penalty.l1[a] * own.sums[a], penalty.l2[a] * own.products[a]);
-                    charges.total += linear + 0.5 * square;
+                    penalties.total += linear + 0.5 * square;
                     linear + square
                 };
-            let from_w = charge(&mut charges.on_w, on_w, t / self.factor, w);
-            let from_h =
-                charge(&mut charges.on_h, if is_free { on_h } else { (0.0, 0.0) }, 1.0 / t, h);
+            let from_w = penalty_value(&mut penalties.on_w, on_w, t / self.factor, w);
+            let from_h = penalty_value(
+                &mut penalties.on_h,
+                if is_free { on_h } else { (0.0, 0.0) },
+                1.0 / t,
+                h,
+            );
             // The penalty grows with the length of the unpenalised factor; a ridge majorises that.
             let ridge =
                 |slope: f64, squares: f64| if squares > 0.0 { slope / squares } else { 0.0 };
             if on_h == (0.0, 0.0) {
-                charges.on_h.l2[a] = ridge(from_w, h.products[a]);
+                penalties.on_h.l2[a] = ridge(from_w, h.products[a]);
             } else if on_w == (0.0, 0.0) {
-                charges.on_w.l2[a] = ridge(from_h, w.products[a]);
+                penalties.on_w.l2[a] = ridge(from_h, w.products[a]);
             }
         }
-        charges
+        penalties
     }
 }
 

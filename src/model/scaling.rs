@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// The units that a solver sees the matrix in: `(x - offset[j]) * gain[j] * factor`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Units {
+pub struct Scaling {
     pub offset: Option<Vec<f64>>,
     pub gain: Option<Vec<f64>>,
     pub factor: f64,
@@ -15,13 +15,13 @@ pub struct Units {
     pub is_offset_mild: bool,
 }
 
-impl Default for Units {
+impl Default for Scaling {
     fn default() -> Self {
         Self { offset: None, gain: None, factor: 1.0, fill: None, is_offset_mild: false }
     }
 }
 
-impl Units {
+impl Scaling {
     pub fn new(offset: Option<Vec<f64>>, gain: Option<Vec<f64>>) -> Self {
         Self { offset, gain, ..Self::default() }
     }

@@ -8,11 +8,11 @@ use super::start::{Init, Starter};
 use crate::exec::Source;
 use crate::linalg::{column_totals, inner, inverse_cholesky, scaled, unit_columns};
 use crate::matrix::{Factor, Statistics, padded};
-use crate::model::{Gauge, Loss, Model, Penalty, Strengths, Units, error_of};
-use crate::passes::{Projection, TakeWeights};
+use crate::model::{Loss, Model, Normalization, Penalty, Scaling, Strengths, error_of};
+use crate::passes::{SolveW, TakeW};
 use crate::runtime::{Result, Workers, ensure_room};
 
-/// Positive cells from which single precision saves time worth having.
+/// Positive entries from which single precision saves time worth having.
 const SINGLE_FROM: f64 = 2e4;
 /// The least eigenvalue of the components' cosines at which they count as independent.
 const INDEPENDENT: f64 = 1e-3;
@@ -24,8 +24,8 @@ pub struct Job<'a> {
     pub loss: Loss,
     pub strengths: Strengths,
     pub limits: Limits,
-    pub units: &'a Units,
-    /// Of X in `units`.
+    pub scaling: &'a Scaling,
+    /// Of X in `scaling`.
     pub statistics: Statistics,
     /// The sum of the rows' weights.
     pub weight: f64,
@@ -67,13 +67,13 @@ pub fn fit(
     let model = || Model {
         prior: fit.prior.clone(),
         ..Model::new(
-            job.units,
+            job.scaling,
             job.loss,
             &fit.components,
             Penalty::uniform(job.k, job.strengths.on_w),
         )
     };
-    let solved = source.run(&Projection { model: model(), guess })?;
+    let solved = source.run(&SolveW { model: model(), guess })?;
     let loss = if job.loss.is_quadratic() {
         exact_if_cancelled(
             source,
@@ -85,9 +85,9 @@ pub fn fit(
         solved.loss
     };
     if source.in_memory().is_some() {
-        fit.weights = Some(source.run(&TakeWeights(model()))?.joined()?);
+        fit.w = Some(source.run(&TakeW(model()))?.joined()?);
     }
-    fit.weight_lengths = solved.weights.products.iter().map(|squares| squares.sqrt()).collect();
+    fit.w_lengths = solved.w.products.iter().map(|squares| squares.sqrt()).collect();
     fit.error = error_of(loss);
     fit.curve.pop();
     fit.curve.push(fit.error);
@@ -110,52 +110,53 @@ pub fn restarts(
         observer.iteration(Some(fit.error))?;
         Ok(fit)
     };
-    let units = job.working_units();
-    if job.starts_single(&units) {
-        source.for_each_run::<f32, _>(seeds.len(), &units, run)
+    let scaling = job.working_scaling();
+    if job.starts_single(&scaling) {
+        source.for_each_run::<f32, _>(seeds.len(), &scaling, run)
     } else {
-        source.for_each_run::<f64, _>(seeds.len(), &units, run)
+        source.for_each_run::<f64, _>(seeds.len(), &scaling, run)
     }
 }
 
 impl Job<'_> {
     /// Units in which the positive values have a root mean square of 1.
-    fn working_units(&self) -> Units {
+    fn working_scaling(&self) -> Scaling {
         let factor = (self.statistics.positives / self.statistics.squares).sqrt();
         // Single-precision values that are near enough are used as they are, without a copy.
         let is_near = self.is_single && (1.0 / 32.0..=32.0).contains(&factor);
-        Units {
+        Scaling {
             factor: if factor.is_normal() && !is_near { factor } else { 1.0 },
-            ..self.units.clone()
+            ..self.scaling.clone()
         }
     }
 
     fn problem<'p>(
         &self,
-        units: &'p Units,
-        gauge: &'p Gauge,
+        scaling: &'p Scaling,
+        normalization: &'p Normalization,
         fixed: &'p Factor<f64>,
     ) -> Problem<'p> {
-        let statistics = self.statistics.times(units.factor);
-        Problem { units, loss: self.loss, gauge, statistics, weight: self.weight, fixed }
+        let statistics = self.statistics.times(scaling.factor);
+        Problem { scaling, loss: self.loss, normalization, statistics, weight: self.weight, fixed }
     }
 
-    fn starts_single(&self, units: &Units) -> bool {
-        let gauge = Gauge::new(self.strengths, units.factor, self.loss.beta, Vec::new());
+    fn starts_single(&self, scaling: &Scaling) -> bool {
+        let normalization =
+            Normalization::new(self.strengths, scaling.factor, self.loss.beta, Vec::new());
         // Overwhelming penalties drive a factor below the range of single precision.
         let (on_w, on_h) = (self.strengths.on_w, self.strengths.on_h);
-        let is_mild =
-            (on_w.0 + on_w.1 + on_h.0 + on_h.1) * units.factor.max(1.0) < self.statistics.positives;
+        let is_mild = (on_w.0 + on_w.1 + on_h.0 + on_h.1) * scaling.factor.max(1.0)
+            < self.statistics.positives;
         self.statistics.positives >= SINGLE_FROM
             && is_mild
-            && self.statistics.greatest * units.factor < 1e15
-            && self.problem(units, &gauge, self.fixed).fits_single()
+            && self.statistics.greatest * scaling.factor < 1e15
+            && self.problem(scaling, &normalization, self.fixed).fits_single()
     }
 
     /// Whether a row's optimum is the same from any start, so that Newton's method may begin at the
     /// iteration's W and still end where a transform would.
     fn has_one_optimum(&self, components: &Factor<f64>, workers: &Workers) -> Result<bool> {
-        if !self.loss.has_constant_push() {
+        if !self.loss.has_constant_denominator() {
             return Ok(false);
         }
         let mut gram = inner(components.view(), components.view(), workers)?;
@@ -171,13 +172,15 @@ impl Job<'_> {
         seed: u64,
         report: &dyn Fn(f64) -> Result<()>,
     ) -> Result<(Fit, Vec<f64>)> {
-        let (units, workers) = (self.working_units(), source.workers.clone());
+        let (scaling, workers) = (self.working_scaling(), source.workers.clone());
         let (fixed, lengths) = unit_columns(self.fixed, &workers)?;
         let fixed_scales = lengths.iter().map(|length| length.recip()).collect();
-        let gauge = Gauge::new(self.strengths, units.factor, self.loss.beta, fixed_scales);
-        let problem = self.problem(&units, &gauge, &fixed);
-        let starter = Starter { units: &units, loss: self.loss, k: self.k, fixed: &fixed, seed };
-        let user_error = |loss: f64| error_of(loss) * units.factor.powf(-self.loss.beta / 2.0);
+        let normalization =
+            Normalization::new(self.strengths, scaling.factor, self.loss.beta, fixed_scales);
+        let problem = self.problem(&scaling, &normalization, &fixed);
+        let starter =
+            Starter { scaling: &scaling, loss: self.loss, k: self.k, fixed: &fixed, seed };
+        let user_error = |loss: f64| error_of(loss) * scaling.factor.powf(-self.loss.beta / 2.0);
         let report = |loss| report(user_error(loss));
 
         let (problem, starter, limits) = (&problem, &starter, self.limits);
@@ -190,7 +193,7 @@ impl Job<'_> {
             report: &report,
             losses: Vec::new(),
         };
-        let starts_single = self.starts_single(&units);
+        let starts_single = self.starts_single(&scaling);
         // Zeros alone have no scale for a prior to take.
         let (minimum, mut prior) = match self.repeats.filter(|_| self.statistics.positives > 0.0) {
             Some(repeats) => prior::learn(source, &mut run, repeats, starts_single)
@@ -200,8 +203,9 @@ impl Job<'_> {
         let Minimum { start: reached, ending, objective, .. } = minimum;
 
         let totals = column_totals(&reached.components, &reached.components, &workers)?;
-        let scales =
-            Vec::from_iter(gauge.scales(&reached.weight_totals, &totals).iter().map(|t| t.recip()));
+        let scales = Vec::from_iter(
+            normalization.scales(&reached.w_totals, &totals).iter().map(|t| t.recip()),
+        );
         let mut components = if self.is_single {
             scaled(
                 &scaled::<f64, f32>(&reached.components, Some(&scales), &workers)?,
@@ -217,9 +221,9 @@ impl Job<'_> {
             let after = column_totals(&components, &components, &workers)?.products;
             for a in 0..self.k {
                 let stretch = (totals.products[a] / after[a]).sqrt();
-                prior.means[a] *= if stretch.is_normal() { stretch } else { 1.0 } / units.factor;
-                prior.barriers[a] *= units.factor.powf(-self.loss.beta);
-                prior.springs[a] *= units.factor.powf(-self.loss.beta);
+                prior.means[a] *= if stretch.is_normal() { stretch } else { 1.0 } / scaling.factor;
+                prior.barriers[a] *= scaling.factor.powf(-self.loss.beta);
+                prior.springs[a] *= scaling.factor.powf(-self.loss.beta);
             }
         }
         let curve = Vec::from_iter(run.losses.into_iter().map(user_error));
@@ -237,6 +241,6 @@ impl Job<'_> {
             is_converged,
             ..Fit::default()
         };
-        Ok((fit, scales.iter().map(|scale| (scale * units.factor).recip()).collect()))
+        Ok((fit, scales.iter().map(|scale| (scale * scaling.factor).recip()).collect()))
     }
 }

@@ -3,8 +3,8 @@
 use super::run::Start;
 use crate::exec::Source;
 use crate::linalg::{SignedParts, clip, scaled};
-use crate::model::Units;
-use crate::passes::{Operands, SignedScores, StartWeights};
+use crate::model::Scaling;
+use crate::passes::{Operands, SignedScores, StartW};
 use crate::runtime::{Real, Result};
 use crate::svd::Sketch;
 use std::borrow::Cow::Borrowed;
@@ -13,12 +13,12 @@ use std::borrow::Cow::Borrowed;
 /// larger of its positive and negative parts. W's zeros become `fill` times their column's mean.
 pub fn nndsvd<T: Real>(
     source: &mut Source,
-    units: &Units,
+    scaling: &Scaling,
     sketch: &Sketch<T>,
     fill: f64,
 ) -> Result<Start<T>> {
     let (k, workers) = (sketch.values.len(), &source.workers.clone());
-    let left = source.run(&SignedScores(Operands::once(units, &sketch.left)))?;
+    let left = source.run(&SignedScores(Operands::once(scaling, &sketch.left)))?;
     let right = SignedParts::of(&sketch.right, |factor| Ok(Borrowed(factor)), workers)?;
     let (mut left_scales, mut right_scales, mut fills) = (vec![0.0; k], vec![0.0; k], vec![0.0; k]);
     for a in 0..k {
@@ -40,10 +40,10 @@ pub fn nndsvd<T: Real>(
     // A component that the decomposition left empty must still be able to grow.
     let least = fills.iter().copied().filter(|&fill| fill > 0.0).reduce(f64::min).unwrap_or(0.0);
     let fill = fills.iter().map(|fill| fill.max(least)).collect();
-    let weight_totals = source.run(&StartWeights {
-        units: Borrowed(units),
+    let w_totals = source.run(&StartW {
+        scaling: Borrowed(scaling),
         coefficients: Borrowed(&coefficients),
         fill,
     })?;
-    Ok(Start { components, weight_totals })
+    Ok(Start { components, w_totals })
 }

@@ -4,7 +4,7 @@ use crate::exec::Source;
 use crate::linalg::column_totals;
 use crate::matrix::{ColumnTotals, Factor, Statistics};
 use crate::model::{Model, Prior, Terms};
-use crate::passes::Divergence;
+use crate::passes::TotalLoss;
 use crate::runtime::{Real, Result, Workers};
 
 #[derive(Clone, Copy)]
@@ -29,9 +29,9 @@ pub struct Fit {
     /// Hᵀ.
     pub components: Factor<f64>,
     /// W, unless it is left to a later transform.
-    pub weights: Option<Factor<f64>>,
+    pub w: Option<Factor<f64>>,
     /// The length of each column of W.
-    pub weight_lengths: Vec<f64>,
+    pub w_lengths: Vec<f64>,
     pub error: f64,
     /// By which fits of the same X compare, on the scale of the error. It counts the penalties or,
     /// under a prior, the evidence.
@@ -50,7 +50,7 @@ impl Fit {
     /// The components, those from `first_free` on in falling order of `‖w‖ ‖h‖`.
     pub fn order(&self, first_free: usize, workers: &Workers) -> Result<Vec<usize>> {
         let squares = column_totals(&self.components, &self.components, workers)?.products;
-        let size = |a: usize| self.weight_lengths[a] * squares[a].sqrt();
+        let size = |a: usize| self.w_lengths[a] * squares[a].sqrt();
         let mut order = Vec::from_iter(0..squares.len());
         order[first_free..].sort_by(|&a, &b| size(b).total_cmp(&size(a)));
         Ok(order)
@@ -60,7 +60,7 @@ impl Fit {
 /// H, and the column totals of the W that was left with the blocks.
 pub struct Start<T> {
     pub components: Factor<T>,
-    pub weight_totals: ColumnTotals,
+    pub w_totals: ColumnTotals,
 }
 
 /// A Frobenius `loss` from Gram matrices or, if that has cancelled away, from the residuals.
@@ -72,14 +72,14 @@ pub fn exact_if_cancelled<T: Real>(
 ) -> Result<f64> {
     /// A loss below this share of `‖X‖²` has lost too many digits.
     const CANCELLED: f64 = 1e-6;
-    /// Cells that may be visited for each positive one, and in any case.
+    /// Entries that may be visited for each positive one, and in any case.
     const AFFORDABLE: (f64, f64) = (100.0, 1e8);
-    let cells = source.shape().0 as f64 * source.shape().1 as f64;
+    let entries = source.shape().0 as f64 * source.shape().1 as f64;
     let cancelled = if T::IS_SINGLE { CANCELLED.sqrt() } else { CANCELLED };
     if loss > cancelled * statistics.squares
-        || cells > AFFORDABLE.0 * statistics.positives + AFFORDABLE.1
+        || entries > AFFORDABLE.0 * statistics.positives + AFFORDABLE.1
     {
         return Ok(loss);
     }
-    source.run(&Divergence { model, terms: Terms::exact::<T>(2.0), by_gram: false })
+    source.run(&TotalLoss { model, terms: Terms::exact::<T>(2.0), by_gram: false })
 }

@@ -5,8 +5,8 @@ use super::run::Start;
 use crate::exec::{Moments, Source};
 use crate::linalg::{clip, column_totals, inner, random, scaled, unit_columns};
 use crate::matrix::{ColumnTotals, Factor, padded};
-use crate::model::{Loss, Missing, Model, Penalty, Units};
-use crate::passes::{Projection, SetWeights, StartWeights};
+use crate::model::{Loss, Missing, Model, Penalty, Scaling};
+use crate::passes::{SetW, SolveW, StartW};
 use crate::runtime::{Real, Result, Workers};
 use crate::svd::range_of_columns;
 use std::borrow::Cow::Borrowed;
@@ -17,7 +17,7 @@ const POWER_STEPS: usize = 2;
 const OVERSAMPLING: usize = 4;
 /// What a zero becomes, as a share of its component's mean, where an update could not leave zero.
 const FILL: f64 = 0.8;
-/// The same below β = 1, where a model that starts too small in any cell is punished hard.
+/// The same below β = 1, where a model that starts too small in any entry is punished hard.
 const HEAVY_FILL: f64 = 5.0;
 /// The same for a given start, whose zeros are more likely to be right.
 const GIVEN_FILL: f64 = 1e-4;
@@ -32,13 +32,13 @@ pub enum Init<'a> {
     /// Hᵀ, and perhaps W, in the user's units.
     Given {
         components: &'a Factor<f64>,
-        weights: Option<&'a Factor<f64>>,
+        w: Option<&'a Factor<f64>>,
     },
 }
 
 /// What a start is made for.
 pub struct Starter<'a> {
-    pub units: &'a Units,
+    pub scaling: &'a Scaling,
     pub loss: Loss,
     pub k: usize,
     /// The first components, which are held fixed, at unit length.
@@ -48,10 +48,12 @@ pub struct Starter<'a> {
 
 impl Starter<'_> {
     pub fn start<T: Real>(&self, source: &mut Source, init: &Init) -> Result<Start<T>> {
-        let units = &self.with_means_for_nan(source)?;
+        let scaling = &self.with_means_for_nan(source)?;
         let (columns, workers) = (source.shape().1, &source.workers.clone());
         let mut components = match *init {
-            Init::Given { components, weights } => return self.given(source, components, weights),
+            Init::Given { components, w: weights } => {
+                return self.given(source, components, weights);
+            }
             Init::Random => self.random(source)?,
             Init::Svd { is_filled } => {
                 let width = padded::<f32>(self.k + OVERSAMPLING).min(columns);
@@ -59,13 +61,13 @@ impl Starter<'_> {
                 let is_frequent = self.loss.is_quadratic() || self.loss.is_sparse();
 
                 let sketch =
-                    range_of_columns(source, units, draws, POWER_STEPS, self.k, is_frequent)?;
+                    range_of_columns(source, scaling, draws, POWER_STEPS, self.k, is_frequent)?;
                 let fill = match self.loss {
                     loss if loss.is_quadratic() && !is_filled => 0.0,
                     loss if loss.beta < 1.0 => HEAVY_FILL,
                     _ => FILL,
                 };
-                let mut start = nndsvd(source, units, &sketch, fill)?;
+                let mut start = nndsvd(source, scaling, &sketch, fill)?;
                 if fill > 0.0 {
                     self.fill_zeros(&mut start.components, fill, workers)?;
                 }
@@ -79,28 +81,32 @@ impl Starter<'_> {
         components.update(|_, a, value| value.abs() / lengths[a].sqrt().max(f64::MIN_POSITIVE));
         components.overwrite_columns(&self.fixed.cast()?);
         let totals = column_totals(&components, &components, workers)?;
-        Ok(Start { components, weight_totals: start_weights_evenly::<T>(source, units, &totals)? })
+        Ok(Start { components, w_totals: start_w_evenly::<T>(source, scaling, &totals)? })
     }
 
-    /// With most cells unobserved, H starts near each column's mean over those that are.
+    /// With most entries unobserved, H starts near each column's mean over those that are.
     fn random<T: Real>(&self, source: &mut Source) -> Result<Factor<T>> {
         let mut draws = random::<T>(source.shape().1, self.k, self.seed, &source.workers)?;
         if self.loss.missing == Missing::Unstored {
             let means = Moments::of(source, true)?.mean;
-            draws.update(|j, _, draw| (0.5 + draw.abs()) * means[j] * self.units.total_gain(j));
+            draws.update(|j, _, draw| (0.5 + draw.abs()) * means[j] * self.scaling.total_gain(j));
         }
         Ok(draws)
     }
 
-    fn with_means_for_nan(&self, source: &mut Source) -> Result<Units> {
-        let mut units = self.units.clone();
+    fn with_means_for_nan(&self, source: &mut Source) -> Result<Scaling> {
+        let mut scaling = self.scaling.clone();
         if self.loss.missing == Missing::Nan {
             let means = Moments::of(source, false)?.mean;
-            units.fill = Some(
-                means.iter().enumerate().map(|(j, mean)| mean * self.units.total_gain(j)).collect(),
+            scaling.fill = Some(
+                means
+                    .iter()
+                    .enumerate()
+                    .map(|(j, mean)| mean * self.scaling.total_gain(j))
+                    .collect(),
             );
         }
-        Ok(units)
+        Ok(scaling)
     }
 
     fn given<T: Real>(
@@ -116,24 +122,24 @@ impl Starter<'_> {
             self.fill_zeros(&mut h, GIVEN_FILL, workers)?;
         }
         h.overwrite_columns(self.fixed);
-        let weight_totals = if let Some(w) = w {
+        let w_totals = if let Some(w) = w {
             let mut w = scaled::<f64, T>(
                 w,
-                Some(&Vec::from_iter(lengths.iter().map(|l| l * self.units.factor))),
+                Some(&Vec::from_iter(lengths.iter().map(|l| l * self.scaling.factor))),
                 workers,
             )?;
             if !self.loss.is_quadratic() {
                 self.fill_zeros(&mut w, GIVEN_FILL, workers)?;
             }
-            source.run(&SetWeights { units: Borrowed(self.units), weights: Borrowed(&w) })?
+            source.run(&SetW { scaling: Borrowed(self.scaling), w: Borrowed(&w) })?
         } else if !self.loss.is_quadratic() && has_empty {
             // The optimal W would give the random components nothing to grow from.
-            start_weights_evenly::<T>(source, self.units, &column_totals(&h, &h, workers)?)?
+            start_w_evenly::<T>(source, self.scaling, &column_totals(&h, &h, workers)?)?
         } else {
-            let model = Model::new(self.units, self.loss, &h, Penalty::none(self.k));
-            source.run(&Projection { model, guess: None })?.weights
+            let model = Model::new(self.scaling, self.loss, &h, Penalty::none(self.k));
+            source.run(&SolveW { model, guess: None })?.w
         };
-        Ok(Start { components: scaled(&h, None, workers)?, weight_totals })
+        Ok(Start { components: scaled(&h, None, workers)?, w_totals })
     }
 
     /// Raises zeros to `share` of their column's mean. A column of zeros gets random values.
@@ -175,15 +181,15 @@ impl Starter<'_> {
 }
 
 /// Gives all components the same weight, such that each row of W H has the total of that row of X.
-pub fn start_weights_evenly<T: Real>(
+pub fn start_w_evenly<T: Real>(
     source: &mut Source,
-    units: &Units,
+    scaling: &Scaling,
     components: &ColumnTotals,
 ) -> Result<ColumnTotals> {
     let (k, total) = (components.sums.len(), components.sums.iter().sum::<f64>().max(1e-10));
     let even = Factor::<T>::from_fn(source.shape().1, k, |_, _| 1.0 / total)?;
-    source.run(&StartWeights {
-        units: Borrowed(units),
+    source.run(&StartW {
+        scaling: Borrowed(scaling),
         coefficients: Borrowed(&even),
         fill: vec![0.0; k],
     })

@@ -6,11 +6,11 @@ use super::start::{Init, Starter};
 use crate::exec::{Moments, Source};
 use crate::linalg::{add_row, column_totals, scale_each_row};
 use crate::matrix::Statistics;
-use crate::model::{Gauge, Loss, Missing, Strengths, Units};
-use crate::passes::{KeptWeights, RescaleWeights};
+use crate::model::{Loss, Missing, Normalization, Scaling, Strengths};
+use crate::passes::{KeptW, RescaleW};
 use crate::runtime::{Real, Result, Workers};
 
-/// The share of the cells that must be positive for a Frobenius warm-up.
+/// The share of the entries that must be positive for a Frobenius warm-up.
 const DENSE: f64 = 0.5;
 const FROBENIUS: Limits = Limits { max_iterations: 30, tolerance: 0.03 };
 /// Enough iterations to tell which of two starts will end lower.
@@ -35,8 +35,8 @@ pub fn warmed<T: Real>(
     let is_dense = loss.missing != Missing::Unstored
         && statistics.positives
             >= DENSE * weight * (columns as f64 - statistics.nans / rows as f64);
-    let gauge = &Gauge::new(Strengths::default(), 1.0, loss.beta, Vec::new());
-    let problem = &Problem { gauge, ..*problem };
+    let normalization = &Normalization::new(Strengths::default(), 1.0, loss.beta, Vec::new());
+    let problem = &Problem { normalization, ..*problem };
     if is_free && loss.beta < 1.0 {
         by_race(source, starter, problem, init)
     } else if is_free && is_dense && !loss.is_quadratic() {
@@ -55,12 +55,12 @@ fn by_frobenius<T: Real>(
     init: &Init,
 ) -> Result<Start<T>> {
     let levelled = Levelled::new(source, problem)?;
-    let (units, loss) = (&levelled.units, Loss { beta: 2.0, missing: Missing::None });
+    let (scaling, loss) = (&levelled.scaling, Loss { beta: 2.0, missing: Missing::None });
     let statistics = Statistics { squares: levelled.squares, ..problem.statistics };
-    let start = Starter { units, loss, ..*starter }.start::<T>(source, init)?;
+    let start = Starter { scaling, loss, ..*starter }.start::<T>(source, init)?;
     let reached = descend_quietly(
         source,
-        &Problem { units, loss, statistics, ..*problem },
+        &Problem { scaling, loss, statistics, ..*problem },
         start,
         FROBENIUS,
     )?;
@@ -70,7 +70,7 @@ fn by_frobenius<T: Real>(
 /// Near a column's mean m the divergence is `½ m^(β-2) (x - y)²`. In these units that is `½ (x - y)²`,
 /// so that a decomposition of X sees each column as the loss does.
 struct Levelled {
-    units: Units,
+    scaling: Scaling,
     scales: Vec<f64>,
     /// Of X in these units.
     squares: f64,
@@ -78,10 +78,10 @@ struct Levelled {
 
 impl Levelled {
     fn new(source: &mut Source, problem: &Problem) -> Result<Self> {
-        let Problem { units, loss, weight, .. } = *problem;
+        let Problem { scaling, loss, weight, .. } = *problem;
         let columns = source.shape().1;
         let moments = Moments::of(source, loss.missing == Missing::Unstored)?;
-        let gain = |j| units.total_gain(j);
+        let gain = |j| scaling.total_gain(j);
         let means = Vec::from_iter((0..columns).map(|j| moments.mean[j] * gain(j)));
         let scale = |mean: &f64| {
             if *mean > 0.0 {
@@ -97,7 +97,11 @@ impl Levelled {
             .sum();
         let fill = (loss.missing == Missing::Nan)
             .then(|| (0..columns).map(|j| means[j] * scales[j]).collect());
-        Ok(Self { units: Units { gain: Some(gains), fill, ..Units::default() }, scales, squares })
+        Ok(Self {
+            scaling: Scaling { gain: Some(gains), fill, ..Scaling::default() },
+            scales,
+            squares,
+        })
     }
 
     fn undo<T: Real>(&self, mut start: Start<T>, workers: &Workers) -> Result<Start<T>> {
@@ -117,11 +121,11 @@ fn by_race<T: Real>(
 ) -> Result<Start<T>> {
     let levelled = Levelled::new(source, problem)?;
     let plain = levelled.undo(
-        Starter { units: &levelled.units, ..*starter }.start(source, init)?,
+        Starter { scaling: &levelled.scaling, ..*starter }.start(source, init)?,
         &source.workers,
     )?;
     let plain = descend_quietly(source, problem, plain, TRIAL)?;
-    source.run(&KeptWeights::Keep)?;
+    source.run(&KeptW::Keep)?;
 
     let loss = Loss { beta: 1.0, ..problem.loss };
     let easier = Problem { loss, ..*problem };
@@ -130,22 +134,22 @@ fn by_race<T: Real>(
     let start = lifted(source, reached, problem.weight)?;
     let eased = descend_quietly(source, problem, start, TRIAL)?;
     let is_eased = eased.objective <= CLEAR_LEAD * plain.objective;
-    source.run(if is_eased { &KeptWeights::Forget } else { &KeptWeights::Restore })?;
+    source.run(if is_eased { &KeptW::Forget } else { &KeptW::Restore })?;
     Ok(if is_eased { eased.start } else { plain.start })
 }
 
 /// Moves both factors away from zero. `weight` is the sum of the rows' weights.
 fn lifted<T: Real>(source: &mut Source, start: Start<T>, weight: f64) -> Result<Start<T>> {
-    let Start { mut components, mut weight_totals } = start;
+    let Start { mut components, mut w_totals } = start;
     let (columns, k) = components.shape();
     let lifts = |sums: &[f64], rows: f64| {
         let least = 1e-3 * sums.iter().sum::<f64>() / k as f64;
         Vec::from_iter(sums.iter().map(|sum| LIFT * sum.max(least) / rows))
     };
-    let floors = lifts(&weight_totals.sums, weight);
-    weight_totals.sums.iter_mut().zip(&floors).for_each(|(sum, floor)| *sum += floor * weight);
-    source.run(&RescaleWeights { scales: vec![1.0; k], floors, is_single: T::IS_SINGLE })?;
+    let floors = lifts(&w_totals.sums, weight);
+    w_totals.sums.iter_mut().zip(&floors).for_each(|(sum, floor)| *sum += floor * weight);
+    source.run(&RescaleW { scales: vec![1.0; k], floors, is_single: T::IS_SINGLE })?;
     let sums = column_totals(&components, &components, &source.workers)?.sums;
     add_row(&mut components, &lifts(&sums, columns as f64), &source.workers)?;
-    Ok(Start { components, weight_totals })
+    Ok(Start { components, w_totals })
 }

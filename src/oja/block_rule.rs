@@ -11,7 +11,7 @@ use crate::linalg::{
     product_plus, random, scale_each_row, scaled,
 };
 use crate::matrix::Factor;
-use crate::model::Units;
+use crate::model::Scaling;
 use crate::passes::{BackProduct, Operands, Pieces, Product};
 use crate::runtime::{Real, Result, Workers};
 
@@ -34,9 +34,9 @@ pub fn shorten(past: &Factor<f64>, width: usize, workers: &Workers) -> Result<Fa
 pub struct Stack<'s, 'a> {
     /// As columns: the sketch, and the shift of the mean.
     pub past: &'s Factor<f64>,
-    /// The new rows, which `units` centre.
+    /// The new rows, which `scaling` centre.
     pub source: &'s mut Source<'a>,
-    pub units: &'s Units,
+    pub scaling: &'s Scaling,
     /// The square roots of their sample weights.
     pub roots: Option<&'s [f64]>,
 }
@@ -93,7 +93,7 @@ impl Stack<'_, '_> {
     /// `M Z`.
     fn forward<T: Real>(&mut self, sketch: &Factor<f64>) -> Result<Factor<f64>> {
         let narrow = scaled::<f64, T>(sketch, None, &self.source.workers)?;
-        let scores = self.source.run(&Product(Operands::often(self.units, &narrow)))?.joined()?;
+        let scores = self.source.run(&Product(Operands::often(self.scaling, &narrow)))?.joined()?;
         let workers = &self.source.workers;
         let top = inner(self.past.view(), sketch.view(), workers)?;
         Pieces(vec![top, scaled(&self.weigh(scores)?, None, workers)?]).joined()
@@ -104,7 +104,7 @@ impl Stack<'_, '_> {
         let (top, bottom) = (0..self.past.width(), self.past.width()..left.rows());
         let bottom =
             self.weigh::<T>(from_array(left.view().slice(bottom).array(), &self.source.workers)?)?;
-        let of_rows = self.source.run(&BackProduct(Operands::often(self.units, &bottom)))?;
+        let of_rows = self.source.run(&BackProduct(Operands::often(self.scaling, &bottom)))?;
         product_plus(self.past.view(), left.view().slice(top), &of_rows, &self.source.workers)
     }
 

@@ -3,13 +3,13 @@
 use crate::exec::Source;
 use crate::linalg::{Write, combine, inner, oja_epoch};
 use crate::matrix::Factor;
-use crate::model::Units;
+use crate::model::Scaling;
 use crate::passes::{GramProduct, Load, Operands};
 use crate::runtime::{Result, Workers, steps, zeros};
 use std::borrow::Cow::Borrowed;
 
-/// Cells between checks for cancellation.
-const CELLS_PER_CHECK: usize = 1 << 16;
+/// Entries between checks for cancellation.
+const ENTRIES_PER_CHECK: usize = 1 << 16;
 /// The sine of the angle between w and the covariance times w, past which w is no eigenvector.
 const MISALIGNED: f64 = 0.02;
 
@@ -28,14 +28,14 @@ pub struct Neurons {
 /// `tolerance`.
 pub fn sequential(
     source: &mut Source,
-    units: &Units,
+    scaling: &Scaling,
     start: &[f64],
     count: usize,
     max_epochs: usize,
     tolerance: f64,
 ) -> Result<Neurons> {
     let ((n, columns), workers) = (source.shape(), &source.workers.clone());
-    let mut x = source.run(&Load(Borrowed(units)))?.joined()?;
+    let mut x = source.run(&Load(Borrowed(scaling)))?.joined()?;
     let mut outputs = zeros::<f64>(n)?;
     let mut w = Factor::from_row(start)?;
     let length = norm(start.iter().copied());
@@ -47,7 +47,7 @@ pub fn sequential(
         let mut before = w.clone();
         for epoch in 1..=limit {
             before.view_mut().copy_from(w.view());
-            for run in steps(0..n, CELLS_PER_CHECK.div_ceil(columns)) {
+            for run in steps(0..n, ENTRIES_PER_CHECK.div_ceil(columns)) {
                 let x = x.view().slice(run.clone());
                 oja_epoch(w.view_mut(), x, 1.0 / n as f64, &mut outputs[run]);
                 workers.check()?;
@@ -62,7 +62,7 @@ pub fn sequential(
             components[(column, component)] = w[(0, column)];
         }
     }
-    let image = source.run(&GramProduct(Operands::once(units, &components)))?;
+    let image = source.run(&GramProduct(Operands::once(scaling, &components)))?;
     let (scatters, unconverged) = assess(&components, image, workers)?;
     Ok(Neurons { components, scatters, unconverged, epochs: most_epochs })
 }

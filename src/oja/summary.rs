@@ -5,7 +5,7 @@ use super::pooling::{blur_extremes, pool, side_by_side};
 use crate::exec::{Moments, Source};
 use crate::linalg::{pooled_scatter, scale_each_row, transposed};
 use crate::matrix::{Factor, Matrix};
-use crate::model::{Units, decayed_weights};
+use crate::model::{Scaling, decayed_weights};
 use crate::passes::{Covariance, Load};
 use crate::runtime::{Result, Workers, ensure_room};
 use std::borrow::Cow::Borrowed;
@@ -14,7 +14,7 @@ use std::borrow::Cow::Borrowed;
 const SPARE: usize = 10;
 /// Up to this many columns for each one of the sketch, the whole covariance is cheaper to keep.
 const WHOLE: usize = 20;
-/// Cells of a block, zeros included, from which single precision saves time worth having.
+/// Entries of a block, zeros included, from which single precision saves time worth having.
 const SINGLE_FROM: usize = 1 << 20;
 /// The most that the squared mean may be, as a multiple of the variance, in single precision.
 const LATE_MEAN: f64 = 100.0;
@@ -90,8 +90,8 @@ impl Settings {
         let mut source = Source::local(matrix, weights.as_deref(), workers);
         let mut later = Summary::without_scatter(&mut source, weights.as_deref())?;
         if self.keeps_whole(columns) {
-            let units = Units::new(Some(later.moments.mean.clone()), None);
-            let covariance = Covariance { units: Borrowed(&units), is_single: false };
+            let scaling = Scaling::new(Some(later.moments.mean.clone()), None);
+            let covariance = Covariance { scaling: Borrowed(&scaling), is_single: false };
             later.scatter = Scatter::Whole(source.run(&covariance)?);
         }
         let kept = self.decay.powf(rows as f64);
@@ -109,8 +109,8 @@ impl Settings {
         let weights = decayed_weights(self.decay, matrix.shape().0);
         let mut source = Source::local(matrix, weights.as_deref(), workers);
         let summary = Summary::without_scatter(&mut source, weights.as_deref())?;
-        let units = Units::new(Some(summary.moments.mean.clone()), None);
-        let mut centred = source.run(&Load(Borrowed(&units)))?.joined()?;
+        let scaling = Scaling::new(Some(summary.moments.mean.clone()), None);
+        let mut centred = source.run(&Load(Borrowed(&scaling)))?.joined()?;
         if let Some(roots) = roots(weights.as_deref()) {
             scale_each_row(&mut centred, &roots, workers)?;
         }
@@ -153,12 +153,12 @@ impl Settings {
                 Scatter::Whole(pooled_scatter(earlier, kept, later, &shift, workers)?)
             }
             Scatter::Sketch(later) => {
-                let units = self.working_units(&b.moments.mean, &moments);
-                let gains = Vec::from_iter((0..shift.len()).map(|j| units.total_gain(j)));
+                let scaling = self.working_scaling(&b.moments.mean, &moments);
+                let gains = Vec::from_iter((0..shift.len()).map(|j| scaling.total_gain(j)));
                 let past = side_by_side((earlier, kept.sqrt()), later, &shift, &gains, workers)?;
                 let mut sketch = match block {
                     Some((source, roots)) => self.compress(
-                        Stack { past: &past, source, units: &units, roots },
+                        Stack { past: &past, source, scaling: &scaling, roots },
                         &b.moments,
                     )?,
                     None => shorten(&past, self.sketch_width(), workers)?,
@@ -179,24 +179,24 @@ impl Settings {
     }
 
     /// Units in which a block with this `mean` is centred, and the scaled values are of order 1.
-    fn working_units(&self, mean: &[f64], moments: &Moments) -> Units {
-        let units = Units::new(Some(mean.to_vec()), self.gains(moments));
+    fn working_scaling(&self, mean: &[f64], moments: &Moments) -> Scaling {
+        let scaling = Scaling::new(Some(mean.to_vec()), self.gains(moments));
         let variance =
-            |j: usize| moments.scatter[j] / moments.weight[j] * units.total_gain(j).powi(2);
+            |j: usize| moments.scatter[j] / moments.weight[j] * scaling.total_gain(j).powi(2);
         let factor = (0..mean.len()).map(variance).fold(0.0, f64::max).sqrt().recip();
         // A power of two changes no digit.
-        Units {
+        Scaling {
             factor: if factor.is_normal() { factor.log2().round().exp2() } else { 1.0 },
-            ..units
+            ..scaling
         }
     }
 
     /// The sketch of `stack`, given the moments of its new rows.
     fn compress(&self, mut stack: Stack, moments: &Moments) -> Result<Factor<f64>> {
-        let ((rows, columns), units) = (stack.source.shape(), stack.units);
+        let ((rows, columns), scaling) = (stack.source.shape(), stack.scaling);
         let (width, wanted, seed) = (self.sketch_width(), self.components, self.seed);
         let total = |term: &dyn Fn(usize) -> f64| {
-            (0..columns).map(|j| term(j) * units.total_gain(j).powi(2)).sum::<f64>()
+            (0..columns).map(|j| term(j) * scaling.total_gain(j).powi(2)).sum::<f64>()
         };
         // Sparse rows are centred after their products, where a large mean costs digits.
         let has_mild_mean = stack.source.in_memory().is_some_and(|x| x.sparse_entries.is_none())

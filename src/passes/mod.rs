@@ -37,32 +37,32 @@ pub trait Pass: Serialize + DeserializeOwned {
 macro_rules! with_every_pass {
     ($then:ident) => {
         $then! {
-            Survey: Survey => Statistics,
+            Describe: Describe => Statistics,
             ShiftedSums: ShiftedSums => Vec<ColumnSums>,
             Loudness: Loudness => Levels,
             Covariance: Covariance<'_> => Factor<f64>,
             RowGram: RowGram<'_> => Factor<f64>,
             ScoreTotals: ScoreTotals<'_> => ColumnTotals,
             Load: Load<'_> => Pieces<f64>,
-            Projection: Projection<'_> => Projected,
-            RescaleWeights: RescaleWeights => (),
-            KeptWeights: KeptWeights => (),
+            SolveW: SolveW<'_> => SolvedW,
+            RescaleW: RescaleW => (),
+            KeptW: KeptW => (),
             ;
             Product => Pieces<T>,
             BackProduct => Factor<T>,
             GramProduct => Factor<T>,
             RowGramProduct => Factor<T>,
             SignedScores => SignedParts,
-            StartWeights => ColumnTotals,
-            SetWeights => ColumnTotals,
-            MixWeights => ColumnTotals,
-            TakeWeights => Pieces<T>,
+            StartW => ColumnTotals,
+            SetW => ColumnTotals,
+            MixW => ColumnTotals,
+            TakeW => Pieces<T>,
             QuadraticPass => QuadraticSums<T>,
-            CellPass => SlopeSums<T>,
-            Divergence => f64,
+            GradientPass => GradientSums<T>,
+            TotalLoss => f64,
             EvidencePass => Evidence<T>,
             WorstRows => Residuals<T>,
-            WeightGram => Factor<f64>,
+            GramOfW => Factor<f64>,
         }
     };
 }

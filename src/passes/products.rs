@@ -3,15 +3,15 @@
 use super::Sums;
 use crate::linalg::SignedParts;
 use crate::matrix::Factor;
-use crate::model::Units;
+use crate::model::Scaling;
 use crate::runtime::{Error, Real, Result};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 
-/// `XᵀX` in `units`, with the rows' weights.
+/// `XᵀX` in `scaling`, with the rows' weights.
 #[derive(Serialize, Deserialize)]
 pub struct Covariance<'a> {
-    pub units: Cow<'a, Units>,
+    pub scaling: Cow<'a, Scaling>,
     /// Whether to multiply in single precision.
     pub is_single: bool,
 }
@@ -20,19 +20,23 @@ pub struct Covariance<'a> {
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct Operands<'a, T: Real> {
-    pub units: Cow<'a, Units>,
+    pub scaling: Cow<'a, Scaling>,
     pub vectors: Cow<'a, Factor<T>>,
     /// Whether enough passes in these units follow to repay a transpose.
     pub is_frequent: bool,
 }
 
 impl<'a, T: Real> Operands<'a, T> {
-    pub fn once(units: &'a Units, vectors: &'a Factor<T>) -> Self {
-        Self { units: Cow::Borrowed(units), vectors: Cow::Borrowed(vectors), is_frequent: false }
+    pub fn once(scaling: &'a Scaling, vectors: &'a Factor<T>) -> Self {
+        Self {
+            scaling: Cow::Borrowed(scaling),
+            vectors: Cow::Borrowed(vectors),
+            is_frequent: false,
+        }
     }
 
-    pub fn often(units: &'a Units, vectors: &'a Factor<T>) -> Self {
-        Self { is_frequent: true, ..Self::once(units, vectors) }
+    pub fn often(scaling: &'a Scaling, vectors: &'a Factor<T>) -> Self {
+        Self { is_frequent: true, ..Self::once(scaling, vectors) }
     }
 }
 
@@ -62,7 +66,7 @@ pub struct RowGram<'a>(pub Covariance<'a>);
 
 /// X itself, dense.
 #[derive(Serialize, Deserialize)]
-pub struct Load<'a>(pub Cow<'a, Units>);
+pub struct Load<'a>(pub Cow<'a, Scaling>);
 
 /// The sum and the sum of squares of each column of `X V`, with the rows' weights.
 #[derive(Serialize, Deserialize)]

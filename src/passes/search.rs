@@ -40,7 +40,7 @@ impl<T: Real> Sums for Residuals<T> {
 /// [`curved_gram`] of W, given the mean total of a row of the model.
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
-pub struct WeightGram<'a, T: Real> {
+pub struct GramOfW<'a, T: Real> {
     pub model: Model<'a, T>,
     pub total: f64,
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Serialize, Deserialize)]
 pub struct ShiftedSums {
     pub shift: Option<Vec<f64>>,
-    /// Whether a sparse block's unstored cells are left out, rather than read as zeros.
+    /// Whether a sparse block's unstored entries are left out, rather than read as zeros.
     pub stored_only: bool,
 }
 
@@ -20,7 +20,7 @@ impl Sums for Vec<ColumnSums> {
 
 /// The statistics of the stored values, column j times `gain[j]`, with the rows' weights.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Survey {
+pub struct Describe {
     pub gain: Option<Vec<f64>>,
 }
 

@@ -11,7 +11,7 @@ use std::borrow::Cow;
 /// Updates W, and answers with what the update of H needs.
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
-pub struct CellPass<'a, T: Real> {
+pub struct GradientPass<'a, T: Real> {
     pub model: Model<'a, T>,
     pub terms: Terms,
     /// The sum of each component of H.
@@ -19,18 +19,18 @@ pub struct CellPass<'a, T: Real> {
     pub update: Update,
     pub with_loss: bool,
     /// False when H is held fixed.
-    pub with_slopes: bool,
+    pub with_gradient: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(bound = "")]
-pub struct SlopeSums<T: Real> {
-    /// The pulls, transposed, times the new W.
-    pub pull: Factor<T>,
-    /// Likewise; empty if the loss has a constant push.
-    pub push: Factor<T>,
+pub struct GradientSums<T: Real> {
+    /// The numerators, transposed, times the new W.
+    pub numerator: Factor<T>,
+    /// Likewise; empty if the loss has a constant denominator.
+    pub denominator: Factor<T>,
     /// Of the new W.
-    pub weights: ColumnTotals,
+    pub w: ColumnTotals,
     /// The loss where the update began, momentum included, and W's totals there.
     pub loss: f64,
     pub before: ColumnTotals,
@@ -39,11 +39,11 @@ pub struct SlopeSums<T: Real> {
     pub means: Tallies<2>,
 }
 
-impl<T: Real> Sums for SlopeSums<T> {
+impl<T: Real> Sums for GradientSums<T> {
     fn add(&mut self, later: Self) {
-        self.pull.add(&later.pull);
-        self.push.add(&later.push);
-        self.weights.add(&later.weights);
+        self.numerator.add(&later.numerator);
+        self.denominator.add(&later.denominator);
+        self.w.add(&later.w);
         self.loss += later.loss;
         self.before.add(&later.before);
         self.deviations.add(later.deviations);
@@ -54,7 +54,7 @@ impl<T: Real> Sums for SlopeSums<T> {
 /// The loss of the blocks' W, with the rows' weights.
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
-pub struct Divergence<'a, T: Real> {
+pub struct TotalLoss<'a, T: Real> {
     pub model: Model<'a, T>,
     pub terms: Terms,
     /// Whether a Frobenius loss may come from Gram matrices, less `½ ‖X‖²`.
@@ -77,14 +77,14 @@ pub struct QuadraticPass<'a, T: Real> {
 pub struct QuadraticSums<T: Real> {
     /// `XᵀW`.
     pub cross: Factor<T>,
-    pub weights: Totals,
+    pub w: Totals,
     pub violation: f64,
 }
 
 impl<T: Real> Sums for QuadraticSums<T> {
     fn add(&mut self, later: Self) {
         self.cross.add(&later.cross);
-        self.weights.add(&later.weights);
+        self.w.add(&later.w);
         self.violation += later.violation;
     }
 }
@@ -110,9 +110,9 @@ impl<T: Real> Sums for Evidence<T> {
     }
 }
 
-impl<T: Real> SlopeSums<T> {
+impl<T: Real> GradientSums<T> {
     /// As the update of H takes them.
     pub fn parts(&self) -> (&Factor<T>, &Factor<T>, &[f64]) {
-        (&self.pull, &self.push, &self.weights.sums)
+        (&self.numerator, &self.denominator, &self.w.sums)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Sums;
 use crate::matrix::{ColumnTotals, Factor};
-use crate::model::{Model, Units};
+use crate::model::{Model, Scaling};
 use crate::runtime::Real;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
@@ -10,19 +10,19 @@ use std::borrow::Cow;
 /// Gives each block its rows of a whole W.
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
-pub struct SetWeights<'a, T: Real> {
-    pub units: Cow<'a, Units>,
-    pub weights: Cow<'a, Factor<T>>,
+pub struct SetW<'a, T: Real> {
+    pub scaling: Cow<'a, Scaling>,
+    pub w: Cow<'a, Factor<T>>,
 }
 
 /// Collects W from the blocks.
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
-pub struct TakeWeights<'a, T: Real>(pub Model<'a, T>);
+pub struct TakeW<'a, T: Real>(pub Model<'a, T>);
 
 /// Replaces column a of W by `scales[a] w + floors[a]`.
 #[derive(Serialize, Deserialize)]
-pub struct RescaleWeights {
+pub struct RescaleW {
     pub scales: Vec<f64>,
     pub floors: Vec<f64>,
     pub is_single: bool,
@@ -31,38 +31,38 @@ pub struct RescaleWeights {
 /// Sets W to `X coefficients`, with `fill` where that is not positive.
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
-pub struct StartWeights<'a, T: Real> {
-    pub units: Cow<'a, Units>,
+pub struct StartW<'a, T: Real> {
+    pub scaling: Cow<'a, Scaling>,
     pub coefficients: Cow<'a, Factor<T>>,
     pub fill: Vec<f64>,
 }
 
 /// Leaves the optimal W with each block.
 #[derive(Serialize, Deserialize)]
-pub struct Projection<'a> {
+pub struct SolveW<'a> {
     pub model: Model<'a, f64>,
     /// What the columns of the blocks' W must be multiplied by to be a good guess, if they are one.
     pub guess: Option<Vec<f64>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Projected {
-    /// As [`project`] gives it.
+pub struct SolvedW {
+    /// A quadratic loss leaves out `½ ‖X‖²`.
     pub loss: f64,
-    pub weights: ColumnTotals,
+    pub w: ColumnTotals,
 }
 
-impl Sums for Projected {
+impl Sums for SolvedW {
     fn add(&mut self, later: Self) {
         self.loss += later.loss;
-        self.weights.add(&later.weights);
+        self.w.add(&later.w);
     }
 }
 
 /// Replaces W by `W mixing`.
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
-pub struct MixWeights<'a, T: Real> {
+pub struct MixW<'a, T: Real> {
     pub model: Model<'a, T>,
     pub mixing: Factor<f64>,
     /// Whether the old W is kept aside.
@@ -71,7 +71,7 @@ pub struct MixWeights<'a, T: Real> {
 
 /// What becomes of the W that a block kept aside last. A block that has lost it solves W again.
 #[derive(Serialize, Deserialize)]
-pub enum KeptWeights {
+pub enum KeptW {
     Keep,
     Restore,
     Forget,

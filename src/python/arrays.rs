@@ -3,7 +3,7 @@
 use crate::kernels::unpad;
 use crate::linalg::{self, TOUCH};
 use crate::matrix::Factor;
-use crate::model::Units;
+use crate::model::Scaling;
 use crate::runtime::{Real, Result, Workers, carve, expect_shape, zeros};
 use ndarray::{Array2, ArrayView2};
 use numpy::{Element, IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
@@ -94,11 +94,11 @@ pub fn owned(name: &'static str, vector: &Vector, length: usize) -> PyResult<Vec
 }
 
 /// The units `(x - offset) * gain` for a matrix of `columns` columns.
-pub fn units(offset: Option<Vector>, gain: Option<Vector>, columns: usize) -> PyResult<Units> {
+pub fn scaling(offset: Option<Vector>, gain: Option<Vector>, columns: usize) -> PyResult<Scaling> {
     let copy = |name, vector: Option<Vector>| {
         vector.map(|vector| owned(name, &vector, columns)).transpose()
     };
-    Ok(Units::new(copy("The mean", offset)?, copy("The scale", gain)?))
+    Ok(Scaling::new(copy("The mean", offset)?, copy("The scale", gain)?))
 }
 
 /// A row-major result, made without the GIL and handed to NumPy without a copy.

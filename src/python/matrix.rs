@@ -2,7 +2,7 @@
 
 use super::arrays::{Floats, FloatsView, extract_either};
 use super::call::call;
-use crate::exec::cpu::find_cell;
+use crate::exec::cpu::find_entry;
 use crate::matrix::{Csr, Matrix, Pattern, Selection, Storage, check, transpose};
 use crate::runtime::{Real, Result, expect_shape, zeros};
 use numpy::{Element, IntoPyArray, PyArray1, PyReadonlyArray1};
@@ -98,10 +98,10 @@ impl PyMatrix {
         self.pattern.is_some()
     }
 
-    /// How many cells are stored.
+    /// How many entries are stored.
     #[getter]
     pub fn stored(&self) -> usize {
-        self.cells().map_or(self.rows.len() * self.columns, |cells| cells.len())
+        self.entries().map_or(self.rows.len() * self.columns, |entries| entries.len())
     }
 
     /// Some rows, without a copy.
@@ -144,7 +144,7 @@ impl PyMatrix {
     /// A view of the dense rows, or of the stored values.
     #[getter]
     fn values<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let span = self.cells().unwrap_or(self.rows.clone());
+        let span = self.entries().unwrap_or(self.rows.clone());
         self.values.bind(py).get_item(PySlice::new(
             py,
             span.start.cast_signed(),
@@ -168,7 +168,7 @@ impl PyMatrix {
                     copy.iter_mut().zip(run).for_each(|(copy, &index)| *copy = index.into());
                 }
                 for (row, pointer) in pointers.iter_mut().enumerate() {
-                    *pointer = layout.cells_before(row).cast_signed() as i64;
+                    *pointer = layout.entries_before(row).cast_signed() as i64;
                 }
                 Ok((indices, pointers))
             })?;
@@ -176,7 +176,7 @@ impl PyMatrix {
         })
     }
 
-    /// The row, column and value of the first stored cell outside `[least, greatest]`, or that is
+    /// The row, column and value of the first stored entry outside `[least, greatest]`, or that is
     /// NaN if `nan` is set.
     fn find(
         &self,
@@ -186,7 +186,7 @@ impl PyMatrix {
         nan: bool,
     ) -> PyResult<Option<(usize, usize, f64)>> {
         let is_bad = |value: f64| value < least || value > greatest || (nan && value.is_nan());
-        self.borrowed(py, |matrix| call(py, 1, |workers, _| find_cell(matrix, is_bad, workers)))
+        self.borrowed(py, |matrix| call(py, 1, |workers, _| find_entry(matrix, is_bad, workers)))
     }
 }
 
@@ -206,10 +206,10 @@ impl PyMatrix {
         }
     }
 
-    /// The positions of a sparse matrix's cells among all the values.
-    fn cells(&self) -> Option<Range<usize>> {
+    /// The positions of a sparse matrix's entries among all the values.
+    fn entries(&self) -> Option<Range<usize>> {
         let layout = self.pattern.as_ref()?.layout();
-        Some(layout.cells_before(self.rows.start)..layout.cells_before(self.rows.end))
+        Some(layout.entries_before(self.rows.start)..layout.entries_before(self.rows.end))
     }
 
     /// Lends the matrix to `job`.

@@ -1,19 +1,19 @@
 //! The NMF solvers. Every H here is transposed: it has a row for each column of X.
 
-use super::arrays::{Floats, FloatsView, Output, Vector, units};
+use super::arrays::{Floats, FloatsView, Output, Vector, scaling};
 use super::nmf_fit::{NmfFit, Ready};
 use super::source::{PySource, PyStatistics};
 use super::svd::sketch;
 use super::watcher::Watcher;
 use crate::exec::Source;
-use crate::exec::cpu::{Block, solve_weights};
+use crate::exec::cpu::{Block, solve_w};
 use crate::matrix::{Factor, Statistics};
-use crate::model::{Loss, Missing, Model, Penalty, Prior, Strengths, Terms, Units};
+use crate::model::{Loss, Missing, Model, Penalty, Prior, Scaling, Strengths, Terms};
 use crate::nmf::{
     Fit, Init, Job, Limits, Method, Observer, Replay, ensure_room_for_factors, fit, nndsvd,
     restarts,
 };
-use crate::passes::{Divergence, SetWeights, TakeWeights};
+use crate::passes::{SetW, TakeW, TotalLoss};
 use crate::runtime::{Real, Result, expect_shape, steps};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -98,7 +98,7 @@ impl NmfSolver {
         repeats.map(|repeats| self.check_prior(&[repeats])).transpose()?;
         expect_shape("The seeds", (seeds.len(), 1), (seeds.len().max(1), 1))?;
         let ((rows, columns), is_single) = (source.shape, source.is_single);
-        let (units, callbacks) = (&units(None, gain, columns)?, (progress, permutation));
+        let (scaling, callbacks) = (&scaling(None, gain, columns)?, (progress, permutation));
         let [fixed, h, w] = [&fixed, &components, &weights]
             .map(|array| array.as_ref().map(Floats::view).transpose());
         let (fixed, h, w) = (fixed?, h?, w?);
@@ -111,7 +111,7 @@ impl NmfSolver {
             let (workers, observer) = (&source.workers.clone(), &Watcher(host, &callbacks));
             ensure_room_for_factors(source, k)?;
             if let (Some(replay), Some(h), Some(w)) =
-                (self.replay(units, statistics.0, observer), h, w)
+                (self.replay(scaling, statistics.0, observer), h, w)
             {
                 let run = if is_single { replayed_fit::<f32> } else { replayed_fit::<f64> };
                 return Ready::new(run(source, &replay, w, h)?, None, is_single, workers);
@@ -122,11 +122,12 @@ impl NmfSolver {
             let (h, w) = (factor(h, columns)?, factor(w, rows)?);
             let fixed = &factor(fixed, columns)?.map_or_else(|| Factor::zeros(0, 0), Ok)?;
             let init = match (&h, init) {
-                (Some(components), _) => Init::Given { components, weights: w.as_ref() },
+                (Some(components), _) => Init::Given { components, w: w.as_ref() },
                 (None, "random") => Init::Random,
                 (None, name) => Init::Svd { is_filled: name != "nndsvd" },
             };
-            let job = Job { is_single, repeats, ..self.job(k, units, statistics.0, weight, fixed) };
+            let job =
+                Job { is_single, repeats, ..self.job(k, scaling, statistics.0, weight, fixed) };
             let fit = fit(source, &job, &init, &seeds, observer)?;
             Ready::new(fit, sorts.then_some(fixed_count), is_single, workers)
         });
@@ -151,7 +152,7 @@ impl NmfSolver {
     ) -> PyResult<Vec<NmfFit>> {
         repeats.map(|repeats| self.check_prior(&[repeats])).transpose()?;
         let fixed = fixed.as_ref().map(Floats::view).transpose()?;
-        let (units, callbacks) = (&units(None, gain, source.shape.1)?, (progress, None));
+        let (scaling, callbacks) = (&scaling(None, gain, source.shape.1)?, (progress, None));
         let ready = source.run_at_length(py, self.loss.skips_zeros(), |source, host| {
             let (columns, k) = (source.shape().1, k.get());
             let fixed = &fixed.map_or_else(
@@ -159,7 +160,7 @@ impl NmfSolver {
                 |fixed| fixed.factor("A factor", columns, &source.workers),
             )?;
             expect_shape("H", (k, columns), (k.max(fixed.width()), columns))?;
-            let job = Job { repeats, ..self.job(k, units, statistics.0, weight, fixed) };
+            let job = Job { repeats, ..self.job(k, scaling, statistics.0, weight, fixed) };
             let fits = restarts(source, &job, &Init::Random, &seeds, &Watcher(host, &callbacks))?;
             fits.into_iter()
                 .map(|fit| Ready::new(fit, None, false, &source.workers))
@@ -182,8 +183,8 @@ impl NmfSolver {
         prior: Option<[Vec<f64>; 3]>,
         breaks_ties: bool,
     ) -> PyResult<(Output, bool)> {
-        let (units, callbacks, is_single) =
-            (&units(None, gain, source.shape.1)?, (None, permutation), source.is_single);
+        let (scaling, callbacks, is_single) =
+            (&scaling(None, gain, source.shape.1)?, (None, permutation), source.is_single);
         let h = components.view()?;
         let k = h.shape().1;
         expect_shape("components_.T", h.shape(), (source.shape.1, k.max(1)))?;
@@ -195,7 +196,7 @@ impl NmfSolver {
         }
         source.run(py, |source, host| {
             ensure_room_for_factors(source, k)?;
-            if let Some(replay) = self.replay(units, statistics.0, &Watcher(host, &callbacks)) {
+            if let Some(replay) = self.replay(scaling, statistics.0, &Watcher(host, &callbacks)) {
                 let run =
                     if is_single { replayed_transform::<f32> } else { replayed_transform::<f64> };
                 return run(source, &replay, h);
@@ -203,16 +204,18 @@ impl NmfSolver {
             let h = h.factor("components_.T", source.shape().1, &source.workers)?;
             let model = match prior {
                 Some([means, barriers, springs]) => {
-                    Model::with_prior(units, self.loss, &h, Prior { means, barriers, springs })
+                    Model::with_prior(scaling, self.loss, &h, Prior { means, barriers, springs })
                 }
-                None => Model::new(units, self.loss, &h, Penalty::uniform(k, self.strengths.on_w)),
+                None => {
+                    Model::new(scaling, self.loss, &h, Penalty::uniform(k, self.strengths.on_w))
+                }
             };
             let model = Model { breaks_ties, ..model };
             Ok((solved_transform(source.cpu_block("transform")?, &model, is_single)?, true))
         })
     }
 
-    /// The divergence of `X * gain` from `weights @ components.T`, over the observed cells.
+    /// The divergence of `X * gain` from `weights @ components.T`, over the observed entries.
     #[pyo3(signature = (source, statistics, weights, components, *, gain=None))]
     fn divergence(
         &self,
@@ -224,17 +227,17 @@ impl NmfSolver {
         gain: Option<Vector>,
     ) -> PyResult<f64> {
         let ((rows, columns), w, h) = (source.shape, weights.view()?, components.view()?);
-        let (units, k, by_gram) =
-            (&units(None, gain, columns)?, h.shape().1, self.loss.is_quadratic());
+        let (scaling, k, by_gram) =
+            (&scaling(None, gain, columns)?, h.shape().1, self.loss.is_quadratic());
         expect_shape("W", w.shape(), (rows, k))?;
         source.run(py, |source, _| {
             let (w, h) = (
                 w.factor::<f64>("W", rows, &source.workers)?,
                 h.factor::<f64>("H.T", columns, &source.workers)?,
             );
-            source.run(&SetWeights { units: Borrowed(units), weights: Borrowed(&w) })?;
-            let model = Model::new(units, self.loss, &h, Penalty::none(k));
-            let loss = source.run(&Divergence {
+            source.run(&SetW { scaling: Borrowed(scaling), w: Borrowed(&w) })?;
+            let model = Model::new(scaling, self.loss, &h, Penalty::none(k));
+            let loss = source.run(&TotalLoss {
                 model,
                 terms: Terms::exact::<f64>(self.loss.beta),
                 by_gram,
@@ -254,15 +257,19 @@ impl NmfSolver {
         steps: usize,
         gain: Option<Vector>,
     ) -> PyResult<(Output, Output)> {
-        let (units, draws, is_single) =
-            (&units(None, gain, source.shape.1)?, draws.view()?, source.is_single);
+        let (scaling, draws, is_single) =
+            (&scaling(None, gain, source.shape.1)?, draws.view()?, source.is_single);
         source.run_at_length(py, true, |source, _| {
             ensure_room_for_factors(source, k)?;
-            let sketch = sketch(source, units, draws, steps, k)?;
-            let h = nndsvd(source, units, &sketch, 0.0)?.components;
-            let model =
-                Model::new(units, Loss { beta: 2.0, missing: Missing::None }, &h, Penalty::none(k));
-            let w = source.run(&TakeWeights(model))?.joined()?;
+            let sketch = sketch(source, scaling, draws, steps, k)?;
+            let h = nndsvd(source, scaling, &sketch, 0.0)?.components;
+            let model = Model::new(
+                scaling,
+                Loss { beta: 2.0, missing: Missing::None },
+                &h,
+                Penalty::none(k),
+            );
+            let w = source.run(&TakeW(model))?.joined()?;
             Ok((
                 Output::of(&w, is_single, &source.workers)?,
                 Output::of(&h, is_single, &source.workers)?,
@@ -285,7 +292,7 @@ impl NmfSolver {
 
     fn replay<'a>(
         &self,
-        units: &'a Units,
+        scaling: &'a Scaling,
         statistics: Statistics,
         observer: &'a dyn Observer,
     ) -> Option<Replay<'a>> {
@@ -295,7 +302,7 @@ impl NmfSolver {
             beta,
             strengths,
             limits,
-            units,
+            scaling,
             statistics,
             observer,
         })
@@ -304,7 +311,7 @@ impl NmfSolver {
     fn job<'a>(
         &self,
         k: usize,
-        units: &'a Units,
+        scaling: &'a Scaling,
         statistics: Statistics,
         weight: f64,
         fixed: &'a Factor<f64>,
@@ -315,7 +322,7 @@ impl NmfSolver {
             loss,
             strengths,
             limits,
-            units,
+            scaling,
             statistics,
             weight,
             fixed,
@@ -333,12 +340,7 @@ fn solved_transform(block: &Block, model: &Model<f64>, is_single: bool) -> Resul
     let mut output = Output::zeros((rows, model.components.width()), is_single)?;
     for slab in steps(0..rows, SLAB.0.max(SLAB.1 * columns)) {
         let mut part = Block::new(block.matrix.slice_rows(slab.clone()), None, workers.clone());
-        output.write(
-            slab.start,
-            &solve_weights(&mut part, model, None, false)?.0,
-            None,
-            workers,
-        )?;
+        output.write(slab.start, &solve_w(&mut part, model, None, false)?.0, None, workers)?;
     }
     Ok(output)
 }

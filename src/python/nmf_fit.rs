@@ -45,16 +45,14 @@ impl Ready {
         let order = first_free.map(|first| fit.order(first, workers)).transpose()?;
         let export =
             |factor: Factor<f64>| Output::of_columns(&factor, order.as_deref(), is_single, workers);
-        let (components, weights) = (
-            export(std::mem::take(&mut fit.components))?,
-            fit.weights.take().map(export).transpose()?,
-        );
+        let (components, weights) =
+            (export(std::mem::take(&mut fit.components))?, fit.w.take().map(export).transpose()?);
         if let Some(order) = order {
             let of_prior = fit
                 .prior
                 .iter_mut()
                 .flat_map(|prior| [&mut prior.means, &mut prior.barriers, &mut prior.springs]);
-            for values in of_prior.chain([&mut fit.weight_lengths]) {
+            for values in of_prior.chain([&mut fit.w_lengths]) {
                 *values = order.iter().map(|&a| values[a]).collect();
             }
         }
@@ -68,14 +66,13 @@ impl Ready {
     }
 
     pub fn into_class(self, py: Python) -> PyResult<NmfFit> {
-        let Fit {
-            weight_lengths, error, curve, iterations, is_converged, prior, objective, ..
-        } = self.fit;
+        let Fit { w_lengths, error, curve, iterations, is_converged, prior, objective, .. } =
+            self.fit;
         Ok(NmfFit {
             components: field(py, self.components)?,
             tied: field(py, self.tied)?,
             weights: field(py, self.weights)?,
-            is_used: weight_lengths.iter().map(|&length| length > 0.0).collect(),
+            is_used: w_lengths.iter().map(|&length| length > 0.0).collect(),
             error,
             curve: vector_field(py, curve),
             iterations,

@@ -1,6 +1,6 @@
 //! Oja's rule: the settings of a stream, and its summary.
 
-use super::arrays::{Floats, Output, Vector, owned, units, vector_field};
+use super::arrays::{Floats, Output, Vector, owned, scaling, vector_field};
 use super::call::call;
 use super::matrix::PyMatrix;
 use super::source::{PyMoments, PySource};
@@ -230,11 +230,11 @@ pub fn oja_sequential(
     tolerance: f64,
 ) -> PyResult<(PySpectrum, Vec<usize>)> {
     let columns = source.shape.1;
-    let (units, start) =
-        (units(Some(offset), Some(gain), columns)?, owned("The start", &start, columns)?);
+    let (scaling, start) =
+        (scaling(Some(offset), Some(gain), columns)?, owned("The start", &start, columns)?);
     let (ready, unconverged) = source.run(py, |source, _| {
         source.cpu_block("solver=\"sequential\"")?;
-        let mut found = sequential(source, &units, &start, count, max_epochs, tolerance)?;
+        let mut found = sequential(source, &scaling, &start, count, max_epochs, tolerance)?;
         fix_signs(&mut found.components);
         let values = found.scatters.iter().map(|scatter| scatter.max(0.0).sqrt()).collect();
         let spectrum = Spectrum {

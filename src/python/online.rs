@@ -69,7 +69,7 @@ impl OnlineMemory {
                 components: components.factor("components", n_columns, workers)?,
                 cross: cross.factor("cross", n_columns, workers)?,
                 denominator: denominator.factor("denominator", denominator.shape().0, workers)?,
-                weights: Totals { gram: gram.factor("gram", k, workers)?, columns },
+                w: Totals { gram: gram.factor("gram", k, workers)?, columns },
                 tally: Tally { rows, weight, positives, squares, loss },
                 watch: Watch { mean, variance, excess, blocks, has_changed },
             }))
@@ -78,7 +78,7 @@ impl OnlineMemory {
 
     /// Copies of everything, by the names that the constructor takes.
     fn fields<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let Memory { components, cross, denominator, weights, tally, watch } = &self.0;
+        let Memory { components, cross, denominator, w: weights, tally, watch } = &self.0;
         let fields = PyDict::new(py);
         for (name, factor) in
             [("components", components), ("cross", cross), ("denominator", denominator)]

@@ -21,7 +21,7 @@ pub struct PyBlockState {
 #[pymethods]
 impl PyBlockState {
     /// `weights` are those of the block's own rows. A block that is not resident keeps nothing
-    /// whose size follows its cells.
+    /// whose size follows its entries.
     #[new]
     fn new(first_row: usize, weights: Option<Vector>, is_resident: bool) -> PyResult<Self> {
         let weights = weights
@@ -46,7 +46,7 @@ impl PyBlockState {
                 let state = std::mem::take(&mut *lock(&self.state));
                 let mut block = Block {
                     matrix,
-                    weights,
+                    sample_weights: weights,
                     first_row,
                     is_resident,
                     state,
@@ -54,7 +54,7 @@ impl PyBlockState {
                 };
                 let answer = remote::answer(request, &mut block)?;
                 if !is_resident {
-                    block.state.release_cells();
+                    block.state.release_entries();
                 }
                 *lock(&self.state) = block.state;
                 Ok(answer)

@@ -1,11 +1,11 @@
 //! The rows that a solver runs on, and the descriptions of them that Python checks.
 
-use super::arrays::{Vector, owned, units, vector_field};
+use super::arrays::{Vector, owned, scaling, vector_field};
 use super::call::{Host, call};
 use super::matrix::PyMatrix;
 use crate::exec::{Moments, Source};
 use crate::matrix::{Csr, Matrix, Statistics, Storage, compress};
-use crate::passes::Survey;
+use crate::passes::Describe;
 use crate::runtime::Result;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -23,7 +23,7 @@ pub struct PySource {
     pub shape: (usize, usize),
     /// Whether results are float32.
     pub is_single: bool,
-    /// How many cells are stored, if the matrix is sparse.
+    /// How many entries are stored, if the matrix is sparse.
     pub sparse_entries: Option<usize>,
     threads: usize,
 }
@@ -61,11 +61,11 @@ impl PySource {
     /// The statistics of the stored values, column j times `gain[j]`.
     #[pyo3(signature = (gain=None))]
     fn statistics(&self, py: Python, gain: Option<Vector>) -> PyResult<PyStatistics> {
-        let gain = units(None, gain, self.shape.1)?.gain;
-        self.run(py, |source, _| source.run(&Survey { gain })).map(PyStatistics)
+        let gain = scaling(None, gain, self.shape.1)?.gain;
+        self.run(py, |source, _| source.run(&Describe { gain })).map(PyStatistics)
     }
 
-    /// Each column's moments. NaN is left out, and unstored cells too if `stored_only`.
+    /// Each column's moments. NaN is left out, and unstored entries too if `stored_only`.
     #[pyo3(signature = (stored_only=false))]
     fn moments(&self, py: Python, stored_only: bool) -> PyResult<PyMoments> {
         Ok(PyMoments::new(py, self.run(py, |source, _| Moments::of(source, stored_only))?))
@@ -90,7 +90,10 @@ impl PySource {
                     if let Some((pattern, values)) = compress($x, &block.workers)? {
                         let twin =
                             $precision(Storage::Sparse(Csr::new(pattern.layout(), &values)?));
-                        return job(&mut Source::local(twin, block.weights, &block.workers), host);
+                        return job(
+                            &mut Source::local(twin, block.sample_weights, &block.workers),
+                            host,
+                        );
                     }
                 };
             }

@@ -1,6 +1,8 @@
 //! Singular value solvers, and the projection on their vectors.
 
-use super::arrays::{Floats, FloatsView, Output, Vector, field, owned, table, units, vector_field};
+use super::arrays::{
+    Floats, FloatsView, Output, Vector, field, owned, scaling, table, vector_field,
+};
 use super::call::call;
 use super::source::PySource;
 use crate::exec::Source;
@@ -8,7 +10,7 @@ use crate::exec::cpu::Block;
 use crate::kernels::{add_row_squares, unpad};
 use crate::linalg::{Orthonormal, orthonormalize};
 use crate::matrix::Factor;
-use crate::model::Units;
+use crate::model::Scaling;
 use crate::passes::{Operands, ScoreTotals};
 use crate::runtime::{Real, Result, Workers, expect_shape, zeros};
 use crate::svd::{Accuracy, Plan, Sketch, Spectrum, exact, fix_signs, randomized};
@@ -70,8 +72,8 @@ pub fn exact_svd(
 ) -> PyResult<PySpectrum> {
     expect_count(count, source.shape)?;
     let (columns, sparse_entries) = (source.shape.1, source.sparse_entries);
-    let (units, start) = (
-        &Units { is_offset_mild, ..units(offset, gain, columns)? },
+    let (scaling, start) = (
+        &Scaling { is_offset_mild, ..scaling(offset, gain, columns)? },
         start.as_ref().map(Floats::view).transpose()?,
     );
     let accuracy = Accuracy { tolerance, max_passes, seed };
@@ -84,7 +86,14 @@ pub fn exact_svd(
         Ready::new(
             exact(
                 source,
-                &Plan { units, count, accuracy, is_single, sparse_entries, start: start.as_ref() },
+                &Plan {
+                    scaling,
+                    count,
+                    accuracy,
+                    is_single,
+                    sparse_entries,
+                    start: start.as_ref(),
+                },
             )?,
             &source.workers,
         )
@@ -104,10 +113,10 @@ pub fn randomized_svd(
     offset: Option<Vector>,
     is_offset_mild: bool,
 ) -> PyResult<PySpectrum> {
-    let (units, draws) =
-        (Units { is_offset_mild, ..units(offset, None, source.shape.1)? }, draws.view()?);
+    let (scaling, draws) =
+        (Scaling { is_offset_mild, ..scaling(offset, None, source.shape.1)? }, draws.view()?);
     let ready = source.run_at_length(py, true, |source, _| {
-        let sketch = sketch(source, &units, draws, steps, count)?;
+        let sketch = sketch(source, &scaling, draws, steps, count)?;
         let mut spectrum = Spectrum {
             values: sketch.values,
             vectors: sketch.right,
@@ -134,7 +143,7 @@ pub fn randomized_triplets(
     let draws = draws.view()?;
     let (values, right, left) = source.run_at_length(py, true, |source, _| {
         let Sketch { values, right, left } =
-            sketch(source, &Units::default(), draws, steps, count)?;
+            sketch(source, &Scaling::default(), draws, steps, count)?;
         let output = |vectors| Output::of(vectors, false, &source.workers);
         Ok((values, output(&right)?, output(&left)?))
     })?;
@@ -156,7 +165,7 @@ pub fn orthonormal_columns(py: Python, vectors: Floats, threads: usize) -> PyRes
 
 pub fn sketch(
     source: &mut Source,
-    units: &Units,
+    scaling: &Scaling,
     draws: FloatsView,
     steps: usize,
     count: usize,
@@ -164,7 +173,7 @@ pub fn sketch(
     let (rows, columns) = source.shape();
     expect_count(count, (rows.min(draws.shape().1), columns))?;
     let draws = draws.factor("The draws", rows.min(columns), &source.workers)?;
-    randomized(source, units, draws, steps, count)
+    randomized(source, scaling, draws, steps, count)
 }
 
 /// `((X - offset) * gain) @ vectors - shift` for a matrix in memory, and whether it is all finite.
@@ -178,21 +187,21 @@ pub fn scores(
     gain: Option<Vector>,
     shift: Option<Vector>,
 ) -> PyResult<(Output, bool)> {
-    let (units, vectors) = (units(offset, gain, source.shape.1)?, vectors.view()?);
+    let (scaling, vectors) = (scaling(offset, gain, source.shape.1)?, vectors.view()?);
     let width = vectors.shape().1;
     let shift = shift.map_or(Ok(vec![0.0; width]), |shift| owned("The shift", &shift, width))?;
     // A sparse matrix is centred after its product, which single precision would not survive.
     let (is_single, is_late) =
-        (source.is_single, source.sparse_entries.is_some() && units.offset.is_some());
+        (source.is_single, source.sparse_entries.is_some() && scaling.offset.is_some());
     source.run(py, |source, _| {
         let block = source.cpu_block("transform")?;
         let shape = (block.matrix.shape().0, width);
         let (output, is_finite) = match (is_single, is_late) {
-            (true, false) => project::<f32, f32>(block, &units, vectors, &shift)
+            (true, false) => project::<f32, f32>(block, &scaling, vectors, &shift)
                 .map(|(all, ok)| (Output::Single(table(shape, all)), ok)),
-            (true, true) => project::<f64, f32>(block, &units, vectors, &shift)
+            (true, true) => project::<f64, f32>(block, &scaling, vectors, &shift)
                 .map(|(all, ok)| (Output::Single(table(shape, all)), ok)),
-            (false, _) => project::<f64, f64>(block, &units, vectors, &shift)
+            (false, _) => project::<f64, f64>(block, &scaling, vectors, &shift)
                 .map(|(all, ok)| (Output::Double(table(shape, all)), ok)),
         }?;
         Ok((output, is_finite))
@@ -202,11 +211,11 @@ pub fn scores(
 /// Multiplies in `T`, and stores in `U`.
 fn project<T: Real, U: Real>(
     block: &mut Block,
-    units: &Units,
+    scaling: &Scaling,
     vectors: FloatsView,
     shift: &[f64],
 ) -> Result<(Vec<U>, bool)> {
-    let x = block.read::<T>(units)?;
+    let x = block.read::<T>(scaling)?;
     let (vectors, shift) = (
         vectors.factor::<T>("components_.T", x.shape().1, &x.workers)?,
         Factor::<T>::from_row(shift)?,
@@ -233,10 +242,10 @@ pub fn quadratic_form(
     along: Vector,
     elsewhere: f64,
 ) -> PyResult<Py<PyAny>> {
-    let (units, vectors) = (units(Some(offset), None, source.shape.1)?, vectors.view()?);
+    let (scaling, vectors) = (scaling(Some(offset), None, source.shape.1)?, vectors.view()?);
     let along = Factor::from_row(&owned("The variances", &along, vectors.shape().1)?)?;
     let values = source.run(py, |source, _| {
-        let x = source.cpu_block("score")?.read::<f64>(&units)?;
+        let x = source.cpu_block("score")?.read::<f64>(&scaling)?;
         let vectors = vectors.factor("components_.T", x.shape().1, &x.workers)?;
         let mut values = x.squared_lengths()?;
         x.times_into(vectors.view(), &mut values, 1, |scores, values| {
@@ -258,10 +267,10 @@ pub fn score_squares(
     vectors: Floats,
     offset: Vector,
 ) -> PyResult<Py<PyAny>> {
-    let (units, vectors) = (units(Some(offset), None, source.shape.1)?, vectors.view()?);
+    let (scaling, vectors) = (scaling(Some(offset), None, source.shape.1)?, vectors.view()?);
     let totals = source.run(py, |source, _| {
         let vectors = vectors.factor("components_.T", source.shape().1, &source.workers)?;
-        source.run(&ScoreTotals(Operands::once(&units, &vectors)))
+        source.run(&ScoreTotals(Operands::once(&scaling, &vectors)))
     });
     Ok(vector_field(py, totals?.products))
 }

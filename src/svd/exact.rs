@@ -3,7 +3,7 @@
 //! Every route works on the Gram matrix of X's shorter side, which blurs values far below the
 //! largest. Those are found in further stages, each kept orthogonal to the vectors before it.
 
-use super::lanczos::{Found, Search, block_width, capacity};
+use super::lanczos::{Found, Lanczos, block_width, capacity};
 use super::{Spectrum, fix_signs, formed_gram};
 use crate::exec::Source;
 use crate::linalg::{
@@ -11,12 +11,12 @@ use crate::linalg::{
     singular_vectors,
 };
 use crate::matrix::{Factor, Panel, padded};
-use crate::model::Units;
+use crate::model::Scaling;
 use crate::passes::{BackProduct, GramProduct, Load, Operands, Product, RowGramProduct};
 use crate::runtime::{Real, Result, Workers, ensure_room};
 use std::borrow::Cow::Borrowed;
 
-/// Cells up to which a full decomposition costs no more than setting up anything else.
+/// Entries up to which a full decomposition costs no more than setting up anything else.
 const TINY: usize = 1024;
 /// The share of a stage's largest eigenvalue down to which its values are right, in each precision.
 const TRUSTED: f64 = 1e-7;
@@ -40,12 +40,12 @@ pub struct Accuracy {
 
 /// What to decompose.
 pub struct Plan<'a> {
-    pub units: &'a Units,
+    pub scaling: &'a Scaling,
     pub count: usize,
     pub accuracy: Accuracy,
     /// Whether a Gram matrix may be formed or applied in single precision.
     pub is_single: bool,
-    /// How many cells are stored, if X is sparse.
+    /// How many entries are stored, if X is sparse.
     pub sparse_entries: Option<usize>,
     /// Guesses at the right singular vectors.
     pub start: Option<&'a Factor<f64>>,
@@ -57,7 +57,7 @@ pub fn exact(source: &mut Source, plan: &Plan) -> Result<Spectrum> {
     let workers = source.workers.clone();
     let mut found = match source.in_memory().filter(|matrix| !matrix.has_sample_weights) {
         Some(_) if rows.saturating_mul(columns) <= TINY => {
-            let x = source.run(&Load(Borrowed(plan.units)))?.joined()?;
+            let x = source.run(&Load(Borrowed(plan.scaling)))?.joined()?;
             let pairs = singular_vectors(x.view(), &workers)?.select(0..plan.count)?;
             Found { pairs, products: 1, is_converged: true }
         }
@@ -87,7 +87,7 @@ pub fn leading_eigenpairs(
         let width = block_width(count, false);
         let max_products = dimension / width;
         let tolerance = if is_single { 1e-7 } else { 1e-12 };
-        let search = Search {
+        let search = Lanczos {
             dimension,
             count,
             width,
@@ -136,7 +136,7 @@ impl Gram<'_, '_> {
         let is_whole = self.dimension() <= capacity + 2 * count;
         let (mut stage, mut trusted) = if is_whole || self.is_cheaper_formed(rows * columns) {
             let is_single = self.plan.is_single;
-            let formed = formed_gram(self.source, self.plan.units, self.of_rows, is_single)?;
+            let formed = formed_gram(self.source, self.plan.scaling, self.of_rows, is_single)?;
             let trusted = if is_single { TRUSTED_SINGLE } else { TRUSTED };
             let mut pairs = leading_eigenpairs(&formed, count, is_single, &workers)?;
             if is_whole
@@ -184,7 +184,7 @@ impl Gram<'_, '_> {
     }
 
     /// Compares the multiply-adds of forming the matrix with those of a typical search.
-    fn is_cheaper_formed(&self, cells: usize) -> bool {
+    fn is_cheaper_formed(&self, entries: usize) -> bool {
         let count = self.plan.count;
         let width = self.block_width(count);
         let passes = 8 + 2 * count / width;
@@ -193,12 +193,12 @@ impl Gram<'_, '_> {
         let pass = self
             .plan
             .sparse_entries
-            .map_or(cells as f64 * (width + 12) as f64, |stored| (stored * 4 * width) as f64);
-        cells as f64 * self.dimension() as f64 / 2.0 < 2.0 * pass * passes as f64
+            .map_or(entries as f64 * (width + 12) as f64, |stored| (stored * 4 * width) as f64);
+        entries as f64 * self.dimension() as f64 / 2.0 < 2.0 * pass * passes as f64
     }
 
     fn apply<T: Real>(&mut self, vectors: &Factor<T>) -> Result<Factor<T>> {
-        let operands = Operands::often(self.plan.units, vectors);
+        let operands = Operands::often(self.plan.scaling, vectors);
         if self.of_rows {
             self.source.run(&RowGramProduct(operands))
         } else {
@@ -238,7 +238,7 @@ impl Gram<'_, '_> {
         if is_single && count > 2 * width {
             width = padded::<f32>(width);
         }
-        Search {
+        Lanczos {
             dimension,
             count,
             width,
@@ -270,13 +270,13 @@ impl Gram<'_, '_> {
 
     fn left_vectors(&mut self, right: &Factor<f64>) -> Result<Factor<f64>> {
         let mut left =
-            self.source.run(&Product(Operands::once(self.plan.units, right)))?.joined()?;
+            self.source.run(&Product(Operands::once(self.plan.scaling, right)))?.joined()?;
         orthonormalize(&mut left, &[], Orthonormal::Roughly, &self.source.workers)?;
         Ok(left)
     }
 
     fn right_vectors(&mut self, left: &Factor<f64>) -> Result<Factor<f64>> {
-        let mut right = self.source.run(&BackProduct(Operands::once(self.plan.units, left)))?;
+        let mut right = self.source.run(&BackProduct(Operands::once(self.plan.scaling, left)))?;
         orthonormalize(&mut right, &[], Orthonormal::Fully, &self.source.workers)?;
         Ok(right)
     }

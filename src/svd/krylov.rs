@@ -8,8 +8,8 @@ use crate::linalg::{
 use crate::matrix::{Factor, Panel};
 use crate::runtime::{Result, Workers};
 
-/// Rounding alone makes a block lean this much, so there is no use in probing for less.
-const LEAST_LEANING: f64 = 1e-14;
+/// Rounding alone costs a block this much orthogonality, so there is no use in probing for less.
+const LEAST_ORTHOGONALITY_LOSS: f64 = 1e-14;
 
 /// An orthonormal basis, and the operator as seen in it.
 pub struct Krylov {
@@ -21,14 +21,14 @@ pub struct Krylov {
     /// How many more blocks must be orthogonalised in full, whatever the probe shows.
     owed: usize,
     /// The largest cosine that the probe has let pass.
-    pub leaning: f64,
+    pub orthogonality_loss: f64,
 }
 
 impl Krylov {
     pub fn new(capacity: usize, dimension: usize, width: usize) -> Result<Self> {
         let (projected, probe) =
             (Factor::zeros(capacity, capacity)?, Factor::zeros(dimension, width)?);
-        Ok(Self { blocks: Vec::new(), projected, probe, owed: 0, leaning: 0.0 })
+        Ok(Self { blocks: Vec::new(), projected, probe, owed: 0, orthogonality_loss: 0.0 })
     }
 
     /// Makes `block` orthonormal, and leaning too little to move a value by `tolerance`.
@@ -43,13 +43,13 @@ impl Krylov {
         let diagonal = (0..self.size()).map(|i| self.projected[(i, i)]);
         let spread = diagonal.clone().fold(f64::INFINITY, f64::min) / diagonal.fold(0.0, f64::max);
         let allowed = (tolerance * spread).min(f64::EPSILON.sqrt());
-        if self.owed == 0 && known.is_empty() && allowed > LEAST_LEANING {
+        if self.owed == 0 && known.is_empty() && allowed > LEAST_ORTHOGONALITY_LOSS {
             orthonormalize(block, &[], Orthonormal::Fully, workers)?;
             let cosines = inner(self.probe.view(), block.view(), workers)?;
-            let leaning =
+            let orthogonality_loss =
                 cosines.view().values().iter().fold(0.0, |most, cosine| cosine.abs().max(most));
-            if leaning < allowed {
-                self.leaning = self.leaning.max(leaning);
+            if orthogonality_loss < allowed {
+                self.orthogonality_loss = self.orthogonality_loss.max(orthogonality_loss);
                 return Ok(());
             }
             // The next block is made from this one and the one before, which also leans.

@@ -22,7 +22,7 @@ const SAFETY_FACTOR: f64 = 10.0;
 pub type Operator<'a> = dyn FnMut(&Factor<f64>) -> Result<Factor<f64>> + 'a;
 
 /// What to look for, and how hard.
-pub struct Search<'a> {
+pub struct Lanczos<'a> {
     pub dimension: usize,
     pub count: usize,
     /// From [`block_width`].
@@ -57,19 +57,19 @@ pub fn capacity(count: usize, width: usize) -> usize {
     (3 * count + 14 * width).next_multiple_of(width)
 }
 
-impl Search<'_> {
+impl Lanczos<'_> {
     /// The leading eigenpairs. The dimension must be well above the count.
     pub fn run(&self, operator: &mut Operator) -> Result<Found> {
         // If few products are allowed they must be wide, or they would not yield `count` vectors.
         let mut width = self.width.max(self.count.div_ceil(self.max_products.max(1)));
         let (mut products, mut slack) = (0, self.tolerance / SAFETY_FACTOR);
         loop {
-            let (mut found, leaning) = self.run_with(width, slack, operator)?;
+            let (mut found, orthogonality_loss) = self.run_with(width, slack, operator)?;
             products += found.products;
             let share = found.pairs.values[self.count - 1] / found.pairs.values[0];
             if found.is_converged
-                && leaning > 0.0
-                && (share < GRADED || leaning > self.tolerance * share)
+                && orthogonality_loss > 0.0
+                && (share < GRADED || orthogonality_loss > self.tolerance * share)
             {
                 // The values proved to be further apart than the basis had allowed for.
                 slack = 0.0;
@@ -90,7 +90,7 @@ impl Search<'_> {
         }
     }
 
-    /// Also gives the most that a block was left to lean on the basis, which `slack` limits.
+    /// Also gives the greatest loss of orthogonality left in a block, which `slack` limits.
     fn run_with(&self, width: usize, slack: f64, operator: &mut Operator) -> Result<(Found, f64)> {
         let (workers, count) = (self.workers, self.count);
         let room = self.dimension - self.known.iter().map(Panel::width).sum::<usize>();
@@ -128,7 +128,7 @@ impl Search<'_> {
                 let is_converged = excess <= 1.0 && !is_futile;
                 return Ok((
                     Found { pairs: Eigen { values, vectors }, products, is_converged },
-                    krylov.leaning,
+                    krylov.orthogonality_loss,
                 ));
             }
             // A product gains two digits at best, and checks should not cost more than products.

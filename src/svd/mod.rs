@@ -10,7 +10,7 @@ pub use randomized::{Sketch, randomized, range_of_columns};
 
 use crate::exec::Source;
 use crate::matrix::Factor;
-use crate::model::Units;
+use crate::model::Scaling;
 use crate::passes::{Covariance, RowGram};
 use crate::runtime::{Result, ensure_room};
 use std::borrow::Cow;
@@ -38,12 +38,12 @@ pub fn fix_signs(vectors: &mut Factor<f64>) {
 /// `XᵀX`, or if `of_rows` then `X Xᵀ`, for which X must be in memory.
 fn formed_gram(
     source: &mut Source,
-    units: &Units,
+    scaling: &Scaling,
     of_rows: bool,
     is_single: bool,
 ) -> Result<Factor<f64>> {
     let (rows, columns) = source.shape();
     ensure_room(24.0 * (if of_rows { rows } else { columns } as f64).powi(2))?;
-    let pass = Covariance { units: Cow::Borrowed(units), is_single };
+    let pass = Covariance { scaling: Cow::Borrowed(scaling), is_single };
     if of_rows { source.run(&RowGram(pass)) } else { source.run(&pass) }
 }

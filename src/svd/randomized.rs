@@ -7,8 +7,8 @@ use super::formed_gram;
 use crate::exec::{InMemory, Source};
 use crate::linalg::{Orthonormal, eigen, inner, orthonormalize, product, scaled, singular_vectors};
 use crate::matrix::{ColumnTotals, Factor};
-use crate::model::Units;
-use crate::passes::{BackProduct, GramProduct, Operands, Survey};
+use crate::model::Scaling;
+use crate::passes::{BackProduct, Describe, GramProduct, Operands};
 use crate::runtime::{Real, Result};
 
 /// An approximate decomposition `X ≈ U diag(values) Vᵀ`.
@@ -23,7 +23,7 @@ pub struct Sketch<T> {
 /// The leading `count` triplets from `draws`, which has a row for each index of X's shorter side.
 pub fn randomized(
     source: &mut Source,
-    units: &Units,
+    scaling: &Scaling,
     draws: Factor<f64>,
     steps: usize,
     count: usize,
@@ -31,23 +31,23 @@ pub fn randomized(
     let (rows, columns) = source.shape();
     // More vectors than dimensions span nothing more.
     let draws = draws.select(&Vec::from_iter(0..draws.width().min(draws.rows())))?;
-    let (draws, steps) = match steps_on_formed_gram(source, units, &draws, steps)? {
+    let (draws, steps) = match steps_on_formed_gram(source, scaling, &draws, steps)? {
         Some(image) => (image, 0),
         None => (draws, steps),
     };
     let start = if rows >= columns {
         draws
     } else {
-        source.run(&BackProduct(Operands::once(units, &draws)))?
+        source.run(&BackProduct(Operands::once(scaling, &draws)))?
     };
-    let (start, steps) = match steps_in_single(source, units, &start, steps)? {
+    let (start, steps) = match steps_in_single(source, scaling, &start, steps)? {
         Some(image) => (image, 0),
         None => (start, steps),
     };
     if rows >= columns {
-        return range_of_columns(source, units, start, steps, count, false);
+        return range_of_columns(source, scaling, start, steps, count, false);
     }
-    let (basis, image) = iterate(source, units, start, steps, Orthonormal::Fully, false)?;
+    let (basis, image) = iterate(source, scaling, start, steps, Orthonormal::Fully, false)?;
     let workers = &source.workers;
     let ritz =
         eigen(inner(basis.view(), image.view(), workers)?.view(), workers)?.select(0..count)?;
@@ -62,7 +62,7 @@ pub fn randomized(
 /// and in memory, forming G is cheaper than the steps, and its rounding loses no direction.
 fn steps_on_formed_gram(
     source: &mut Source,
-    units: &Units,
+    scaling: &Scaling,
     draws: &Factor<f64>,
     steps: usize,
 ) -> Result<Option<Factor<f64>>> {
@@ -75,8 +75,8 @@ fn steps_on_formed_gram(
     if steps < 2 || !is_cheaper || !source.in_memory().is_some_and(is_plain) {
         return Ok(None);
     }
-    let (workers, is_single) = (&source.workers.clone(), suits_single(source, units)?);
-    let gram = formed_gram(source, units, rows < columns, is_single)?;
+    let (workers, is_single) = (&source.workers.clone(), suits_single(source, scaling)?);
+    let gram = formed_gram(source, scaling, rows < columns, is_single)?;
     let mut image = draws.cast()?;
     for step in 0..steps {
         let mut basis = image;
@@ -101,48 +101,48 @@ fn is_resolved<T: Real>(basis: &Factor<T>, image: &Factor<T>, is_single: bool) -
 /// `(XᵀX)^steps start`, up to a change of basis, if single precision is enough for it.
 fn steps_in_single(
     source: &mut Source,
-    units: &Units,
+    scaling: &Scaling,
     start: &Factor<f64>,
     steps: usize,
 ) -> Result<Option<Factor<f64>>> {
-    if steps < 2 || !suits_single(source, units)? {
+    if steps < 2 || !suits_single(source, scaling)? {
         return Ok(None);
     }
     let workers = &source.workers.clone();
     let start = scaled::<f64, f32>(start, None, workers)?;
-    let (basis, mut image) = iterate(source, units, start, 1, Orthonormal::Fully, false)?;
+    let (basis, mut image) = iterate(source, scaling, start, 1, Orthonormal::Fully, false)?;
     if !is_resolved(&basis, &image, true) {
         return Ok(None);
     }
     if steps > 2 {
-        (_, image) = iterate(source, units, image, steps - 3, Orthonormal::Roughly, false)?;
+        (_, image) = iterate(source, scaling, image, steps - 3, Orthonormal::Roughly, false)?;
     }
     scaled(&image, None, workers).map(Some)
 }
 
 /// Whether the power steps may be in single precision: X is held so, in memory, and is well within
 /// its range. Sparse rows would be centred after their products, which it would not survive.
-fn suits_single(source: &mut Source, units: &Units) -> Result<bool> {
+fn suits_single(source: &mut Source, scaling: &Scaling) -> Result<bool> {
     let is_candidate = source
         .in_memory()
-        .is_some_and(|x| x.is_single && (x.sparse_entries.is_none() || units.offset.is_none()));
-    if !is_candidate || units.gain.is_some() {
+        .is_some_and(|x| x.is_single && (x.sparse_entries.is_none() || scaling.offset.is_none()));
+    if !is_candidate || scaling.gain.is_some() {
         return Ok(false);
     }
-    let statistics = source.run(&Survey::default())?;
+    let statistics = source.run(&Describe::default())?;
     Ok((1e-3..1e5).contains(&statistics.greatest.max(-statistics.least)))
 }
 
 /// Projects X on the range of `X (XᵀX)^steps start`, and decomposes that.
 pub fn range_of_columns<T: Real>(
     source: &mut Source,
-    units: &Units,
+    scaling: &Scaling,
     start: Factor<T>,
     steps: usize,
     count: usize,
     is_frequent: bool,
 ) -> Result<Sketch<T>> {
-    let (basis, image) = iterate(source, units, start, steps, Orthonormal::Roughly, is_frequent)?;
+    let (basis, image) = iterate(source, scaling, start, steps, Orthonormal::Roughly, is_frequent)?;
     let workers = &source.workers;
     // Q = X basis whitener is orthonormal, and so XᵀQ = image whitener.
     let whitener = whitener(&inner(basis.view(), image.view(), workers)?, T::epsilon().wide())?;
@@ -166,7 +166,7 @@ pub fn range_of_columns<T: Real>(
 /// A basis of `(XᵀX)^steps start`, and `XᵀX` times it.
 fn iterate<T: Real>(
     source: &mut Source,
-    units: &Units,
+    scaling: &Scaling,
     start: Factor<T>,
     steps: usize,
     last: Orthonormal,
@@ -177,7 +177,7 @@ fn iterate<T: Real>(
         std::mem::swap(&mut basis, &mut image);
         let goal = if step == steps { last } else { Orthonormal::Roughly };
         orthonormalize(&mut basis, &[], goal, &source.workers)?;
-        let pass = GramProduct(Operands { is_frequent, ..Operands::once(units, &basis) });
+        let pass = GramProduct(Operands { is_frequent, ..Operands::once(scaling, &basis) });
         source.run_into(&pass, &mut image)?;
     }
     Ok((basis, image))

@@ -103,7 +103,7 @@ fn sprs_accepts(x: &Triple) -> bool {
     else {
         return false;
     };
-    // Giving each cell a column of its own leaves sprs to judge the pointers and the lengths.
+    // Giving each entry a column of its own leaves sprs to judge the pointers and the lengths.
     let (own_shape, own_columns) = ((shape[0], indices.len()), (0..indices.len()).collect());
     pointers.first() == Some(&0)
         && indices.iter().all(|&index| index < shape[1])

@@ -4,8 +4,8 @@ use crate::support::{THREADS, workers};
 use ndarray::{Array2, ShapeBuilder, s};
 use rankfold::matrix::{Csr, compress};
 
-/// One cell in `period` is not zero, and some of those are NaN.
-fn cell(period: usize) -> impl Fn((usize, usize)) -> f32 {
+/// One entry in `period` is not zero, and some of those are NaN.
+fn entry(period: usize) -> impl Fn((usize, usize)) -> f32 {
     move |(i, j)| match (31 * i + 17 * j) % (5 * period) {
         0 => f32::NAN,
         rest if rest % period == 0 => rest as f32 - 40.0,
@@ -14,10 +14,10 @@ fn cell(period: usize) -> impl Fn((usize, usize)) -> f32 {
 }
 
 #[test]
-fn the_twin_holds_every_cell_other_than_zero_from_any_layout() {
+fn the_twin_holds_every_entry_other_than_zero_from_any_layout() {
     for shape in [(300, 400), (9, 9000), (9000, 9)] {
         let (by_rows, by_columns) =
-            (Array2::from_shape_fn(shape, cell(23)), Array2::from_shape_fn(shape.f(), cell(23)));
+            (Array2::from_shape_fn(shape, entry(23)), Array2::from_shape_fn(shape.f(), entry(23)));
         let layouts = [by_rows.view(), by_columns.view(), by_rows.slice(s![..;-1, ..;-1])];
         for (dense, threads) in layouts.into_iter().zip(THREADS) {
             let (pattern, values) = compress(dense, &workers(threads)).unwrap().unwrap();
@@ -36,7 +36,7 @@ fn the_twin_holds_every_cell_other_than_zero_from_any_layout() {
 #[test]
 fn a_small_or_well_filled_matrix_gets_no_twin() {
     for (shape, period) in [((30, 40), 23), ((300, 400), 3)] {
-        let dense = Array2::from_shape_fn(shape, cell(period));
+        let dense = Array2::from_shape_fn(shape, entry(period));
         assert!(compress(dense.view(), &workers(1)).unwrap().is_none());
     }
 }

@@ -6,7 +6,7 @@ use crate::support::{random, workers};
 use rankfold::exec::Source;
 use rankfold::linalg::{Orthonormal, eigen, orthonormalize, singular_vectors};
 use rankfold::matrix::Factor;
-use rankfold::passes::Survey;
+use rankfold::passes::Describe;
 use rankfold::runtime::{Error, ensure_room, expect_shape, zeros};
 
 #[test]
@@ -47,7 +47,7 @@ fn a_remote_source_refuses_local_jobs_and_damaged_answers() {
     let mut source = Source::remote((5, 3), &cut_short, workers(1));
     let error = source.cpu_block("Restarting").err().unwrap();
     assert_eq!(error.to_string(), "Restarting needs the whole matrix in memory.");
-    assert!(matches!(source.run(&Survey::default()), Err(Error::Message(_))));
+    assert!(matches!(source.run(&Describe::default()), Err(Error::Message(_))));
 }
 
 #[test]

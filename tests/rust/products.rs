@@ -5,7 +5,7 @@ use ndarray::{Array1, Array2, Axis, ShapeBuilder};
 use rankfold::exec::cpu::Block;
 use rankfold::exec::{Moments, Source};
 use rankfold::matrix::{Factor, Matrix, Storage};
-use rankfold::model::Units;
+use rankfold::model::Scaling;
 use rankfold::passes::Covariance;
 use rankfold::runtime::Real;
 use std::borrow::Cow;
@@ -14,7 +14,7 @@ const WIDTH: usize = 11;
 
 /// What is done to a matrix, and the dense result of it.
 struct Setting {
-    units: Units,
+    scaling: Scaling,
     weights: Option<Vec<f64>>,
     x: Array2<f64>,
     weighted: Array2<f64>,
@@ -25,7 +25,7 @@ struct Setting {
 fn for_each_form(rows: usize, columns: usize, test: impl Fn(Matrix, &Setting)) {
     let sparse = Triple::random(rows, signed(columns), columns).check(1).unwrap();
     let dense = sparse.to_sprs().to_dense();
-    let single = Array2::from_shape_fn(dense.dim().f(), |cell| dense[cell] as f32);
+    let single = Array2::from_shape_fn(dense.dim().f(), |entry| dense[entry] as f32);
 
     let draw =
         |count, seed| Vec::from_iter(random::<f64>(1, count, seed).row(0).iter().map(|x| x + 1.5));
@@ -34,21 +34,21 @@ fn for_each_form(rows: usize, columns: usize, test: impl Fn(Matrix, &Setting)) {
     let weighted = &x * Array1::from(weights.clone()).insert_axis(Axis(1));
     let centred = &dense - Array1::from(offset.clone());
     let mild = Setting {
-        units: Units { is_offset_mild: true, ..Units::new(Some(offset.clone()), None) },
+        scaling: Scaling { is_offset_mild: true, ..Scaling::new(Some(offset.clone()), None) },
         weights: Some(weights.clone()),
         weighted: &centred * Array1::from(weights.clone()).insert_axis(Axis(1)),
         x: centred,
     };
-    let units = Units { factor: 0.5, ..Units::new(Some(offset), Some(gain)) };
+    let scaling = Scaling { factor: 0.5, ..Scaling::new(Some(offset), Some(gain)) };
     for setting in [
         Setting {
-            units: Units::default(),
+            scaling: Scaling::default(),
             weights: None,
             x: dense.clone(),
             weighted: dense.clone(),
         },
         mild,
-        Setting { units, weights: Some(weights), x, weighted },
+        Setting { scaling, weights: Some(weights), x, weighted },
     ] {
         test(Matrix::Double(Storage::Sparse(sparse.view())), &setting);
         test(Matrix::Double(Storage::Dense(dense.view())), &setting);
@@ -64,8 +64,8 @@ fn check_round_trip<T: Real>(matrix: Matrix, setting: &Setting) {
     for is_read_often in [false, true] {
         let [product, back] = on_any_threads(|threads| {
             let mut block = Block::new(matrix, setting.weights.as_deref(), workers(threads));
-            let units = &setting.units;
-            let x = if is_read_often { block.read_often(units) } else { block.read(units) };
+            let scaling = &setting.scaling;
+            let x = if is_read_often { block.read_often(scaling) } else { block.read(scaling) };
             let stale = |rows| Factor::<T>::from_fn(rows, WIDTH, |_, _| f64::NAN).unwrap();
             let (mut product, mut back) = (stale(rows), stale(columns));
             x.unwrap().times_and_back(v.view(), &mut product, Some(&mut back)).unwrap();
@@ -92,7 +92,7 @@ fn check_gram_products<T: Real>(matrix: Matrix, setting: &Setting) {
     let (v, u) = (random::<T>(columns, WIDTH, 4), random::<T>(rows, WIDTH, 5));
     let [of_columns, of_rows] = on_any_threads(|threads| {
         let mut block = Block::new(matrix, setting.weights.as_deref(), workers(threads));
-        let (x, mut image) = (block.read_often(&setting.units).unwrap(), Factor::default());
+        let (x, mut image) = (block.read_often(&setting.scaling).unwrap(), Factor::default());
         x.gram_times(v.view(), &mut image).unwrap();
         [to_array(&image), to_array(&x.row_gram_times(u.view()).unwrap())]
     });
@@ -103,7 +103,7 @@ fn check_gram_products<T: Real>(matrix: Matrix, setting: &Setting) {
 
 #[test]
 fn gram_products_are_right_and_have_the_same_bits_on_any_threads() {
-    // One group of rows; several, on either side; too few cells to afford any.
+    // One group of rows; several, on either side; too few entries to afford any.
     for (rows, columns) in [(5, 3), (9001, 70), (70, 9001), (400, 400)] {
         for_each_form(rows, columns, |matrix, setting| {
             check_gram_products::<f32>(matrix, setting);
@@ -113,11 +113,11 @@ fn gram_products_are_right_and_have_the_same_bits_on_any_threads() {
 }
 
 #[test]
-fn squared_lengths_are_those_of_the_rows_in_their_units() {
+fn squared_lengths_are_those_of_the_rows_in_their_scaling() {
     for (rows, columns) in [(5, 3), (2501, 70), (131, 1100)] {
         for_each_form(rows, columns, |matrix, setting| {
             let mut block = Block::new(matrix, None, workers(2));
-            let lengths = block.read::<f64>(&setting.units).unwrap().squared_lengths().unwrap();
+            let lengths = block.read::<f64>(&setting.scaling).unwrap().squared_lengths().unwrap();
             let expected = (&setting.x * &setting.x).sum_axis(Axis(1)).insert_axis(Axis(1));
             assert_close::<f64>(&Array1::from(lengths).insert_axis(Axis(1)), &expected, 100.0);
         });
@@ -125,11 +125,11 @@ fn squared_lengths_are_those_of_the_rows_in_their_units() {
 }
 
 #[test]
-fn a_block_forgets_the_units_that_it_was_last_read_in() {
+fn a_block_forgets_the_scaling_that_it_was_last_read_in() {
     for_each_form(20, 9, |matrix, setting| {
         let (mut block, v) = (Block::new(matrix, None, workers(1)), random::<f64>(9, WIDTH, 4));
-        block.read_often::<f64>(&Units { factor: 3.0, ..Units::default() }).unwrap();
-        let product = block.read(&setting.units).unwrap().times(v.view()).unwrap();
+        block.read_often::<f64>(&Scaling { factor: 3.0, ..Scaling::default() }).unwrap();
+        let product = block.read(&setting.scaling).unwrap().times(v.view()).unwrap();
         assert_close::<f64>(&to_array(&product), &setting.x.dot(&to_array(&v)), 100.0);
     });
 }
@@ -141,7 +141,8 @@ fn the_covariance_is_right_and_has_the_same_bits_on_any_threads() {
             let gram = on_any_threads(|threads| {
                 let mut source =
                     Source::local(matrix, setting.weights.as_deref(), &workers(threads));
-                let pass = Covariance { units: Cow::Borrowed(&setting.units), is_single: false };
+                let pass =
+                    Covariance { scaling: Cow::Borrowed(&setting.scaling), is_single: false };
                 to_array(&source.run(&pass).unwrap())
             });
             assert_close::<f64>(&gram, &setting.weighted.t().dot(&setting.x), 100.0);

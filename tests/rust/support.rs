@@ -39,7 +39,7 @@ impl Triple {
         Self { shape: [signed(rows.len()), columns], pointers, indices, values }
     }
 
-    /// Rows of up to `longest` cells in any order, with repeats. The values are whole numbers, so
+    /// Rows of up to `longest` entries in any order, with repeats. The values are whole numbers, so
     /// that repeats add up alike in any order.
     pub fn random(rows: usize, columns: i64, longest: usize) -> Self {
         let mut random = fastrand::Rng::with_seed(0);
@@ -50,12 +50,12 @@ impl Triple {
         Self::from_rows(columns, &Vec::from_iter((0..rows).map(&mut row)))
     }
 
-    /// Small matrices of the same kind, those without rows or cells among them.
+    /// Small matrices of the same kind, those without rows or entries among them.
     pub fn small() -> impl Strategy<Value = Self> {
         use prop::collection::vec;
         (1..12_i64).prop_flat_map(|columns| {
-            let cell = (0..columns, (-3..4).prop_map(f64::from));
-            vec(vec(cell, 0..7), 0..7).prop_map(move |rows| Self::from_rows(columns, &rows))
+            let entry = (0..columns, (-3..4).prop_map(f64::from));
+            vec(vec(entry, 0..7), 0..7).prop_map(move |rows| Self::from_rows(columns, &rows))
         })
     }
 
@@ -65,15 +65,15 @@ impl Triple {
         Ok(Checked { pattern, values: sorted.unwrap_or_else(|| values.clone()) })
     }
 
-    /// The matrix as sprs assembles it from the same cells.
+    /// The matrix as sprs assembles it from the same entries.
     pub fn assembled(&self) -> CsMat<f64> {
-        let mut cells = TriMat::new(self.shape.map(|length| length as usize).into());
+        let mut entries = TriMat::new(self.shape.map(|length| length as usize).into());
         for (row, ends) in self.pointers.windows(2).enumerate() {
-            for cell in ends[0] as usize..ends[1] as usize {
-                cells.add_triplet(row, self.indices[cell] as usize, self.values[cell]);
+            for entry in ends[0] as usize..ends[1] as usize {
+                entries.add_triplet(row, self.indices[entry] as usize, self.values[entry]);
             }
         }
-        cells.to_csr()
+        entries.to_csr()
     }
 }
 
@@ -91,7 +91,7 @@ impl Checked {
     /// Panics unless sprs finds the structure valid, which is what the kernels rely on.
     pub fn to_sprs(&self) -> CsMat<f64> {
         let layout = self.pattern.layout();
-        let pointers = (0..=layout.shape().0).map(|row| layout.cells_before(row)).collect();
+        let pointers = (0..=layout.shape().0).map(|row| layout.entries_before(row)).collect();
         let indices = layout.indices().iter().map(|&index| index as usize).collect();
         CsMat::new(layout.shape(), pointers, indices, self.values.clone())
     }
@@ -107,7 +107,7 @@ pub fn random<T: Real>(rows: usize, width: usize, seed: u64) -> Factor<T> {
 }
 
 pub fn to_array<T: Real>(factor: &Factor<T>) -> Array2<f64> {
-    Array2::from_shape_fn(factor.shape(), |cell| factor[cell].wide())
+    Array2::from_shape_fn(factor.shape(), |entry| factor[entry].wide())
 }
 
 /// Allows `ulps` times the epsilon of `T`, as a share of the largest entry or of 1.
@@ -116,8 +116,8 @@ pub fn assert_close<T: Real>(found: &Array2<f64>, expected: &Array2<f64>, ulps: 
     assert_eq!(found.dim(), expected.dim());
     let scale = expected.fold(1.0, |largest, entry| entry.abs().max(largest));
     let allowed = ulps * T::epsilon().wide() * scale;
-    for ((cell, found), expected) in found.indexed_iter().zip(expected) {
-        assert!((found - expected).abs() <= allowed, "{cell:?} is {found}, not {expected}");
+    for ((entry, found), expected) in found.indexed_iter().zip(expected) {
+        assert!((found - expected).abs() <= allowed, "{entry:?} is {found}, not {expected}");
     }
 }
 

@@ -56,7 +56,7 @@ impl<T: Real> Rows<'_, '_, T> {
     }
 
     /// Bands of columns for a scatter into rows of `stride` values: one for each thread, since each
-    /// band must search every row for its cells.
+    /// band must search every row for its entries.
     pub fn scatter_bands(&self, stride: usize) -> Vec<Range<usize>> {
         let layout = self.sparse().expect("only a sparse block scatters").layout();
         layout.column_bands(self.workers.threads_for(layout.work_before(self.shape().0, stride)))

@@ -2,7 +2,7 @@
 
 use super::{Prepared, Rows};
 use crate::matrix::Matrix;
-use crate::model::Units;
+use crate::model::Scaling;
 use crate::passes::RowCap;
 use crate::runtime::{Real, Result, Workers};
 use std::any::Any;
@@ -22,8 +22,8 @@ pub struct BlockState {
 }
 
 impl BlockState {
-    /// Lets go of everything whose size follows the number of cells.
-    pub fn release_cells(&mut self) {
+    /// Lets go of everything whose size follows the number of entries.
+    pub fn release_entries(&mut self) {
         self.prepared = None;
     }
 }
@@ -32,7 +32,7 @@ impl BlockState {
 pub struct Block<'a> {
     pub matrix: Matrix<'a>,
     /// How many times each row counts.
-    pub weights: Option<&'a [f64]>,
+    pub sample_weights: Option<&'a [f64]>,
     /// Where the block starts in the whole matrix.
     pub first_row: usize,
     /// Whether the block stays in memory between passes, so that a transpose can repay its cost.
@@ -45,7 +45,7 @@ impl<'a> Block<'a> {
     /// A whole matrix in memory.
     pub fn new(matrix: Matrix<'a>, weights: Option<&'a [f64]>, workers: Workers<'a>) -> Self {
         let state = BlockState::default();
-        Self { matrix, weights, first_row: 0, is_resident: true, state, workers }
+        Self { matrix, sample_weights: weights, first_row: 0, is_resident: true, state, workers }
     }
 
     /// A block for another solver on the same rows. It shares the prepared values and transpose.
@@ -66,29 +66,29 @@ impl<'a> Block<'a> {
             None => (cap.clone(), cap.weights(self)?),
         };
         let (state, workers) = (std::mem::take(&mut self.state), self.workers.clone());
-        let mut block = Block { weights: Some(&capped.1), state, workers, ..*self };
+        let mut block = Block { sample_weights: Some(&capped.1), state, workers, ..*self };
         let outcome = job(&mut block);
         self.state = block.state;
         self.state.capped = Some(capped);
         outcome
     }
 
-    /// The rows in `units`, as `T`.
-    pub fn read<'u, T: Real>(&mut self, units: &'u Units) -> Result<Rows<'a, 'u, T>> {
+    /// The rows in `scaling`, as `T`.
+    pub fn read<'u, T: Real>(&mut self, scaling: &'u Scaling) -> Result<Rows<'a, 'u, T>> {
         // Taken first, so that values in other units are freed before their successors are made.
         let kept = self.state.prepared.take().and_then(|any| any.downcast::<Prepared<T>>().ok());
-        let prepared = match kept.filter(|prepared| prepared.is_in(units)) {
+        let prepared = match kept.filter(|prepared| prepared.is_in(scaling)) {
             Some(prepared) => prepared,
-            None => Arc::new(Prepared::new(self.matrix, units, &self.workers)?),
+            None => Arc::new(Prepared::new(self.matrix, scaling, &self.workers)?),
         };
         self.state.prepared = Some(prepared.clone());
-        Ok(Rows::new(self.matrix, self.weights, units, prepared, self.workers.clone()))
+        Ok(Rows::new(self.matrix, self.sample_weights, scaling, prepared, self.workers.clone()))
     }
 
     /// As [`Self::read`], for a solver that will make many passes: a block that stays in memory
     /// gets a transpose if it is sparse, to gather where it would scatter, or else is converted once.
-    pub fn read_often<'u, T: Real>(&mut self, units: &'u Units) -> Result<Rows<'a, 'u, T>> {
-        let rows = self.read(units)?;
+    pub fn read_often<'u, T: Real>(&mut self, scaling: &'u Scaling) -> Result<Rows<'a, 'u, T>> {
+        let rows = self.read(scaling)?;
         if self.is_resident {
             rows.prepare_for_reuse()?;
         }

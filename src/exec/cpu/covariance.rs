@@ -16,9 +16,9 @@ const MAX_GROUPS: usize = 32;
 impl Run for Covariance<'_> {
     fn run(&self, block: &mut Block, sums: &mut Self::Sums) -> Result<()> {
         *sums = if self.is_single {
-            column_gram(&block.read::<f32>(&self.units)?)?
+            column_gram(&block.read::<f32>(&self.scaling)?)?
         } else {
-            column_gram(&block.read::<f64>(&self.units)?)?
+            column_gram(&block.read::<f64>(&self.scaling)?)?
         };
         Ok(())
     }
@@ -26,11 +26,11 @@ impl Run for Covariance<'_> {
 
 impl Run for RowGram<'_> {
     fn run(&self, block: &mut Block, sums: &mut Self::Sums) -> Result<()> {
-        let Covariance { units, is_single } = &self.0;
+        let Covariance { scaling, is_single } = &self.0;
         *sums = if *is_single {
-            row_gram(&block.read::<f32>(units)?)
+            row_gram(&block.read::<f32>(scaling)?)
         } else {
-            row_gram(&block.read::<f64>(units)?)
+            row_gram(&block.read::<f64>(scaling)?)
         }?;
         Ok(())
     }
@@ -40,7 +40,7 @@ fn column_gram<T: Real>(x: &Rows<T>) -> Result<Factor<f64>> {
     let (rows, columns) = x.shape();
     symmetric_product(rows, columns, &x.workers, |rows, mut tile, _| {
         x.load(&rows, &(0..columns), tile.reborrow());
-        if let Some(weights) = x.weights {
+        if let Some(weights) = x.sample_weights {
             scale_rows(tile, &Vec::from_iter(weights[rows].iter().map(|weight| weight.sqrt())));
         }
     })

@@ -1,6 +1,6 @@
 //! How far the observed entries, and not the prior, determine each factor.
 
-use super::{Block, Cells, Rows, Run, Weights};
+use super::{Block, Entries, HeldW, Rows, Run};
 use crate::kernels::scan;
 use crate::linalg::{FactorPrior, TOUCH, chunks, squares};
 use crate::matrix::Factor;
@@ -10,20 +10,20 @@ use crate::runtime::{Real, Result};
 
 impl<T: Real> Run for EvidencePass<'_, T> {
     fn run(&self, block: &mut Block, sums: &mut Evidence<T>) -> Result<()> {
-        let (model, mut weights) = (&self.0, Weights::take(block, &self.0)?);
-        let x = block.read::<T>(&model.units)?;
+        let (model, mut weights) = (&self.0, HeldW::take(block, &self.0)?);
+        let x = block.read::<T>(&model.scaling)?;
         let trust = weights.take_trust(&x, model.loss)?;
         let (w, h) = (&weights.current, &*model.components);
-        // The push of the next lower β is this one's curvature.
+        // The denominator of the next lower β is this one's curvature.
         let terms = Terms::exact::<T>(model.loss.beta - 1.0);
-        let cells = Cells { x: &x, h: h.view(), loss: model.loss, terms };
-        let curvatures = cells.push_rows(w, squares(h, &x.workers)?.view())?;
+        let entries = Entries { x: &x, h: h.view(), loss: model.loss, terms };
+        let curvatures = entries.push_rows(w, squares(h, &x.workers)?.view())?;
         if let Some(prior) = &model.prior {
-            sums.of_w = FactorPrior::new(prior, &trust, x.weights, &x.workers)?
+            sums.of_w = FactorPrior::new(prior, &trust, x.sample_weights, &x.workers)?
                 .evidence([w, &curvatures])?;
         }
         drop(curvatures);
-        cells.push_columns(w, &squares(w, &x.workers)?, &mut sums.curvatures)?;
+        entries.push_columns(w, &squares(w, &x.workers)?, &mut sums.curvatures)?;
         weights.keep_trust(Some(trust));
         weights.put_back(block);
         Ok(())
@@ -34,7 +34,7 @@ impl<T: Real> Run for EvidencePass<'_, T> {
 pub fn trust_of_rows<T: Real>(x: &Rows<T>, missing: Missing, k: usize) -> Result<Vec<f64>> {
     let (n, m) = x.shape();
     if let Some(x) = x.sparse().filter(|_| missing == Missing::Unstored) {
-        return Ok((0..n).map(|row| trust(x.layout().cells(row).len() as f64, k)).collect());
+        return Ok((0..n).map(|row| trust(x.layout().entries(row).len() as f64, k)).collect());
     }
     let buffer = || Factor::zeros(1, m);
     let parts = x.workers.map_with(chunks(n, 2 * TOUCH * m), buffer, |values, rows| {

@@ -1,8 +1,8 @@
-//! The walk over a block's cells that sums a divergence's slopes, by rows or by columns.
+//! The walk over a block's entries that sums a divergence's gradient, by rows or by columns.
 
 use super::{Rows, TILE_ROWS};
 use crate::kernels::{
-    CellFactors, CellSums, PriorTerms, Strided, Write, dense_terms, dots, gather_terms, multiply,
+    EntryFactors, EntrySums, PriorTerms, Strided, Write, dense_terms, dots, gather_terms, multiply,
     rescale, scan, scatter_terms, transpose,
 };
 use crate::linalg::{RatioStep, TOUCH, for_values, inner, product};
@@ -15,8 +15,8 @@ use std::ops::Range;
 /// Bytes in a row of a dense tile, so that the tiles of X and of W H stay near the core together.
 const TILE_BYTES: usize = 1024;
 
-/// The cells of a block under one model.
-pub struct Cells<'a, T> {
+/// The entries of a block under one model.
+pub struct Entries<'a, T> {
     pub x: &'a Rows<'a, 'a, T>,
     pub h: Panel<'a, T>,
     pub loss: Loss,
@@ -34,16 +34,16 @@ pub struct Visited {
     pub means: Tallies<2>,
 }
 
-/// Which of the slopes a walk must multiply by a factor.
+/// Which parts of the gradient a walk must multiply by a factor.
 #[derive(Clone, Copy)]
 enum Needed {
     Both,
-    Push,
+    Denominator,
     Neither,
 }
 
 impl Needed {
-    /// How many of the pull and the push are passed over.
+    /// How many of the numerator and the denominator are passed over.
     fn skipped(self) -> usize {
         self as usize
     }
@@ -58,7 +58,7 @@ struct Tiles<T> {
     columns: Range<usize>,
 }
 
-impl<T: Real> Cells<'_, T> {
+impl<T: Real> Entries<'_, T> {
     const TILE_COLUMNS: usize = TILE_BYTES / size_of::<T>();
 
     fn sparse(&self) -> Option<Csr<'_, T>> {
@@ -77,8 +77,8 @@ impl<T: Real> Cells<'_, T> {
         Ok(Tiles { x: tile(rows)?, y: tile(rows)?, h: tile(self.h.width())?, columns: 0..0 })
     }
 
-    /// The pulls and the pushes of a dense tile, given its rows of W.
-    fn slopes<'t>(
+    /// The numerators and the denominators of a dense tile, given its rows of W.
+    fn gradient<'t>(
         &self,
         tiles: &'t mut Tiles<T>,
         (rows, columns): (&Range<usize>, &Range<usize>),
@@ -148,7 +148,7 @@ impl<T: Real> Cells<'_, T> {
         let parts = self.x.workers.map_with(
             tasks,
             scratch,
-            |(tiles, pull, push), ((chunk, mut w), mut previous)| {
+            |(tiles, numerator, denominator), ((chunk, mut w), mut previous)| {
                 let (mut loss, mut before, mut after) =
                     (0.0, ColumnTotals::new(k), ColumnTotals::new(k));
                 let (mut deviations, mut means) = no_tallies();
@@ -161,14 +161,19 @@ impl<T: Real> Cells<'_, T> {
                             previous.as_mut().map(|all| all.slice_mut(local)),
                         );
                     }
-                    let (mut pull, mut push) =
-                        (pull.scratch(rows.len(), k), push.scratch(rows.len(), k));
+                    let (mut numerator, mut denominator) =
+                        (numerator.scratch(rows.len(), k), denominator.scratch(rows.len(), k));
                     if component_sums.is_some() {
-                        before.include(w.view(), self.x.weigh_tile(&rows, w.view(), &mut push));
+                        before.include(
+                            w.view(),
+                            self.x.weigh_tile(&rows, w.view(), &mut denominator),
+                        );
                     }
-                    let has_push = !self.loss.has_constant_push();
-                    let sums =
-                        CellSums { pull: pull.reborrow(), push: has_push.then(|| push.reborrow()) };
+                    let has_denominator = !self.loss.has_constant_denominator();
+                    let sums = EntrySums {
+                        numerator: numerator.reborrow(),
+                        denominator: has_denominator.then(|| denominator.reborrow()),
+                    };
                     let mut losses = [0.0; TILE_ROWS];
                     self.sum_rows(
                         tiles,
@@ -178,7 +183,8 @@ impl<T: Real> Cells<'_, T> {
                         if step.is_some() { Needed::Both } else { Needed::Neither },
                         component_sums.map(|_| &mut losses[..]),
                     )?;
-                    let weight = |row: usize| self.x.weights.map_or(1.0, |weights| weights[row]);
+                    let weight =
+                        |row: usize| self.x.sample_weights.map_or(1.0, |weights| weights[row]);
                     loss +=
                         rows.clone().zip(losses).map(|(row, loss)| weight(row) * loss).sum::<f64>();
 
@@ -186,21 +192,23 @@ impl<T: Real> Cells<'_, T> {
                     if let Some(prior) = prior {
                         prior.add_deviations(&mut deviations, w.view());
                         let exponent = step.map_or(1.0, |step| step.rule.exponent);
-                        prior
-                            .add_slopes([w.reborrow(), pull.reborrow(), push.reborrow()], exponent);
+                        prior.add_gradient(
+                            [w.reborrow(), numerator.reborrow(), denominator.reborrow()],
+                            exponent,
+                        );
                     }
                     if let Some(step) = step {
                         rescale(
                             w.reborrow(),
-                            pull.view(),
-                            has_push.then(|| push.view()),
+                            numerator.view(),
+                            has_denominator.then(|| denominator.view()),
                             &step.rule,
                         );
                     }
                     if let Some(prior) = prior {
                         prior.add_means(&mut means, w.view());
                     }
-                    after.include(w.view(), self.x.weigh_tile(&rows, w.view(), &mut pull));
+                    after.include(w.view(), self.x.weigh_tile(&rows, w.view(), &mut numerator));
                 }
                 Ok(Visited { loss, totals: [before, after], deviations, means })
             },
@@ -213,10 +221,10 @@ impl<T: Real> Cells<'_, T> {
             deviations.add(part.deviations);
             means.add(part.means);
         }
-        if let Some(sums) =
-            component_sums.filter(|_| self.loss.has_constant_push() && self.sparse().is_some())
+        if let Some(sums) = component_sums
+            .filter(|_| self.loss.has_constant_denominator() && self.sparse().is_some())
         {
-            // The sum of W H over all cells, where only the stored ones were visited.
+            // The sum of W H over all entries, where only the stored ones were visited.
             loss += totals[0].sums.iter().zip(sums).map(|(w, h)| w * h).sum::<f64>();
         }
         Ok(Visited { loss, totals, deviations, means })
@@ -244,14 +252,16 @@ impl<T: Real> Cells<'_, T> {
         let masses = Factor::<T>::from_row(&ColumnTotals::of(self.h, self.h).sums)?;
         for_values(&mut losses, x.chunks(2 * k, 0), workers, |chunk, losses| {
             let mut tiles = self.tiles()?;
-            let [mut pull, mut push] = [Factor::zeros(TILE_ROWS, k)?, Factor::zeros(TILE_ROWS, k)?];
+            let [mut numerator, mut denominator] =
+                [Factor::zeros(TILE_ROWS, k)?, Factor::zeros(TILE_ROWS, k)?];
             for (rows, losses) in steps(chunk, TILE_ROWS).zip(losses.chunks_mut(TILE_ROWS)) {
-                let (w, has_push) = (w.view().slice(rows.clone()), !self.loss.has_constant_push());
-                if !has_push && self.sparse().is_some() {
+                let (w, has_denominator) =
+                    (w.view().slice(rows.clone()), !self.loss.has_constant_denominator());
+                if !has_denominator && self.sparse().is_some() {
                     dots(losses, w, masses.view().values());
                 }
-                let push = has_push.then(|| push.scratch(rows.len(), k));
-                let sums = CellSums { pull: pull.scratch(rows.len(), k), push };
+                let denominator = has_denominator.then(|| denominator.scratch(rows.len(), k));
+                let sums = EntrySums { numerator: numerator.scratch(rows.len(), k), denominator };
                 self.sum_rows(&mut tiles, &rows, [w, self.h], sums, Needed::Neither, Some(losses))?;
             }
             Ok(())
@@ -259,91 +269,93 @@ impl<T: Real> Cells<'_, T> {
         Ok(losses)
     }
 
-    /// The pushes times `summed`, which has the shape of Hᵀ.
+    /// The denominators times `summed`, which has the shape of Hᵀ.
     pub fn push_rows(&self, w: &Factor<T>, summed: Panel<T>) -> Result<Factor<T>> {
         let (chunks, mut out) = (self.row_chunks(), Factor::zeros(w.rows(), w.width())?);
         let scratch = || Ok((self.tiles()?, Factor::zeros(TILE_ROWS, w.width())?));
         let tasks = chunks.iter().zip(out.split(&chunks));
-        self.x.workers.map_with(tasks, scratch, |(tiles, pull), (chunk, mut out)| {
+        self.x.workers.map_with(tasks, scratch, |(tiles, numerator), (chunk, mut out)| {
             steps(0..chunk.len(), TILE_ROWS).try_for_each(|local| {
                 let rows = chunk.start + local.start..chunk.start + local.end;
-                let pull = pull.scratch(rows.len(), w.width());
-                let sums = CellSums { pull, push: Some(out.slice_mut(local)) };
+                let numerator = numerator.scratch(rows.len(), w.width());
+                let sums = EntrySums { numerator, denominator: Some(out.slice_mut(local)) };
                 let factors = [w.view().slice(rows.clone()), summed];
-                self.sum_rows(tiles, &rows, factors, sums, Needed::Push, None)
+                self.sum_rows(tiles, &rows, factors, sums, Needed::Denominator, None)
             })
         })?;
         Ok(out)
     }
 
-    /// The slopes of some rows times `summed`, which has the shape of Hᵀ, and their losses.
+    /// The gradient of some rows times `summed`, which has the shape of Hᵀ, and their losses.
     fn sum_rows(
         &self,
         tiles: &mut Tiles<T>,
         rows: &Range<usize>,
         [w, summed]: [Panel<T>; 2],
-        mut sums: CellSums<T>,
+        mut sums: EntrySums<T>,
         needed: Needed,
         mut losses: Option<&mut [f64]>,
     ) -> Result<()> {
         sums.clear();
         if let Some(x) = self.sparse() {
-            let factors = CellFactors { rows: w, columns: self.h, summed };
+            let factors = EntryFactors { rows: w, columns: self.h, summed };
             gather_terms(self.terms, x.slice_rows(rows.clone()), factors, sums, losses);
             return self.x.workers.check();
         }
         for columns in steps(0..self.x.shape().1, Self::TILE_COLUMNS) {
             self.x.workers.check()?;
-            let slopes = self.slopes(tiles, (rows, &columns), w, losses.as_deref_mut());
-            for (out, slopes) in sums.each().zip(slopes).skip(needed.skipped()) {
-                multiply(out, slopes.view(), summed.slice(columns.clone()), Write::Add);
+            let gradient = self.gradient(tiles, (rows, &columns), w, losses.as_deref_mut());
+            for (out, gradient) in sums.each().zip(gradient).skip(needed.skipped()) {
+                multiply(out, gradient.view(), summed.slice(columns.clone()), Write::Add);
             }
         }
         Ok(())
     }
 
-    /// The slopes, transposed, times W with the rows' weights.
+    /// The gradient, transposed, times W with the rows' weights.
     pub fn sum_columns(&self, w: &Factor<T>, outs: [&mut Factor<T>; 2]) -> Result<()> {
         self.sum_columns_of([w, w], outs, Needed::Both)
     }
 
-    /// The pushes, transposed, times `summed` with the rows' weights. It has the shape of W.
+    /// The denominators, transposed, times `summed` with the rows' weights. It has the shape of W.
     pub fn push_columns(
         &self,
         w: &Factor<T>,
         summed: &Factor<T>,
         out: &mut Factor<T>,
     ) -> Result<()> {
-        self.sum_columns_of([w, summed], [&mut Factor::default(), out], Needed::Push)
+        self.sum_columns_of([w, summed], [&mut Factor::default(), out], Needed::Denominator)
     }
 
     fn sum_columns_of(
         &self,
         [w, summed]: [&Factor<T>; 2],
-        [pull, push]: [&mut Factor<T>; 2],
+        [numerator, denominator]: [&mut Factor<T>; 2],
         needed: Needed,
     ) -> Result<()> {
-        let (k, has_push, workers) = (w.width(), !self.loss.has_constant_push(), &self.x.workers);
+        let (k, has_denominator, workers) =
+            (w.width(), !self.loss.has_constant_denominator(), &self.x.workers);
         let (weighted, stride) = (self.x.weigh(summed)?, padded::<T>(k));
         let (w, summed) = (w.view(), weighted.view());
-        pull.ensure_shape(self.h.rows(), k)?;
-        push.ensure_shape(if has_push { self.h.rows() } else { 0 }, k)?;
+        numerator.ensure_shape(self.h.rows(), k)?;
+        denominator.ensure_shape(if has_denominator { self.h.rows() } else { 0 }, k)?;
         let Some(x) = self.sparse() else {
             let add = |tiles: &mut Tiles<T>,
                        rows: &Range<usize>,
                        columns: &Range<usize>,
                        outs: &mut [PanelMut<T>]| {
-                let slopes = self.slopes(tiles, (rows, columns), w.slice(rows.clone()), None);
-                for (out, slopes) in outs.iter_mut().zip(&slopes[needed.skipped()..]) {
+                let gradient = self.gradient(tiles, (rows, columns), w.slice(rows.clone()), None);
+                for (out, gradient) in outs.iter_mut().zip(&gradient[needed.skipped()..]) {
                     multiply(
                         out.reborrow(),
-                        Strided::transposed(slopes.view()),
+                        Strided::transposed(gradient.view()),
                         summed.slice(rows.clone()),
                         Write::Add,
                     );
                 }
             };
-            let outs = &mut [pull, push][needed.skipped()..=usize::from(has_push)];
+            let outs =
+                &mut [numerator, denominator][needed.skipped()..=usize::from(has_denominator)];
             return self.x.sum_over_tiles(outs, Self::TILE_COLUMNS, || self.tiles(), add);
         };
         let transposed = self.x.transposed();
@@ -351,14 +363,17 @@ impl<T: Real> Cells<'_, T> {
             Some(transposed) => transposed.layout().row_chunks(2 * stride, 4 * TOUCH * stride),
             None => self.x.scatter_bands(2 * stride),
         };
-        let mut pushes = if has_push { push.split(&bands) } else { Vec::new() }.into_iter();
-        let outs =
-            pull.split(&bands).into_iter().map(|pull| CellSums { pull, push: pushes.next() });
+        let mut denominators =
+            if has_denominator { denominator.split(&bands) } else { Vec::new() }.into_iter();
+        let outs = numerator
+            .split(&bands)
+            .into_iter()
+            .map(|numerator| EntrySums { numerator, denominator: denominators.next() });
         let done = workers.map(bands.iter().zip(outs), |(band, mut sums)| {
             let Some(transposed) = transposed else {
                 sums.clear();
                 return self.x.for_scattered_rows(|rows| {
-                    let factors = CellFactors {
+                    let factors = EntryFactors {
                         rows: w.slice(rows.clone()),
                         columns: self.h,
                         summed: summed.slice(rows.clone()),
@@ -376,7 +391,7 @@ impl<T: Real> Cells<'_, T> {
                 let mut sums = sums.slice(columns.start - band.start..columns.end - band.start);
                 sums.clear();
                 let factors =
-                    CellFactors { rows: self.h.slice(columns.clone()), columns: w, summed };
+                    EntryFactors { rows: self.h.slice(columns.clone()), columns: w, summed };
                 gather_terms(self.terms, transposed.slice_rows(columns), factors, sums, None);
                 workers.check()
             })

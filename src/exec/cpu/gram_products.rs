@@ -9,8 +9,8 @@ use crate::linalg::{self, TOUCH};
 use crate::matrix::{Csr, Factor, Panel, padded};
 use crate::runtime::{Real, Result, split_by_cost, steps, task_count};
 
-/// Each group of rows needs a partial sum. Together they take at most this for each stored cell.
-const BYTES_PER_CELL: usize = 6;
+/// Each group of rows needs a partial sum. Together they take at most this for each stored entry.
+const BYTES_PER_ENTRY: usize = 6;
 /// Fewer groups would leave threads idle; more are made only while they cost next to nothing.
 const FEWEST_GROUPS: usize = 4;
 const USUAL_GROUPS: usize = 8;
@@ -38,7 +38,7 @@ impl<T: Real> Rows<'_, '_, T> {
     pub fn gram_times(&self, v: Panel<T>, out: &mut Factor<T>) -> Result<()> {
         if let Some(x) = self.sparse().filter(|_| self.has_fused_gram(v.width())) {
             let offset = self.late_offset().map(Offset::OfColumns);
-            return self.fused((x, self.weights), offset, v, out);
+            return self.fused((x, self.sample_weights), offset, v, out);
         }
         self.times_and_back(v, &mut Factor::zeros(self.shape().0, v.width())?, Some(out))
     }
@@ -124,7 +124,7 @@ fn groups<T: Real>(x: Csr<T>, width: usize) -> Option<usize> {
     let (rows, columns) = x.layout().shape();
     let wanted = task_count(cost(x, width, rows));
     let bytes = columns.max(1).saturating_mul(padded::<T>(width) * size_of::<T>());
-    let affordable = (BYTES_PER_CELL * (x.layout().stored() + rows) / bytes).max(1);
+    let affordable = (BYTES_PER_ENTRY * (x.layout().stored() + rows) / bytes).max(1);
     let count = wanted.min(affordable).min(USUAL_GROUPS.max(affordable / 8));
     let pays = bytes <= CACHED_BYTES || rows >= LOPSIDED * columns;
     (pays && count >= wanted.min(FEWEST_GROUPS)).then(|| 1 << count.ilog2())

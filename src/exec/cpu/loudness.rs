@@ -1,6 +1,6 @@
 //! How much of a loss each row and column could claim, and weights that cap the loudest rows.
 
-use super::{Block, Run, for_cells};
+use super::{Block, Run, for_entries};
 use crate::linalg::{TOUCH, chunks, for_values, summing_chunks};
 use crate::matrix::{Matrix, with_storage};
 use crate::passes::{Levels, Loudness, RowCap, Sums};
@@ -10,7 +10,7 @@ impl Loudness {
     /// The loudness of a row of this weight. `visit` gets each column's part of it.
     fn of_row(&self, x: Matrix, row: usize, weight: f64, mut visit: impl FnMut(usize, f64)) -> f64 {
         let mut total = 0.0;
-        with_storage!(x, x => for_cells(x, row, |column, value| {
+        with_storage!(x, x => for_entries(x, row, |column, value| {
             let value = value.max(0.0) * self.gain[column];
             let part = weight * match self.beta {
                 2.0 => value * value,
@@ -38,7 +38,7 @@ impl Run for Loudness {
                 let mut part = Levels { columns: zeros(columns)?, ..Levels::default() };
                 for row in rows {
                     block.workers.check()?;
-                    let weight = block.weights.map_or(1.0, |weights| weights[row]);
+                    let weight = block.sample_weights.map_or(1.0, |weights| weights[row]);
                     let total = self.of_row(matrix, row, weight, |j, term| part.columns[j] += term);
                     part.rows.count(total);
                     part.weight += weight;
@@ -60,7 +60,7 @@ impl RowCap {
         let mut capped = zeros(rows)?;
         for_values(&mut capped, chunks(rows, row_work(matrix)), &block.workers, |rows, capped| {
             for (row, capped) in rows.zip(capped) {
-                let weight = block.weights.map_or(1.0, |weights| weights[row]);
+                let weight = block.sample_weights.map_or(1.0, |weights| weights[row]);
                 *capped =
                     weight.min(self.level / self.loudness.of_row(matrix, row, 1.0, |_, _| ()));
             }

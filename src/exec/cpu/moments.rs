@@ -4,12 +4,12 @@ use super::{Block, Run, TILE_ROWS};
 use crate::kernels::{sum_dense_columns, sum_sparse_columns};
 use crate::linalg::TOUCH;
 use crate::matrix::{ColumnSums, Csr, Factor, Storage, with_storage};
-use crate::model::Units;
+use crate::model::Scaling;
 use crate::passes::{ShiftedSums, Sums};
 use crate::runtime::{Real, Result, split_by_cost, split_evenly, steps, task_count};
 
-/// Stored cells for each column that repay a group of sparse rows its own sums.
-const CELLS_PER_SUM: usize = 20;
+/// Stored entries for each column that repay a group of sparse rows its own sums.
+const ENTRIES_PER_SUM: usize = 20;
 /// Columns of a dense tile, few enough for the first-level cache.
 const TILE_COLUMNS: usize = 256;
 
@@ -25,8 +25,8 @@ impl Run for ShiftedSums {
 
 impl ShiftedSums {
     fn of_dense(&self, block: &mut Block) -> Result<Vec<ColumnSums>> {
-        let units = Units::new(self.shift.clone(), None);
-        let x = block.read::<f64>(&units)?;
+        let scaling = Scaling::new(self.shift.clone(), None);
+        let x = block.read::<f64>(&scaling)?;
         let (rows, columns) = x.shape();
         let groups = task_count(rows * columns * 2 * TOUCH).min(rows / (2 * TILE_ROWS)).max(1);
         let parts = x.workers.map_with(
@@ -39,7 +39,7 @@ impl ShiftedSums {
                     for band in steps(0..columns, TILE_COLUMNS) {
                         let mut tile = buffer.scratch(rows.len(), band.len());
                         x.load(&rows, &band, tile.reborrow());
-                        let weights = x.weights.map(|weights| &weights[rows.clone()]);
+                        let weights = x.sample_weights.map(|weights| &weights[rows.clone()]);
                         sum_dense_columns(&mut sums[band], tile.view(), weights);
                     }
                 }
@@ -52,18 +52,18 @@ impl ShiftedSums {
     fn of_sparse<U: Real>(&self, x: Csr<U>, block: &Block) -> Result<Vec<ColumnSums>> {
         let (layout, shift, workers) = (x.layout(), self.shift.as_deref(), &block.workers);
         let (rows, columns) = layout.shape();
-        let affordable = (layout.stored() / (CELLS_PER_SUM * columns.max(1))).max(1);
+        let affordable = (layout.stored() / (ENTRIES_PER_SUM * columns.max(1))).max(1);
         let count = task_count(layout.work_before(rows, 2 * TOUCH)).min(affordable);
-        let groups = split_by_cost(rows, 1 << count.ilog2(), |row| layout.cells_before(row));
+        let groups = split_by_cost(rows, 1 << count.ilog2(), |row| layout.entries_before(row));
         let parts = workers.map(groups, |group| {
             let mut stored = vec![(ColumnSums::EMPTY, 0.0); columns];
             for rows in steps(group.clone(), 16 * TILE_ROWS) {
                 workers.check()?;
-                let weights = block.weights.map(|weights| &weights[rows.clone()]);
+                let weights = block.sample_weights.map(|weights| &weights[rows.clone()]);
                 sum_sparse_columns(&mut stored, x.slice_rows(rows), shift, weights);
             }
             // Added in the order that a full column's weights are, so that the two cancel exactly.
-            let total = block.weights.map_or(group.len() as f64, |weights| {
+            let total = block.sample_weights.map_or(group.len() as f64, |weights| {
                 weights[group].iter().fold(0.0, |sum, weight| sum + weight)
             });
             let with_zeros = |(column, (mut sums, weight)): (usize, (ColumnSums, f64))| {

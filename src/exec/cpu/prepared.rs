@@ -3,7 +3,7 @@
 use crate::kernels::{Affine, as_type, convert_values};
 use crate::linalg::{TOUCH, chunks};
 use crate::matrix::{Csr, Factor, Matrix, Pattern, Storage, with_storage};
-use crate::model::Units;
+use crate::model::Scaling;
 use crate::runtime::{Real, Result, Workers, carve, zeros};
 use ndarray::ArrayView2;
 use std::ops::Range;
@@ -17,7 +17,7 @@ const SAMPLED_ROWS: usize = 64;
 /// A sparse block's values, scaled. The offset is left to the products, which keeps zeros zero,
 /// but for the columns that it would swamp.
 pub struct Prepared<T> {
-    units: Units,
+    scaling: Scaling,
     /// None if the block is dense, or its own values serve.
     pub values: Option<Vec<T>>,
     /// What the products must still take off each column, in the solver's units.
@@ -28,9 +28,9 @@ pub struct Prepared<T> {
 }
 
 impl<T: Real> Prepared<T> {
-    pub fn new(matrix: Matrix, units: &Units, workers: &Workers) -> Result<Self> {
+    pub fn new(matrix: Matrix, scaling: &Scaling, workers: &Workers) -> Result<Self> {
         let mut prepared = Self {
-            units: units.clone(),
+            scaling: scaling.clone(),
             values: None,
             offset: None,
             transposed: OnceLock::new(),
@@ -39,22 +39,23 @@ impl<T: Real> Prepared<T> {
         with_storage!(matrix, x => if let Storage::Sparse(x) = x {
             prepared.scale(x, own_values::<T>(matrix).is_some(), workers)?;
         });
-        let is_only_shifted = units.gain.is_none() && units.fill.is_none() && units.factor == 1.0;
-        if units.is_offset_mild
+        let is_only_shifted =
+            scaling.gain.is_none() && scaling.fill.is_none() && scaling.factor == 1.0;
+        if scaling.is_offset_mild
             && is_only_shifted
             && own_array::<T>(matrix).is_some_and(is_uncrowded)
         {
-            prepared.offset.clone_from(&units.offset);
+            prepared.offset.clone_from(&scaling.offset);
         }
         Ok(prepared)
     }
 
     /// Sets the values, unless those of `x` are `T`s that will serve, and the offset.
     fn scale<U: Real>(&mut self, x: Csr<U>, is_of_type: bool, workers: &Workers) -> Result<()> {
-        let mut early = Units { is_offset_mild: false, ..self.units.clone() };
+        let mut early = Scaling { is_offset_mild: false, ..self.scaling.clone() };
         if let Some(offset) = early.offset.take() {
             let mut late =
-                Vec::from_iter((0..offset.len()).map(|j| offset[j] * self.units.total_gain(j)));
+                Vec::from_iter((0..offset.len()).map(|j| offset[j] * self.scaling.total_gain(j)));
             for column in swamped_columns(x, &offset) {
                 early.offset.get_or_insert_with(|| vec![0.0; offset.len()])[column] =
                     offset[column];
@@ -62,14 +63,14 @@ impl<T: Real> Prepared<T> {
             }
             self.offset = Some(late);
         }
-        if !is_of_type || early != Units::default() {
+        if !is_of_type || early != Scaling::default() {
             self.values = Some(scaled_values(x, &early, workers)?);
         }
         Ok(())
     }
 
-    pub fn is_in(&self, units: &Units) -> bool {
-        self.units == *units
+    pub fn is_in(&self, scaling: &Scaling) -> bool {
+        self.scaling == *scaling
     }
 }
 
@@ -83,7 +84,7 @@ fn swamped_columns<U: Real>(x: Csr<U>, offset: &[f64]) -> Vec<usize> {
             .iter()
             .any(|x| (x.wide() - offset[column]).abs() < NEARLY_CONSTANT * offset[column].abs())
     };
-    let shortest = (0..rows.min(SAMPLED_ROWS)).min_by_key(|&row| x.layout().cells(row).len());
+    let shortest = (0..rows.min(SAMPLED_ROWS)).min_by_key(|&row| x.layout().entries(row).len());
     let candidates =
         shortest.into_iter().flat_map(|row| x.row(row).0).map(|&column| column as usize);
     candidates.filter(|&column| (0..rows).all(|row| is_near(row, column))).collect()
@@ -115,19 +116,23 @@ pub fn own_values<T: Real>(matrix: Matrix<'_>) -> Option<&[T]> {
     }
 }
 
-fn scaled_values<U: Real, T: Real>(x: Csr<U>, units: &Units, workers: &Workers) -> Result<Vec<T>> {
+fn scaled_values<U: Real, T: Real>(
+    x: Csr<U>,
+    scaling: &Scaling,
+    workers: &Workers,
+) -> Result<Vec<T>> {
     let mut values = zeros::<T>(x.layout().stored())?;
-    let affine = units.affine(&(0..x.layout().shape().1));
+    let affine = scaling.affine(&(0..x.layout().shape().1));
     let chunks = chunks(values.len(), 2 * TOUCH);
     let tasks = chunks.iter().zip(carve(&mut values, chunks.iter().map(Range::len)));
-    workers.map(tasks, |(cells, out)| {
-        let (columns, values) = x.at(cells.clone());
-        if units.offset.is_none() && units.gain.is_none() && units.fill.is_none() {
+    workers.map(tasks, |(entries, out)| {
+        let (columns, values) = x.at(entries.clone());
+        if scaling.offset.is_none() && scaling.gain.is_none() && scaling.fill.is_none() {
             convert_values(out, values, affine);
             return Ok(());
         }
         for ((out, &column), value) in out.iter_mut().zip(columns).zip(values) {
-            *out = T::of(match &units.fill {
+            *out = T::of(match &scaling.fill {
                 Some(fill) if value.is_nan() => fill[column as usize],
                 _ => affine.apply(column as usize, value.wide()),
             });
@@ -137,7 +142,7 @@ fn scaled_values<U: Real, T: Real>(x: Csr<U>, units: &Units, workers: &Workers) 
     Ok(values)
 }
 
-impl Units {
+impl Scaling {
     /// The change of units for some columns, counted from the first of them.
     pub(super) fn affine(&self, columns: &Range<usize>) -> Affine<'_> {
         let [offset, gain] =

@@ -12,7 +12,7 @@ use crate::runtime::Result;
 
 impl<T: Real> Operands<'_, T> {
     fn rows<'a>(&self, block: &mut Block<'a>) -> Result<Rows<'a, '_, T>> {
-        if self.is_frequent { block.read_often(&self.units) } else { block.read(&self.units) }
+        if self.is_frequent { block.read_often(&self.scaling) } else { block.read(&self.scaling) }
     }
 }
 
@@ -32,7 +32,7 @@ impl<T: Real> Run for BackProduct<'_, T> {
 
 impl<T: Real> Run for GramProduct<'_, T> {
     fn run(&self, block: &mut Block, sums: &mut Factor<T>) -> Result<()> {
-        let mut x = block.read(&self.0.units)?;
+        let mut x = block.read(&self.0.scaling)?;
         if !x.has_fused_gram(self.0.vectors.width()) {
             x = self.0.rows(block)?;
         }
@@ -61,7 +61,7 @@ impl<T: Real> Run for SignedScores<'_, T> {
         let x = self.0.rows(block)?;
         *sums =
             SignedParts::of(&x.times(self.0.vectors.view())?, |part| x.weigh(part), &x.workers)?;
-        sums.weight = x.weights.map_or(sums.weight, |weights| weights.iter().sum());
+        sums.weight = x.sample_weights.map_or(sums.weight, |weights| weights.iter().sum());
         Ok(())
     }
 }

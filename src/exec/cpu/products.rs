@@ -12,8 +12,8 @@ use std::ops::Range;
 /// The widest dense tile: at this size it still stays in the second-level cache.
 const TILE_COLUMNS: usize = 1024;
 
-/// The operands of [`Rows::round_trip`].
-pub struct Trip<'a, T> {
+/// The operands of [`Rows::fused_product`].
+pub struct FusedProduct<'a, T> {
     /// From [`Rows::chunks`].
     pub chunks: &'a [Range<usize>],
     /// V, with a row for each column of X.
@@ -60,26 +60,26 @@ impl<T: Real> Rows<'_, '_, T> {
         back: Option<&mut Factor<T>>,
     ) -> Result<()> {
         let chunks = &self.chunks(v.width(), 0);
-        let trip = Trip { chunks, forward: v, own: product, back };
+        let fused = FusedProduct { chunks, forward: v, own: product, back };
         let copy = |(): &mut (), (): &mut (), _, xv: Panel<T>, mut own: PanelMut<T>| {
             own.copy_from(xv);
             Ok(())
         };
-        self.round_trip(trip, vec![(); chunks.len()], || Ok(()), copy).map(drop)
+        self.fused_product(fused, vec![(); chunks.len()], || Ok(()), copy).map(drop)
     }
 
     /// Has `update` turn each tile of `X V` into a tile of W, and multiplies W back.
     ///
     /// `update` also gets its thread's scratch, its chunk's entry of `tasks` and the tile's rows.
-    pub fn round_trip<Task: Send, Scratch>(
+    pub fn fused_product<Task: Send, Scratch>(
         &self,
-        trip: Trip<T>,
+        fused: FusedProduct<T>,
         tasks: Vec<Task>,
         make_scratch: impl Fn() -> Result<Scratch> + Sync,
         update: impl Fn(&mut Scratch, &mut Task, Range<usize>, Panel<T>, PanelMut<T>) -> Result<()>
         + Sync,
     ) -> Result<Vec<Task>> {
-        let Trip { chunks, forward, own, back } = trip;
+        let FusedProduct { chunks, forward, own, back } = fused;
         let (columns, width) = (self.shape().1, forward.width());
         let is_fused = back.is_some() && self.is_fused(width);
         let shift = self.offset_times(forward)?;
@@ -209,7 +209,7 @@ impl<T: Real> Rows<'_, '_, T> {
 
     /// W with each row times its weight.
     pub fn weigh<'w>(&self, w: &'w Factor<T>) -> Result<Cow<'w, Factor<T>>> {
-        let Some(weights) = self.weights else { return Ok(Cow::Borrowed(w)) };
+        let Some(weights) = self.sample_weights else { return Ok(Cow::Borrowed(w)) };
         let mut weighted = Factor::zeros(w.rows(), w.width())?;
         linalg::for_tiles(&mut weighted, 0, &self.workers, |rows, mut tile| {
             tile.copy_from(w.view().slice(rows.clone()));
@@ -225,7 +225,7 @@ impl<T: Real> Rows<'_, '_, T> {
         w: Panel<'w, T>,
         buffer: &'w mut PanelMut<T>,
     ) -> Panel<'w, T> {
-        let Some(weights) = self.weights else { return w };
+        let Some(weights) = self.sample_weights else { return w };
         buffer.copy_from(w);
         scale_rows(buffer.reborrow(), &weights[rows.clone()]);
         buffer.view()

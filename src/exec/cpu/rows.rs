@@ -5,7 +5,7 @@ use super::{Prepared, is_uncrowded, own_array, own_values};
 use crate::kernels::{Affine, SWEEP_ROWS, Strided, convert};
 use crate::linalg::{TOUCH, chunks};
 use crate::matrix::{Csr, Factor, Matrix, PanelMut, Storage, padded, transpose, with_storage};
-use crate::model::Units;
+use crate::model::Scaling;
 use crate::runtime::{Real, Result, Workers, steps};
 use ndarray::{ArrayView2, s};
 use std::ops::Range;
@@ -20,8 +20,8 @@ const MOST_CONVERTED: usize = 16 << 20;
 pub struct Rows<'a, 'u, T> {
     matrix: Matrix<'a>,
     prepared: Arc<Prepared<T>>,
-    pub units: &'u Units,
-    pub weights: Option<&'a [f64]>,
+    pub scaling: &'u Scaling,
+    pub sample_weights: Option<&'a [f64]>,
     pub workers: Workers<'a>,
 }
 
@@ -29,18 +29,18 @@ impl<'a, 'u, T: Real> Rows<'a, 'u, T> {
     pub fn new(
         matrix: Matrix<'a>,
         weights: Option<&'a [f64]>,
-        units: &'u Units,
+        scaling: &'u Scaling,
         prepared: Arc<Prepared<T>>,
         workers: Workers<'a>,
     ) -> Self {
-        Self { matrix, prepared, units, weights, workers }
+        Self { matrix, prepared, scaling, sample_weights: weights, workers }
     }
 
     pub fn shape(&self) -> (usize, usize) {
         self.matrix.shape()
     }
 
-    /// The stored cells of a sparse block, without the offset.
+    /// The stored entries of a sparse block, without the offset.
     pub fn sparse(&self) -> Option<Csr<'_, T>> {
         let values = self.prepared.values.as_deref().or(own_values(self.matrix))?;
         Csr::new(self.matrix.layout()?, values).ok()
@@ -102,11 +102,11 @@ impl<'a, 'u, T: Real> Rows<'a, 'u, T> {
         if let Some(converted) = self.prepared.converted.get() {
             return Some(converted.view().array().slice_move(s![.., ..self.shape().1]));
         }
-        let is_as_it_is = self.prepared.offset.is_some() || *self.units == Units::default();
+        let is_as_it_is = self.prepared.offset.is_some() || *self.scaling == Scaling::default();
         own_array(self.matrix).filter(|&x| is_as_it_is && is_uncrowded(x))
     }
 
-    /// Some cells of a dense block, if they need no conversion and each row's are contiguous.
+    /// Some entries of a dense block, if they need no conversion and each row's are contiguous.
     pub fn own_tile(
         &self,
         rows: &Range<usize>,
@@ -116,7 +116,7 @@ impl<'a, 'u, T: Real> Rows<'a, 'u, T> {
         whole.map(|x| x.slice_move(s![rows.clone(), columns.clone()]))
     }
 
-    /// Some cells of a dense block but for [`Self::late_offset`], by way of `buffer` if need be.
+    /// Some entries of a dense block but for [`Self::late_offset`], by way of `buffer` if need be.
     pub fn tile<'t>(
         &'t self,
         rows: &Range<usize>,
@@ -131,9 +131,9 @@ impl<'a, 'u, T: Real> Rows<'a, 'u, T> {
         tile.into_view().into()
     }
 
-    /// Writes some cells, sparse or dense, to a dense tile of their shape.
+    /// Writes some entries, sparse or dense, to a dense tile of their shape.
     pub fn load(&self, rows: &Range<usize>, columns: &Range<usize>, mut tile: PanelMut<T>) {
-        let affine = self.units.affine(columns);
+        let affine = self.scaling.affine(columns);
         with_storage!(self.matrix, x => match x {
             Storage::Dense(x) => {
                 convert(tile.reborrow(), x.slice(s![rows.clone(), columns.clone()]), affine);
@@ -142,7 +142,7 @@ impl<'a, 'u, T: Real> Rows<'a, 'u, T> {
                 expand(tile.reborrow(), x.slice_rows(rows.clone()), columns, affine);
             }
         });
-        if let Some(fill) = &self.units.fill {
+        if let Some(fill) = &self.scaling.fill {
             for row in 0..rows.len() {
                 for (value, &fill) in tile.row_mut(row).iter_mut().zip(&fill[columns.clone()]) {
                     *value = if value.is_nan() { T::of(fill) } else { *value };

@@ -1,11 +1,11 @@
 //! The rows that are fitted worst, and what each component is worth.
 
-use super::{Block, Cells, Rows, Run, Weights};
+use super::{Block, Entries, HeldW, Rows, Run};
 use crate::kernels::dots;
 use crate::linalg::{column_totals, curved_gram, times_vector};
 use crate::matrix::Factor;
 use crate::model::Terms;
-use crate::passes::{Residuals, WeightGram, WorstRows};
+use crate::passes::{GramOfW, Residuals, WorstRows};
 use crate::runtime::{Real, Result, zeros};
 
 /// Rows that are looked at for each that is fetched, since some may be copies of others.
@@ -13,13 +13,14 @@ const COPIES: usize = 8;
 
 impl<T: Real> Run for WorstRows<'_, T> {
     fn run(&self, block: &mut Block, sums: &mut Residuals<T>) -> Result<()> {
-        let weights = Weights::take(block, &self.model)?;
-        let (x, h, w) = (block.read(&self.model.units)?, &*self.model.components, &weights.current);
+        let weights = HeldW::take(block, &self.model)?;
+        let (x, h, w) =
+            (block.read(&self.model.scaling)?, &*self.model.components, &weights.current);
         let terms = Terms::exact::<T>(self.model.loss.beta);
         let mut losses =
-            Cells { x: &x, h: h.view(), loss: self.model.loss, terms }.row_losses(w)?;
+            Entries { x: &x, h: h.view(), loss: self.model.loss, terms }.row_losses(w)?;
         // A weight above 1 stands for copies of the row, which are no worse for being many.
-        for (loss, weight) in losses.iter_mut().zip(x.weights.into_iter().flatten()) {
+        for (loss, weight) in losses.iter_mut().zip(x.sample_weights.into_iter().flatten()) {
             *loss *= weight.min(1.0);
         }
         let mut order = Vec::from_iter((0..losses.len()).filter(|&row| losses[row] > 0.0));
@@ -60,12 +61,12 @@ fn positive_residual<T: Real>(
     Ok(residual)
 }
 
-impl<T: Real> Run for WeightGram<'_, T> {
+impl<T: Real> Run for GramOfW<'_, T> {
     fn run(&self, block: &mut Block, sums: &mut Factor<f64>) -> Result<()> {
-        let weights = Weights::take(block, &self.model)?;
+        let weights = HeldW::take(block, &self.model)?;
         let (w, h, workers) = (&weights.current, &*self.model.components, &block.workers);
         let totals = times_vector(w, &column_totals(h, h, workers)?.sums)?;
-        let rows = Some((self.total, block.weights));
+        let rows = Some((self.total, block.sample_weights));
         *sums = curved_gram(w, &totals, rows, self.model.loss.beta, workers)?;
         weights.put_back(block);
         Ok(())

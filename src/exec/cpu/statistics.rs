@@ -4,7 +4,7 @@ use super::{Block, Run};
 use crate::kernels::scan;
 use crate::linalg::{TOUCH, chunks};
 use crate::matrix::{Matrix, Statistics, Storage, with_storage};
-use crate::passes::{Sums, Survey};
+use crate::passes::{Describe, Sums};
 use crate::runtime::{Real, Result, Workers};
 use ndarray::ArrayView2;
 use std::ops::Range;
@@ -12,10 +12,10 @@ use std::ops::Range;
 /// Values that are gathered from a strided row before they are scanned.
 const RUN: usize = 4096;
 
-impl Run for Survey {
+impl Run for Describe {
     fn run(&self, block: &mut Block, sums: &mut Statistics) -> Result<()> {
-        let weights = block.weights;
-        // Where a value is does not matter to a plain survey, so it reads along the memory.
+        let weights = block.sample_weights;
+        // Where a value is does not matter to plain statistics, so it reads along the memory.
         let is_plain = self.gain.is_none() && weights.is_none();
         let matrix = match block.matrix {
             Matrix::Single(Storage::Dense(x)) if is_plain => Matrix::Single(along_memory(x)),
@@ -35,7 +35,7 @@ impl Run for Survey {
     }
 }
 
-impl Survey {
+impl Describe {
     fn scan_rows<U: Real>(
         &self,
         x: Storage<U>,
@@ -62,7 +62,7 @@ impl Survey {
                         statistics.add(&scan(values), weights.map_or(1.0, |weights| weights[row]));
                         values.clear();
                     };
-                    for_cells(x, row, |column, value| {
+                    for_entries(x, row, |column, value| {
                         values.push(value * gain(column));
                         if values.len() == RUN {
                             flush(&mut values);
@@ -80,7 +80,7 @@ fn along_memory<U>(x: ArrayView2<'_, U>) -> Storage<'_, U> {
     Storage::Dense(if x.t().is_standard_layout() { x.reversed_axes() } else { x })
 }
 
-pub fn for_cells<U: Real>(x: Storage<U>, row: usize, mut visit: impl FnMut(usize, f64)) {
+pub fn for_entries<U: Real>(x: Storage<U>, row: usize, mut visit: impl FnMut(usize, f64)) {
     match x {
         Storage::Dense(x) => x.row(row).iter().enumerate().for_each(|(j, x)| visit(j, x.wide())),
         Storage::Sparse(x) => {
@@ -90,8 +90,8 @@ pub fn for_cells<U: Real>(x: Storage<U>, row: usize, mut visit: impl FnMut(usize
     }
 }
 
-/// The row, column and value of the first stored cell that `is_bad`.
-pub fn find_cell(
+/// The row, column and value of the first stored entry that `is_bad`.
+pub fn find_entry(
     matrix: Matrix,
     is_bad: impl Fn(f64) -> bool,
     workers: &Workers,
@@ -99,7 +99,7 @@ pub fn find_cell(
     let mut found = None;
     for row in 0..matrix.shape().0 {
         workers.check()?;
-        with_storage!(matrix, x => for_cells(x, row, |column, value| {
+        with_storage!(matrix, x => for_entries(x, row, |column, value| {
             if found.is_none() && is_bad(value) {
                 found = Some((row, column, value));
             }

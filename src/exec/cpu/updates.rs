@@ -1,34 +1,34 @@
 //! The multiplicative half-steps for any β, and the loss itself.
 
-use super::{Block, Cells, Run, Trip, Visited, Weights};
+use super::{Block, Entries, FusedProduct, HeldW, Run, Visited};
 use crate::kernels::extrapolate;
 use crate::linalg::{
     FactorPrior, QuadraticStep, RatioStep, StepScratch, Totals, column_totals, inner,
     quadratic_loss,
 };
 use crate::model::Model;
-use crate::passes::{CellPass, Divergence, QuadraticPass};
+use crate::passes::{GradientPass, QuadraticPass, TotalLoss};
 use crate::runtime::{Real, Result};
 use std::ops::Range;
 
-impl<T: Real> Run for CellPass<'_, T> {
+impl<T: Real> Run for GradientPass<'_, T> {
     fn run(&self, block: &mut Block, sums: &mut Self::Sums) -> Result<()> {
-        let Model { units, loss, penalty, .. } = &self.model;
-        let mut weights = Weights::take(block, &self.model)?;
+        let Model { scaling, loss, penalty, .. } = &self.model;
+        let mut weights = HeldW::take(block, &self.model)?;
         // A sparse block whose zeros must be visited has no use for a transpose.
         let is_dense = block.matrix.layout().is_none();
-        let x = if is_dense || (self.with_slopes && loss.is_sparse()) {
-            block.read_often(units)
+        let x = if is_dense || (self.with_gradient && loss.is_sparse()) {
+            block.read_often(scaling)
         } else {
-            block.read(units)
+            block.read(scaling)
         }?;
-        let cells =
-            Cells { x: &x, h: self.model.components.view(), loss: *loss, terms: self.terms };
+        let entries =
+            Entries { x: &x, h: self.model.components.view(), loss: *loss, terms: self.terms };
         let step = RatioStep::new(&self.update, *loss, penalty, &self.component_sums)?;
         let trust = self.model.prior.as_ref().map(|_| weights.take_trust(&x, *loss)).transpose()?;
         let prior = self.model.prior.as_ref().zip(trust.as_deref());
         let prior = prior
-            .map(|(prior, trust)| FactorPrior::new(prior, trust, x.weights, &x.workers))
+            .map(|(prior, trust)| FactorPrior::new(prior, trust, x.sample_weights, &x.workers))
             .transpose()?;
         let prior = prior.as_ref().map(FactorPrior::terms);
         let (w, previous) = if self.update.momentum.is_some() {
@@ -39,12 +39,12 @@ impl<T: Real> Run for CellPass<'_, T> {
         let loss_sums = self.with_loss.then_some(&self.component_sums[..]);
         Visited {
             loss: sums.loss,
-            totals: [sums.before, sums.weights],
+            totals: [sums.before, sums.w],
             deviations: sums.deviations,
             means: sums.means,
-        } = cells.visit_rows_under(prior, w, previous, Some(&step), loss_sums)?;
-        if self.with_slopes {
-            cells.sum_columns(w, [&mut sums.pull, &mut sums.push])?;
+        } = entries.visit_rows_under(prior, w, previous, Some(&step), loss_sums)?;
+        if self.with_gradient {
+            entries.sum_columns(w, [&mut sums.numerator, &mut sums.denominator])?;
         }
         weights.keep_trust(trust);
         weights.put_back(block);
@@ -52,11 +52,11 @@ impl<T: Real> Run for CellPass<'_, T> {
     }
 }
 
-impl<T: Real> Run for Divergence<'_, T> {
+impl<T: Real> Run for TotalLoss<'_, T> {
     fn run(&self, block: &mut Block, sum: &mut f64) -> Result<()> {
-        let mut weights = Weights::take(block, &self.model)?;
+        let mut weights = HeldW::take(block, &self.model)?;
         let (x, h, w) =
-            (block.read::<T>(&self.model.units)?, &*self.model.components, &mut weights.current);
+            (block.read::<T>(&self.model.scaling)?, &*self.model.components, &mut weights.current);
         *sum = if self.by_gram {
             let weighted = x.weigh(w)?;
             let cross =
@@ -64,8 +64,8 @@ impl<T: Real> Run for Divergence<'_, T> {
             let gram = inner(w.view(), weighted.view(), &x.workers)?;
             quadratic_loss(0.0, cross, &gram, &inner(h.view(), h.view(), &x.workers)?)
         } else {
-            let cells = Cells { x: &x, h: h.view(), loss: self.model.loss, terms: self.terms };
-            cells.visit_rows(w, None, None, Some(&column_totals(h, h, &x.workers)?.sums))?.0
+            let entries = Entries { x: &x, h: h.view(), loss: self.model.loss, terms: self.terms };
+            entries.visit_rows(w, None, None, Some(&column_totals(h, h, &x.workers)?.sums))?.0
         };
         weights.put_back(block);
         Ok(())
@@ -75,8 +75,8 @@ impl<T: Real> Run for Divergence<'_, T> {
 impl<T: Real> Run for QuadraticPass<'_, T> {
     fn run(&self, block: &mut Block, sums: &mut Self::Sums) -> Result<()> {
         let k = self.gram.rows();
-        let mut weights = Weights::take(block, &self.model)?;
-        let x = block.read_often::<T>(&self.model.units)?;
+        let mut weights = HeldW::take(block, &self.model)?;
+        let x = block.read_often::<T>(&self.model.scaling)?;
         let step = QuadraticStep::new(&self.rule, &self.gram, &self.model.penalty)?;
         let chunks = &x.chunks(k, step.row_work(k));
         let (own, mut previous) = if self.momentum.is_some() {
@@ -87,20 +87,24 @@ impl<T: Real> Run for QuadraticPass<'_, T> {
         };
         let task = |chunk: &Range<usize>| Ok((chunk.start, previous.next(), Totals::new(k)?, 0.0));
         let tasks = chunks.iter().map(task).collect::<Result<_>>()?;
-        let trip = Trip {
+        let fused = FusedProduct {
             chunks,
             forward: self.model.components.view(),
             own,
             back: Some(&mut sums.cross),
         };
-        let done = x.round_trip(
-            trip,
+        let done = x.fused_product(
+            fused,
             tasks,
             || StepScratch::new(k),
             |scratch, task, rows, b, mut w| {
                 let (first, previous, totals, violation) = task;
-                *violation +=
-                    step.apply(w.reborrow(), b, x.weights.map(|all| &all[rows.clone()]), scratch);
+                *violation += step.apply(
+                    w.reborrow(),
+                    b,
+                    x.sample_weights.map(|all| &all[rows.clone()]),
+                    scratch,
+                );
                 if let (Some(previous), Some(momentum)) = (previous, self.momentum) {
                     extrapolate(
                         w.reborrow(),
@@ -117,9 +121,9 @@ impl<T: Real> Run for QuadraticPass<'_, T> {
                 Ok(())
             },
         )?;
-        (sums.weights, sums.violation) = (Totals::new(k)?, 0.0);
+        (sums.w, sums.violation) = (Totals::new(k)?, 0.0);
         for (_, _, totals, violation) in done {
-            sums.weights.add(&totals);
+            sums.w.add(&totals);
             sums.violation += violation;
         }
         weights.put_back(block);

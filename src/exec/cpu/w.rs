@@ -1,19 +1,16 @@
 //! W, which stays with its block between passes, and the passes that set or fetch it.
 
-use super::solve_weights;
+use super::solve_w;
 use super::{Block, Rows, Run, trust_of_rows};
 use crate::kernels::add_outer;
 use crate::linalg::{clip, column_totals, from_array, product, scaled};
 use crate::matrix::{ColumnTotals, Factor};
-use crate::model::{Loss, Model, Units};
-use crate::passes::{
-    KeptWeights, MixWeights, Pieces, Projected, Projection, RescaleWeights, SetWeights,
-    StartWeights, TakeWeights,
-};
+use crate::model::{Loss, Model, Scaling};
+use crate::passes::{KeptW, MixW, Pieces, RescaleW, SetW, SolveW, SolvedW, StartW, TakeW};
 use crate::runtime::{Real, Result};
 
 /// A block's rows of W.
-pub struct Weights<T> {
+pub struct HeldW<T> {
     pub current: Factor<T>,
     /// Where the last plain update ended, before momentum carried it on to `current`.
     pub previous: Option<Factor<T>>,
@@ -21,7 +18,7 @@ pub struct Weights<T> {
     trust: Option<Vec<f64>>,
 }
 
-impl<T: Real> Weights<T> {
+impl<T: Real> HeldW<T> {
     /// Leaves `current` with the block, in place of whatever it held.
     pub fn put(block: &mut Block, current: Factor<T>) {
         Self { current, previous: None, trust: None }.put_back(block);
@@ -31,9 +28,9 @@ impl<T: Real> Weights<T> {
     pub fn put_and_total(
         block: &mut Block,
         current: Factor<T>,
-        units: &Units,
+        scaling: &Scaling,
     ) -> Result<ColumnTotals> {
-        let x = block.read::<T>(units)?;
+        let x = block.read::<T>(scaling)?;
         let totals = column_totals(&current, &*x.weigh(&current)?, &x.workers)?;
         Self::put(block, current);
         Ok(totals)
@@ -49,7 +46,7 @@ impl<T: Real> Weights<T> {
         let current = match held.downcast::<Self>() {
             Ok(same) => return Ok(Some(*same)),
             Err(other) => {
-                match (other.downcast_ref::<Weights<f32>>(), other.downcast_ref::<Weights<f64>>()) {
+                match (other.downcast_ref::<HeldW<f32>>(), other.downcast_ref::<HeldW<f64>>()) {
                     (Some(single), _) => scaled(&single.current, None, &block.workers)?,
                     (_, Some(double)) => scaled(&double.current, None, &block.workers)?,
                     _ => return Ok(None),
@@ -65,9 +62,9 @@ impl<T: Real> Weights<T> {
             return Ok(held);
         }
         let components = scaled(&model.components, None, &block.workers)?;
-        let plain = Model::new(&model.units, model.loss, &components, model.penalty.clone());
+        let plain = Model::new(&model.scaling, model.loss, &components, model.penalty.clone());
         let model = Model { prior: model.prior.clone(), ..plain };
-        let (solved, _) = solve_weights(block, &model, None, false)?;
+        let (solved, _) = solve_w(block, &model, None, false)?;
         Ok(Self { current: scaled(&solved, None, &block.workers)?, previous: None, trust: None })
     }
 
@@ -91,76 +88,75 @@ impl<T: Real> Weights<T> {
     }
 }
 
-impl<T: Real> Run for SetWeights<'_, T> {
+impl<T: Real> Run for SetW<'_, T> {
     fn run(&self, block: &mut Block, sums: &mut ColumnTotals) -> Result<()> {
         let own_rows = block.first_row..block.first_row + block.matrix.shape().0;
-        let own = from_array(self.weights.view().slice(own_rows).array(), &block.workers)?;
-        *sums = Weights::<T>::put_and_total(block, own, &self.units)?;
+        let own = from_array(self.w.view().slice(own_rows).array(), &block.workers)?;
+        *sums = HeldW::<T>::put_and_total(block, own, &self.scaling)?;
         Ok(())
     }
 }
 
-impl<T: Real> Run for TakeWeights<'_, T> {
+impl<T: Real> Run for TakeW<'_, T> {
     fn run(&self, block: &mut Block, sums: &mut Pieces<T>) -> Result<()> {
-        *sums = Pieces(vec![Weights::take(block, &self.0)?.current]);
+        *sums = Pieces(vec![HeldW::take(block, &self.0)?.current]);
         Ok(())
     }
 }
 
-impl Run for RescaleWeights {
+impl Run for RescaleW {
     fn run(&self, block: &mut Block, (): &mut ()) -> Result<()> {
         if self.is_single { self.apply::<f32>(block) } else { self.apply::<f64>(block) }
     }
 }
 
-impl RescaleWeights {
+impl RescaleW {
     fn apply<T: Real>(&self, block: &mut Block) -> Result<()> {
-        if let Some(held) = Weights::<T>::take_held(block)? {
+        if let Some(held) = HeldW::<T>::take_held(block)? {
             let mut w = scaled::<T, T>(&held.current, Some(&self.scales), &block.workers)?;
             add_outer(w.view_mut(), |_| 1.0, Factor::from_row(&self.floors)?.view());
-            Weights::put(block, w);
+            HeldW::put(block, w);
         }
         Ok(())
     }
 }
 
-impl<T: Real> Run for StartWeights<'_, T> {
+impl<T: Real> Run for StartW<'_, T> {
     fn run(&self, block: &mut Block, sums: &mut ColumnTotals) -> Result<()> {
-        let mut weights = block.read::<T>(&self.units)?.times(self.coefficients.view())?;
+        let mut weights = block.read::<T>(&self.scaling)?.times(self.coefficients.view())?;
         clip(&mut weights, &self.fill, &block.workers)?;
-        *sums = Weights::put_and_total(block, weights, &self.units)?;
+        *sums = HeldW::put_and_total(block, weights, &self.scaling)?;
         Ok(())
     }
 }
 
-impl Run for Projection<'_> {
-    fn run(&self, block: &mut Block, sums: &mut Projected) -> Result<()> {
-        let held = if self.guess.is_some() { Weights::<f64>::take_held(block)? } else { None };
+impl Run for SolveW<'_> {
+    fn run(&self, block: &mut Block, sums: &mut SolvedW) -> Result<()> {
+        let held = if self.guess.is_some() { HeldW::<f64>::take_held(block)? } else { None };
         let guess = held
             .map(|held| scaled(&held.current, self.guess.as_deref(), &block.workers))
             .transpose()?;
         block.state.rows = None;
-        let (solved, loss) = solve_weights(block, &self.model, guess, true)?;
-        *sums =
-            Projected { loss, weights: Weights::put_and_total(block, solved, &self.model.units)? };
+        let (solved, loss) = solve_w(block, &self.model, guess, true)?;
+        *sums = SolvedW { loss, w: HeldW::put_and_total(block, solved, &self.model.scaling)? };
         Ok(())
     }
 }
 
-impl<T: Real> Run for MixWeights<'_, T> {
+impl<T: Real> Run for MixW<'_, T> {
     fn run(&self, block: &mut Block, sums: &mut ColumnTotals) -> Result<()> {
-        let old = Weights::take(block, &self.model)?.current;
+        let old = HeldW::take(block, &self.model)?.current;
         let mixed = product(old.view(), &self.mixing, &block.workers)?;
         if self.keeps {
-            Weights::put(block, old);
-            KeptWeights::Keep.run(block, &mut ())?;
+            HeldW::put(block, old);
+            KeptW::Keep.run(block, &mut ())?;
         }
-        *sums = Weights::put_and_total(block, mixed, &self.model.units)?;
+        *sums = HeldW::put_and_total(block, mixed, &self.model.scaling)?;
         Ok(())
     }
 }
 
-impl Run for KeptWeights {
+impl Run for KeptW {
     fn run(&self, block: &mut Block, (): &mut ()) -> Result<()> {
         let state = &mut block.state;
         match self {

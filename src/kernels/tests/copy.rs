@@ -35,8 +35,8 @@ fn check_convert<U: Real, T: Real>(case: &mut Case) {
             * gain.map_or(1.0, |all| all[j])
     };
 
-    let by_rows = Array2::from_shape_fn((rows, k), |cell| values[cell]);
-    let by_columns = Array2::from_shape_fn((rows, k).f(), |cell| values[cell]);
+    let by_rows = Array2::from_shape_fn((rows, k), |entry| values[entry]);
+    let by_columns = Array2::from_shape_fn((rows, k).f(), |entry| values[entry]);
     let spaced = Array2::from_shape_fn((rows, 2 * k), |(i, j)| values[(i, j / 2)]);
     let reversed = Array2::from_shape_fn((rows, k), |(i, j)| values[(rows - 1 - i, k - 1 - j)]);
     let (spaced, reversed) = (spaced.slice(s![.., ..;2]), reversed.slice(s![..;-1, ..;-1]));

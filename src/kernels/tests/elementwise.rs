@@ -21,30 +21,33 @@ in_both_precisions! {
 }
 
 fn rescale_is_the_multiplicative_update<T: Real>(case: &mut Case) {
-    let [mut before, mut pull, push] = [(); 3].map(|()| case.factor::<T>(0.5..2.0));
+    let [mut before, mut numerator, denominator] = [(); 3].map(|()| case.factor::<T>(0.5..2.0));
     case.sprinkle(&mut before, 0.0);
-    case.sprinkle(&mut pull, 0.0);
-    for (exponent, push) in [(1.0, None), (1.0, Some(&push)), (0.5, None), (0.4, Some(&push))] {
+    case.sprinkle(&mut numerator, 0.0);
+    for (exponent, denominator) in
+        [(1.0, None), (1.0, Some(&denominator)), (0.5, None), (0.4, Some(&denominator))]
+    {
         let [constant, l2] = [(); 2].map(|()| case.matrix(1, case.k, 0.1..1.0));
         let rule = Rescale { constant, l2, exponent, empty: 1.0, flush: 0.0 };
         let mut w = before.clone();
-        rescale(w.view_mut(), pull.view(), push.map(Factor::view), &rule);
+        rescale(w.view_mut(), numerator.view(), denominator.map(Factor::view), &rule);
         assert_entries(w.view(), |i, a| {
-            let (old, push) = (at(&before, i, a), push.map_or(0.0, |push| at(push, i, a)));
-            let denominator = push + at(&rule.constant, 0, a) + at(&rule.l2, 0, a) * old;
-            old * (at(&pull, i, a) / denominator).powf(exponent)
+            let (old, denominator) =
+                (at(&before, i, a), denominator.map_or(0.0, |denominator| at(denominator, i, a)));
+            let divisor = denominator + at(&rule.constant, 0, a) + at(&rule.l2, 0, a) * old;
+            old * (at(&numerator, i, a) / divisor).powf(exponent)
         });
     }
 }
 
 fn rescale_replaces_an_empty_denominator_and_flushes<T: Real>(case: &mut Case) {
-    let (before, pull) = (case.factor::<T>(0.0..2.0), case.factor::<T>(0.0..2.0));
+    let (before, numerator) = (case.factor::<T>(0.0..2.0), case.factor::<T>(0.0..2.0));
     let [constant, l2] = [(); 2].map(|()| Factor::zeros(1, case.k).unwrap());
     let rule = Rescale { constant, l2, exponent: 1.0, empty: 0.25, flush: 1.0 };
     let mut w = before.clone();
-    rescale(w.view_mut(), pull.view(), None, &rule);
+    rescale(w.view_mut(), numerator.view(), None, &rule);
     assert_entries(w.view(), |i, a| {
-        let new = 4.0 * (before[(i, a)] * pull[(i, a)]).wide();
+        let new = 4.0 * (before[(i, a)] * numerator[(i, a)]).wide();
         if new < 1.0 { 0.0 } else { new }
     });
 }

@@ -112,7 +112,7 @@ impl Case {
         if self.random.u8(..4) == 0 { 0..length } else { a.min(b)..a.max(b) }
     }
 
-    /// Some cells of `dense`, in rows that are empty, short, long and full.
+    /// Some entries of `dense`, in rows that are empty, short, long and full.
     fn sparse<T: Real>(&mut self, dense: &Factor<T>) -> Sparse<T> {
         let (mut pointers, mut indices, mut values) = (vec![0], Vec::new(), Vec::new());
         for row in 0..dense.rows() {
@@ -142,7 +142,7 @@ impl<T: Real> Sparse<T> {
 
     fn get(&self, row: usize, column: usize) -> Option<f64> {
         let (columns, values) = self.view().row(row);
-        columns.binary_search(&(column as u32)).ok().map(|cell| values[cell].wide())
+        columns.binary_search(&(column as u32)).ok().map(|entry| values[entry].wide())
     }
 }
 

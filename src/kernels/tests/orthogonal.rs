@@ -35,12 +35,12 @@ fn deflate_takes_one_vector_out_of_each_row() {
 #[test]
 fn orthogonalize_takes_each_row_out_of_one_vector() {
     for_each_case(|case| {
-        let (units, before) = (case.factor(-0.1..0.1), case.matrix::<f64>(1, case.k, -1.0..1.0));
+        let (scaling, before) = (case.factor(-0.1..0.1), case.matrix::<f64>(1, case.k, -1.0..1.0));
         let (mut after, mut parts) = (before.clone(), [0.0; 64]);
-        orthogonalize(after.view_mut().values_mut(), units.view(), &mut parts);
-        let rest = |count, j| before[(0, j)] - sum(count, |i| parts[i] * units[(i, j)]);
+        orthogonalize(after.view_mut().values_mut(), scaling.view(), &mut parts);
+        let rest = |count, j| before[(0, j)] - sum(count, |i| parts[i] * scaling[(i, j)]);
         for i in 0..case.rows {
-            assert_close::<f64>(parts[i], sum(case.k, |j| rest(i, j) * units[(i, j)]));
+            assert_close::<f64>(parts[i], sum(case.k, |j| rest(i, j) * scaling[(i, j)]));
         }
         assert_entries(after.view(), |_, j| rest(case.rows, j));
     });

@@ -5,7 +5,7 @@ use crate::kernels::{Strided, Write, gather, multiply, multiply_lower, scatter};
 use crate::matrix::Factor;
 use crate::runtime::Real;
 
-/// Enough for a full row to take several registers of cells and a remainder.
+/// Enough for a full row to take several registers of entries and a remainder.
 const COLUMNS: usize = 39;
 
 in_both_precisions! {

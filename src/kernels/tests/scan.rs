@@ -6,7 +6,7 @@ use crate::matrix::ColumnSums;
 use crate::runtime::Real;
 use crate::simd::Level;
 
-in_both_precisions!(scan_describes_the_numbers, sparse_columns_sum_their_stored_cells);
+in_both_precisions!(scan_describes_the_numbers, sparse_columns_sum_their_stored_entries);
 
 /// Both signs, all negative or all positive, so that a spare lane of zero would be an extreme.
 fn any_range(case: &mut Case) -> std::ops::Range<f64> {
@@ -48,16 +48,16 @@ fn scan_finds_an_infinity_in_any_lane() {
     });
 }
 
-/// `cells` are pairs of a value and a weight.
+/// `entries` are pairs of a value and a weight.
 #[track_caller]
-fn assert_sums(found: &ColumnSums, cells: impl Iterator<Item = (f64, f64)>) {
-    let cells: Vec<_> = cells.filter(|(x, _)| !x.is_nan()).collect();
-    let moment = |order| cells.iter().map(|(x, weight)| weight * x.powi(order)).sum();
+fn assert_sums(found: &ColumnSums, entries: impl Iterator<Item = (f64, f64)>) {
+    let entries: Vec<_> = entries.filter(|(x, _)| !x.is_nan()).collect();
+    let moment = |order| entries.iter().map(|(x, weight)| weight * x.powi(order)).sum();
     assert_close::<f64>(found.weight, moment(0));
     assert_close::<f64>(found.sum, moment(1));
     assert_close::<f64>(found.squares, moment(2));
-    assert_eq!(found.least, least(cells.iter().map(|(x, _)| *x)));
-    assert_eq!(found.greatest, -least(cells.iter().map(|(x, _)| -x)));
+    assert_eq!(found.least, least(entries.iter().map(|(x, _)| *x)));
+    assert_eq!(found.greatest, -least(entries.iter().map(|(x, _)| -x)));
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn dense_columns_sum_their_numbers() {
     });
 }
 
-fn sparse_columns_sum_their_stored_cells<T: Real>(case: &mut Case) {
+fn sparse_columns_sum_their_stored_entries<T: Real>(case: &mut Case) {
     let range = any_range(case);
     let mut dense = case.factor::<T>(range);
     case.sprinkle(&mut dense, f64::NAN);
@@ -89,11 +89,11 @@ fn sparse_columns_sum_their_stored_cells<T: Real>(case: &mut Case) {
     let mut out = vec![(ColumnSums::EMPTY, 0.0); case.k];
     sum_sparse_columns(&mut out, x.view(), shift, weights);
     for (j, (sums, stored)) in out.iter().enumerate() {
-        let cells = (0..case.rows).filter_map(|i| {
+        let entries = (0..case.rows).filter_map(|i| {
             let value = x.get(i, j)? - shift.map_or(0.0, |all| all[j]);
             Some((value, weights.map_or(1.0, |all| all[i])))
         });
-        assert_close::<f64>(*stored, cells.clone().map(|(_, weight)| weight).sum());
-        assert_sums(sums, cells);
+        assert_close::<f64>(*stored, entries.clone().map(|(_, weight)| weight).sum());
+        assert_sums(sums, entries);
     }
 }

@@ -21,16 +21,16 @@ impl Terms {
         Self { beta, floor: smallest.powf(1.0 / (2.0 - beta).max(1.0)), cutoff: 0.0 }
     }
 
-    /// `(pull, push)`, zero in unobserved cells.
+    /// `(numerator, denominator)`, zero in unobserved entries.
     #[inline(always)]
-    pub fn slopes<T: Real, S: Isa>(
+    pub fn gradient<T: Real, S: Isa>(
         &self,
         x: Pack<T, S>,
         y: Pack<T, S>,
     ) -> (Pack<T, S>, Pack<T, S>) {
         let (beta, one) = (self.beta, x.constant(1.0));
         let floored = y.max(x.constant(self.floor));
-        let (pull, push) = if beta == 1.0 {
+        let (numerator, denominator) = if beta == 1.0 {
             (x / floored, one)
         } else if beta == 2.0 {
             (x, y)
@@ -38,39 +38,39 @@ impl Terms {
             let inverse = one / floored;
             (x * inverse * inverse, inverse)
         } else {
-            let push = floored.pow(beta - 1.0);
-            let pull = x * push / floored;
+            let denominator = floored.pow(beta - 1.0);
+            let numerator = x * denominator / floored;
             if beta < 1.0 || y.least() >= self.floor {
-                (pull, push)
+                (numerator, denominator)
             } else {
                 // A positive power needs no floor.
-                let low_pull = if beta > 2.0 { x * power(y, beta - 2.0) } else { pull };
-                (x.constant(self.floor).if_above(y, low_pull, pull), power(y, beta - 1.0))
+                let low_numerator = if beta > 2.0 { x * power(y, beta - 2.0) } else { numerator };
+                (x.constant(self.floor).if_above(y, low_numerator, numerator), power(y, beta - 1.0))
             }
         };
-        (if_observed(x, pull), if_observed(x, push))
+        (if_observed(x, numerator), if_observed(x, denominator))
     }
 
-    /// The divergence, given the slopes at the same point. Zero in unobserved cells.
+    /// The divergence, given the gradient at the same point. Zero in unobserved entries.
     #[inline(always)]
     pub fn loss<T: Real, S: Isa>(
         &self,
         x: Pack<T, S>,
         y: Pack<T, S>,
-        (pull, push): (Pack<T, S>, Pack<T, S>),
+        (numerator, denominator): (Pack<T, S>, Pack<T, S>),
     ) -> Pack<T, S> {
         let (beta, zero, cutoff) = (self.beta, x.constant(0.0), x.constant(self.cutoff));
         let floored = y.max(x.constant(self.floor));
         let loss = if beta == 1.0 {
-            x.if_above(cutoff, x.mul_add(pull.ln(), y - x), y)
+            x.if_above(cutoff, x.mul_add(numerator.ln(), y - x), y)
         } else if beta == 2.0 {
             (x - y) * (x - y) * x.constant(0.5)
         } else if beta == 0.0 {
-            let ratio = x * push;
+            let ratio = x * denominator;
             x.if_above(cutoff, ratio - ratio.ln(), zero) - x.constant(1.0)
         } else {
             let (cross, own) = if y.least() >= self.floor {
-                (x * push, y * push)
+                (x * denominator, y * denominator)
             } else {
                 (x * floored.pow(beta - 1.0), power(y, beta))
             };

@@ -6,7 +6,7 @@ pub use entrywise::*;
 
 use serde::{Deserialize, Serialize};
 
-/// Which cells are unobserved.
+/// Which entries are unobserved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Missing {
     None,
@@ -26,19 +26,19 @@ impl Loss {
         self.beta == 2.0 && self.missing == Missing::None
     }
 
-    /// Whether every cell's push is 1, so that a factor's column sums stand for them all.
-    pub fn has_constant_push(self) -> bool {
+    /// Whether every entry's denominator is 1, so that a factor's column sums stand for them all.
+    pub fn has_constant_denominator(self) -> bool {
         self.beta == 1.0 && self.missing == Missing::None
     }
 
-    /// Whether a sparse matrix's stored cells are all that must be visited.
+    /// Whether a sparse matrix's stored entries are all that must be visited.
     pub fn is_sparse(self) -> bool {
-        self.has_constant_push() || self.missing == Missing::Unstored
+        self.has_constant_denominator() || self.missing == Missing::Unstored
     }
 
     /// Whether zeros are observed, and yet cost no time if they are not stored.
     pub fn skips_zeros(self) -> bool {
-        self.is_quadratic() || self.has_constant_push()
+        self.is_quadratic() || self.has_constant_denominator()
     }
 
     /// The power of the multiplicative update that never raises the loss (Févotte and Idier 2011).

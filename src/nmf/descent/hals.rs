@@ -22,7 +22,7 @@ const GROWTH: f64 = 1.05;
 const SETBACK: f64 = 1.5;
 const RECOVERY: f64 = 1.01;
 
-pub struct Alternating<'a, T: Real> {
+pub struct Hals<'a, T: Real> {
     problem: &'a Problem<'a>,
     /// The best H so far, its totals, and those of the W that it was fitted to.
     best: Factor<T>,
@@ -33,20 +33,20 @@ pub struct Alternating<'a, T: Real> {
     ahead_totals: Totals,
     candidate: Factor<T>,
     sums: QuadraticSums<T>,
-    pace: Pace,
+    extrapolation: Extrapolation,
     /// For W, and for H.
     sweeps: [usize; 2],
 }
 
 /// The size of the extrapolation.
-struct Pace {
+struct Extrapolation {
     size: f64,
     ceiling: f64,
     /// Whether the next step is a plain one, which cannot fail.
     is_paused: bool,
 }
 
-impl Pace {
+impl Extrapolation {
     fn speed_up(&mut self) {
         self.size = (self.size * GROWTH).min(self.ceiling);
         self.ceiling = (self.ceiling * RECOVERY).min(1.0);
@@ -58,7 +58,7 @@ impl Pace {
     }
 }
 
-impl<'a, T: Real> Alternating<'a, T> {
+impl<'a, T: Real> Hals<'a, T> {
     pub fn new(problem: &'a Problem, start: Start<T>, source: &Source) -> Result<Self> {
         let (best, workers) = (start.components, &source.workers);
         let (columns, k) = best.shape();
@@ -71,14 +71,14 @@ impl<'a, T: Real> Alternating<'a, T> {
         };
         Ok(Self {
             problem,
-            best_totals: [start.weight_totals, ahead_totals.columns.clone()],
+            best_totals: [start.w_totals, ahead_totals.columns.clone()],
             reached: None,
             ahead: scaled(&best, None, workers)?,
             ahead_totals,
             candidate: Factor::zeros(columns, k)?,
             best,
             sums: QuadraticSums::default(),
-            pace: Pace { size: FIRST_SIZE, ceiling: 1.0, is_paused: true },
+            extrapolation: Extrapolation { size: FIRST_SIZE, ceiling: 1.0, is_paused: true },
             sweeps: [sweeps(problem.weight), sweeps(columns as f64)],
         })
     }
@@ -91,29 +91,33 @@ impl<'a, T: Real> Alternating<'a, T> {
     }
 }
 
-impl<T: Real> Descent<T> for Alternating<'_, T> {
+impl<T: Real> Descent<T> for Hals<'_, T> {
     fn step(&mut self, source: &mut Source) -> Result<Reached> {
-        let Problem { units, loss, gauge, statistics, fixed, .. } = *self.problem;
-        let (k, was_plain) = (self.best.width(), self.pace.is_paused);
+        let Problem { scaling, loss, normalization, statistics, fixed, .. } = *self.problem;
+        let (k, was_plain) = (self.best.width(), self.extrapolation.is_paused);
 
-        let penalty = gauge.charges(&self.best_totals[0], &self.ahead_totals.columns).on_w;
+        let penalty =
+            normalization.penalties(&self.best_totals[0], &self.ahead_totals.columns).on_w;
         let pass = QuadraticPass {
-            model: Model::new(units, loss, &self.ahead, penalty),
+            model: Model::new(scaling, loss, &self.ahead, penalty),
             gram: Borrowed(&self.ahead_totals.gram),
             rule: Rule::Sweeps { order: (0..k).collect(), count: self.sweeps[0] },
-            momentum: Some(if was_plain { 0.0 } else { self.pace.size }),
+            momentum: Some(if was_plain { 0.0 } else { self.extrapolation.size }),
         };
         source.run_into(&pass, &mut self.sums)?;
-        let w = &self.sums.weights;
+        let w = &self.sums.w;
 
         let rule = Rule::Sweeps { order: (fixed.width()..k).collect(), count: self.sweeps[1] };
         let step = QuadraticStep::new(
             &rule,
             &w.gram,
-            &gauge.charges(&w.columns, &self.ahead_totals.columns).on_h,
+            &normalization.penalties(&w.columns, &self.ahead_totals.columns).on_h,
         )?;
-        let momentum =
-            Momentum { size: self.pace.size, previous: &self.best, plain: &mut self.candidate };
+        let momentum = Momentum {
+            size: self.extrapolation.size,
+            previous: &self.best,
+            plain: &mut self.candidate,
+        };
         let updated = update_factor(
             &mut self.ahead,
             &self.sums.cross,
@@ -122,26 +126,27 @@ impl<T: Real> Descent<T> for Alternating<'_, T> {
             &source.workers,
         )?;
         let loss = updated.loss(statistics.squares, &w.gram);
-        let objective = loss + gauge.charges(&w.columns, &updated.totals.columns).total;
+        let objective = loss + normalization.penalties(&w.columns, &updated.totals.columns).total;
 
         if let Some((loss, best)) = self.reached.filter(|&(_, best)| objective > best && !was_plain)
         {
-            self.pace.back_off();
+            self.extrapolation.back_off();
             self.return_to_best(source)?;
             return Ok(Reached { loss, objective: best, is_progress: false });
         }
         // A plain step from a spoilt W may end a little above the best, and still be on its way.
-        let is_progress =
-            self.reached.is_none_or(|(_, best)| objective <= best || self.pace.size < 0.05);
+        let is_progress = self
+            .reached
+            .is_none_or(|(_, best)| objective <= best || self.extrapolation.size < 0.05);
         std::mem::swap(&mut self.best, &mut self.candidate);
         self.best_totals = [w.columns.clone(), updated.totals.columns];
         (self.ahead_totals, self.reached) = (updated.ahead, Some((loss, objective)));
-        self.pace.speed_up();
+        self.extrapolation.speed_up();
         Ok(Reached { loss, objective, is_progress })
     }
 
     fn finish(self: Box<Self>, _: &Workers) -> Result<Start<T>> {
-        let [weight_totals, _] = self.best_totals;
-        Ok(Start { components: self.best, weight_totals })
+        let [w_totals, _] = self.best_totals;
+        Ok(Start { components: self.best, w_totals })
     }
 }

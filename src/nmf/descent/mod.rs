@@ -9,9 +9,9 @@ use super::run::{Limits, Start};
 use crate::exec::Source;
 use crate::linalg::{column_totals, scaled};
 use crate::matrix::{Factor, Statistics};
-use crate::model::{Gauge, Loss, Model, Penalty, Units, error_of};
+use crate::model::{Loss, Model, Normalization, Penalty, Scaling, error_of};
 use crate::runtime::{Error, Real, Result, Workers};
-use hals::Alternating;
+use hals::Hals;
 use multiplicative::Multiplicative;
 
 /// The solver stops when this many iterations together gain less than the tolerance.
@@ -19,9 +19,9 @@ const WINDOW: usize = 5;
 
 /// What is being fitted, in units where the values of X are of order 1.
 pub struct Problem<'a> {
-    pub units: &'a Units,
+    pub scaling: &'a Scaling,
     pub loss: Loss,
-    pub gauge: &'a Gauge,
+    pub normalization: &'a Normalization,
     pub statistics: Statistics,
     /// The sum of the rows' weights.
     pub weight: f64,
@@ -46,7 +46,7 @@ impl Problem<'_> {
 
     /// For a pass that needs H only in case a block has lost its W.
     pub fn model<'m, T: Real>(&'m self, components: &'m Factor<T>) -> Model<'m, T> {
-        Model::new(self.units, self.loss, components, Penalty::none(components.width()))
+        Model::new(self.scaling, self.loss, components, Penalty::none(components.width()))
     }
 
     /// The free components whose part of the model is lost in the rounding of the rest.
@@ -56,8 +56,7 @@ impl Problem<'_> {
         workers: &Workers,
     ) -> Result<Vec<usize>> {
         let h = column_totals(&start.components, &start.components, workers)?;
-        let masses =
-            Vec::from_iter(h.sums.iter().zip(&start.weight_totals.sums).map(|(h, w)| h * w));
+        let masses = Vec::from_iter(h.sums.iter().zip(&start.w_totals.sums).map(|(h, w)| h * w));
         let least = f64::EPSILON * masses.iter().sum::<f64>();
         Ok((self.fixed.width()..masses.len()).filter(|&a| masses[a] <= least).collect())
     }
@@ -65,7 +64,7 @@ impl Problem<'_> {
     /// The least share of a row of either factor that multiplicative updates keep in every
     /// component.
     fn lowest_floor(&self) -> f64 {
-        // Below β = 1 a cell matters however small it is, so the model must be able to reach it.
+        // Below β = 1 an entry matters however small it is, so the model must be able to reach it.
         let needed = if self.loss.beta < 1.0 { 1e-3 * self.statistics.least_positive } else { 1.0 };
         needed.clamp(1e-100, 1e-9)
     }
@@ -111,9 +110,9 @@ impl<T: Real> Minimum<T> {
     /// A copy in either precision.
     pub fn cast<U: Real>(&self, workers: &Workers) -> Result<Minimum<U>> {
         let &Self { ref start, ending, objective, iterations } = self;
-        let (components, weight_totals) =
-            (scaled(&start.components, None, workers)?, start.weight_totals.clone());
-        Ok(Minimum { start: Start { components, weight_totals }, ending, objective, iterations })
+        let (components, w_totals) =
+            (scaled(&start.components, None, workers)?, start.w_totals.clone());
+        Ok(Minimum { start: Start { components, w_totals }, ending, objective, iterations })
     }
 }
 
@@ -137,7 +136,7 @@ pub fn descend<T: Real>(
     report: &dyn Fn(f64) -> Result<()>,
 ) -> Result<Minimum<T>> {
     let descent: Box<dyn Descent<T>> = if problem.loss.is_quadratic() {
-        Box::new(Alternating::new(problem, start, source)?)
+        Box::new(Hals::new(problem, start, source)?)
     } else {
         Box::new(Multiplicative::new(problem, start, &source.workers)?)
     };

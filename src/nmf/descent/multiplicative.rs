@@ -10,7 +10,7 @@ use crate::linalg::{Update, column_totals, remove_floor, scaled, update_componen
 use crate::matrix::{ColumnTotals, Factor};
 use crate::model::{Model, Terms};
 use crate::nmf::run::Start;
-use crate::passes::{CellPass, RescaleWeights, SlopeSums};
+use crate::passes::{GradientPass, GradientSums, RescaleW};
 use crate::runtime::{Real, Result, Workers};
 
 /// The power of the update at full speed, for β in [0, 2]. With momentum, it is stable below 4/3.
@@ -19,7 +19,7 @@ pub const OVER_RELAXATION: f64 = 1.3;
 const SETBACK: f64 = 0.25;
 /// The floor starts this high, so that components can change their minds, and sinks with the gains.
 const HIGHEST_FLOOR: f64 = 1e-2;
-/// An iteration on fewer positive cells than this updates the factors several times, since that
+/// An iteration on fewer positive entries than this updates the factors several times, since that
 /// costs no time that anyone would notice.
 const SMALL: f64 = 1e5;
 const MOST_ALTERNATIONS: f64 = 4.0;
@@ -34,7 +34,7 @@ pub struct Multiplicative<'a, T: Real> {
     fixed: Factor<T>,
     /// Of W, and of `ahead`.
     totals: [ColumnTotals; 2],
-    sums: SlopeSums<T>,
+    sums: GradientSums<T>,
     /// The last objective, and the least so far.
     objectives: [f64; 2],
     /// Iterations since the objective last rose, in effect.
@@ -51,14 +51,14 @@ impl<'a, T: Real> Multiplicative<'a, T> {
             problem,
             plain: scaled(&ahead, None, workers)?,
             fixed: problem.fixed.cast()?,
-            totals: [start.weight_totals, column_totals(&ahead, &ahead, workers)?],
+            totals: [start.w_totals, column_totals(&ahead, &ahead, workers)?],
             ahead,
-            sums: SlopeSums::default(),
+            sums: GradientSums::default(),
             objectives: [f64::INFINITY; 2],
             run: 0.0,
             failures: 0,
             floor: problem.lowest_floor(),
-            // Below β = 1, a floor under the large cells would swamp the small ones.
+            // Below β = 1, a floor under the large entries would swamp the small ones.
             floor_ceiling: if problem.loss.beta < 1.0 { 0.0 } else { HIGHEST_FLOOR },
         })
     }
@@ -88,14 +88,10 @@ impl<'a, T: Real> Multiplicative<'a, T> {
         }
         self.totals[0].scale(&scales);
         self.totals[1].scale(&inverses);
-        source.run(&RescaleWeights {
-            floors: vec![0.0; scales.len()],
-            scales,
-            is_single: T::IS_SINGLE,
-        })
+        source.run(&RescaleW { floors: vec![0.0; scales.len()], scales, is_single: T::IS_SINGLE })
     }
 
-    /// Sets the pace by how the objective moved, and says whether that is evidence of convergence.
+    /// Sets the extrapolation by how the objective moved, and says whether that is evidence of convergence.
     fn judge(&mut self, objective: f64) -> bool {
         let [last, least] = self.objectives;
         self.objectives = [objective, objective.min(least)];
@@ -119,22 +115,24 @@ impl<'a, T: Real> Multiplicative<'a, T> {
 impl<T: Real> Multiplicative<'_, T> {
     /// Updates each factor once.
     fn alternate(&mut self, source: &mut Source) -> Result<Reached> {
-        let Problem { units, loss, gauge, .. } = *self.problem;
-        let penalty = gauge.charges(&self.totals[0], &self.totals[1]).on_w;
-        let pass = CellPass {
-            model: Model::new(units, loss, &self.ahead, penalty),
+        let Problem { scaling, loss, normalization, .. } = *self.problem;
+        let penalty = normalization.penalties(&self.totals[0], &self.totals[1]).on_w;
+        let pass = GradientPass {
+            model: Model::new(scaling, loss, &self.ahead, penalty),
             terms: Terms::exact::<T>(loss.beta),
             component_sums: self.totals[1].sums.clone(),
             update: self.update(),
             with_loss: true,
-            with_slopes: true,
+            with_gradient: true,
         };
         source.run_into(&pass, &mut self.sums)?;
-        self.totals[0] = self.sums.weights.clone();
-        let objective = self.sums.loss + gauge.charges(&self.sums.before, &self.totals[1]).total;
+        self.totals[0] = self.sums.w.clone();
+        let objective =
+            self.sums.loss + normalization.penalties(&self.sums.before, &self.totals[1]).total;
         let is_progress = self.judge(objective);
 
-        let rule = (&self.update(), loss, &gauge.charges(&self.totals[0], &self.totals[1]).on_h);
+        let rule =
+            (&self.update(), loss, &normalization.penalties(&self.totals[0], &self.totals[1]).on_h);
         let factors = (&mut self.ahead, Some(&mut self.plain));
         self.totals[1] =
             update_components(factors, self.sums.parts(), rule, &self.fixed, &source.workers)?;
@@ -153,11 +151,11 @@ impl<T: Real> Descent<T> for Multiplicative<'_, T> {
     }
 
     fn finish(mut self: Box<Self>, workers: &Workers) -> Result<Start<T>> {
-        let [weight_totals, _] = self.totals;
+        let [w_totals, _] = self.totals;
         // Far from convergence, an entry on the floor may yet be wanted.
-        let floor = (self.floor.min(1e-3), &weight_totals.sums[..]);
+        let floor = (self.floor.min(1e-3), &w_totals.sums[..]);
         self.plain.overwrite_columns(&self.fixed);
         remove_floor(&mut self.plain, self.fixed.width(), floor, workers)?;
-        Ok(Start { components: self.plain, weight_totals })
+        Ok(Start { components: self.plain, w_totals })
     }
 }

@@ -3,7 +3,7 @@
 use super::watch::Watch;
 use crate::linalg::{Totals, column_totals};
 use crate::matrix::{Factor, Statistics};
-use crate::model::{Loss, Units};
+use crate::model::{Loss, Scaling};
 use crate::runtime::{Result, Workers};
 
 /// It is never changed: each block gives a new one.
@@ -16,7 +16,7 @@ pub struct Memory {
     pub denominator: Factor<f32>,
     /// Of W. In the Gram matrix, a row whose fit has the total s also counts `s^(β-2)` times, as
     /// it does in the curvature of the loss.
-    pub weights: Totals,
+    pub w: Totals,
     pub tally: Tally,
     pub watch: Watch,
 }
@@ -40,8 +40,8 @@ impl Tally {
             .unwrap_or(1.0)
     }
 
-    pub fn units(&self) -> Units {
-        Units { factor: self.factor(), ..Units::default() }
+    pub fn scaling(&self) -> Scaling {
+        Scaling { factor: self.factor(), ..Scaling::default() }
     }
 
     /// With the share `kept` of the past, and then a block.
@@ -73,7 +73,7 @@ impl Memory {
             components: Factor::zeros(columns, k)?,
             cross: Factor::zeros(columns, k)?,
             denominator: Factor::zeros(Self::denominator_rows(loss, columns), k)?,
-            weights: Totals::new(k)?,
+            w: Totals::new(k)?,
             tally: Tally::default(),
             watch: Watch::default(),
         })
@@ -95,10 +95,7 @@ impl Memory {
             components: times(h, 1.0)?,
             cross: times(&self.cross, if loss.is_quadratic() { 1.0 } else { loss.beta })?,
             denominator: times(&self.denominator, loss.beta - 1.0)?,
-            weights: Totals {
-                gram: self.weights.gram.cast()?,
-                columns: self.weights.columns.clone(),
-            },
+            w: Totals { gram: self.w.gram.cast()?, columns: self.w.columns.clone() },
             tally: Tally { squares: self.tally.squares * common * common, ..self.tally },
             watch: self.watch,
         })
@@ -106,7 +103,7 @@ impl Memory {
 
     /// Whether the rows have no use for one of the components from `first` on.
     pub fn has_unused(&self, first: usize) -> bool {
-        let squares = &self.weights.columns.products;
+        let squares = &self.w.columns.products;
         let noise = 1e-10 * squares.iter().sum::<f64>();
         squares[first..].iter().any(|&squares| squares < noise)
     }

@@ -17,8 +17,8 @@ use super::fit::ensure_room_for_factors;
 use crate::exec::Source;
 use crate::linalg::{column_totals, scaled};
 use crate::matrix::{Factor, Matrix, Statistics};
-use crate::model::{Gauge, Loss, Strengths, decayed_weights};
-use crate::passes::Survey;
+use crate::model::{Loss, Normalization, Strengths, decayed_weights};
+use crate::passes::Describe;
 use crate::runtime::{Error, Result, Workers};
 use step::BlockStep;
 
@@ -56,7 +56,7 @@ impl<'a> Rows<'a> {
     fn new(matrix: Matrix<'a>, weights: Option<&'a [f64]>, workers: &Workers<'a>) -> Result<Self> {
         let mut source = Source::passing(matrix, weights, workers);
         let weight = weights.map_or(matrix.shape().0 as f64, |weights| weights.iter().sum());
-        Ok(Self { matrix, statistics: source.run(&Survey::default())?, source, weight })
+        Ok(Self { matrix, statistics: source.run(&Describe::default())?, source, weight })
     }
 
     fn count(&self) -> usize {
@@ -122,8 +122,8 @@ impl Online {
     pub fn components(&self, memory: &Memory, workers: &Workers) -> Result<Factor<f64>> {
         let h = scaled::<f32, f64>(&memory.components, None, workers)?;
         let scales = self
-            .gauge(&memory.tally, &memory.components, workers)?
-            .scales(&memory.weights.columns, &column_totals(&h, &h, workers)?);
+            .normalization(&memory.tally, &memory.components, workers)?
+            .scales(&memory.w.columns, &column_totals(&h, &h, workers)?);
         let mut h = scaled(&h, Some(&Vec::from_iter(scales.iter().map(|t| t.recip()))), workers)?;
         h.overwrite_columns(&self.fixed);
         Ok(h)
@@ -156,12 +156,22 @@ impl Online {
         self.step(earlier, block).run(&mut block.source, h)
     }
 
-    fn gauge(&self, tally: &Tally, h: &Factor<f32>, workers: &Workers) -> Result<Gauge> {
+    fn normalization(
+        &self,
+        tally: &Tally,
+        h: &Factor<f32>,
+        workers: &Workers,
+    ) -> Result<Normalization> {
         let held = h.select(&Vec::from_iter(0..self.fixed.width()))?;
         let held = column_totals(&held, &held, workers)?.sums;
         let given = column_totals(&self.fixed, &self.fixed, workers)?.sums;
         let scales = held.iter().zip(given).map(|(held, given)| held / given).collect();
-        Ok(Gauge::new(self.strengths_for(tally.weight), tally.factor(), self.loss.beta, scales))
+        Ok(Normalization::new(
+            self.strengths_for(tally.weight),
+            tally.factor(),
+            self.loss.beta,
+            scales,
+        ))
     }
 
     fn strengths_for(&self, weight: f64) -> Strengths {

@@ -6,11 +6,11 @@ use super::step::BlockStep;
 use super::{Online, RECENCY, Rows};
 use crate::linalg::{column_totals, inner, scaled};
 use crate::matrix::{Factor, Matrix, Selection};
-use crate::model::{Gauge, Model, Penalty, Units, decayed_weights};
+use crate::model::{Model, Normalization, Penalty, Scaling, decayed_weights};
 use crate::nmf::fit::Job;
 use crate::nmf::run::Limits;
 use crate::nmf::start::Init;
-use crate::passes::Projection;
+use crate::passes::SolveW;
 use crate::runtime::{Result, Workers};
 use std::iter::repeat_n;
 
@@ -33,7 +33,7 @@ impl Online {
     /// The memory of a stream's first positive values, and their loss.
     pub(super) fn first_fit(&self, block: &mut Rows, tally: Tally) -> Result<(Memory, f64)> {
         let init = match &self.start {
-            Some(components) => Init::Given { components, weights: None },
+            Some(components) => Init::Given { components, w: None },
             None => self.fresh_start(block),
         };
         let h = self.batch_fit(block, &init, block.statistics.positives, self.seed)?;
@@ -77,8 +77,7 @@ impl Online {
         let mut bar = (1.0 - LEAST_GAIN) * self.objective(&mut judged, &current, tally)?;
         let positives = Rows::new(fitted.matrix, None, workers)?.statistics.positives;
         let mut best = None;
-        for init in [Init::Given { components: &current, weights: None }, self.fresh_start(&fitted)]
-        {
+        for init in [Init::Given { components: &current, w: None }, self.fresh_start(&fitted)] {
             let h = self.batch_fit(&mut fitted, &init, positives, seed)?;
             let objective = self.objective(&mut judged, &h, tally)?;
             if objective < bar {
@@ -118,7 +117,7 @@ impl Online {
             loss: self.loss,
             strengths: self.strengths_for(rows.weight),
             limits: Limits { max_iterations: iterations as usize, tolerance: 1e-4 },
-            units: &Units::default(),
+            scaling: &Scaling::default(),
             statistics: rows.statistics,
             weight: rows.weight,
             fixed: &self.fixed,
@@ -130,16 +129,18 @@ impl Online {
 
     /// The loss and the penalties of `rows` under `h`, which is in the user's units.
     fn objective(&self, rows: &mut Rows, h: &Factor<f64>, tally: &Tally) -> Result<f64> {
-        let (workers, units) = (&rows.source.workers.clone(), &Units::default());
+        let (workers, scaling) = (&rows.source.workers.clone(), &Scaling::default());
         let (mut h, mut constant) = (h.cast()?, 0.5 * rows.statistics.squares);
         if !self.loss.is_quadratic() {
             (h, constant) = (self.smoothed(h, tally, workers)?, 0.0);
         }
-        let model = Model::new(units, self.loss, &h, Penalty::uniform(self.k, self.strengths.on_w));
-        let solved = rows.source.run(&Projection { model, guess: None })?;
+        let model =
+            Model::new(scaling, self.loss, &h, Penalty::uniform(self.k, self.strengths.on_w));
+        let solved = rows.source.run(&SolveW { model, guess: None })?;
         let scales = vec![1.0; self.fixed.width()];
-        let gauge = Gauge::new(self.strengths_for(rows.weight), 1.0, self.loss.beta, scales);
-        let penalties = gauge.charges(&solved.weights, &column_totals(&h, &h, workers)?).total;
+        let normalization =
+            Normalization::new(self.strengths_for(rows.weight), 1.0, self.loss.beta, scales);
+        let penalties = normalization.penalties(&solved.w, &column_totals(&h, &h, workers)?).total;
         Ok(solved.loss + constant + penalties)
     }
 
@@ -151,16 +152,18 @@ impl Online {
         tally: Tally,
         is_exact: bool,
     ) -> Result<(Memory, f64)> {
-        let (workers, units) = (&rows.source.workers.clone(), &tally.units());
+        let (workers, scaling) = (&rows.source.workers.clone(), &tally.scaling());
         let totals = column_totals(h, h, workers)?;
         let inverse = |&squares: &f64| if squares > 0.0 { squares.sqrt().recip() } else { 1.0 };
         let scales = Vec::from_iter(totals.products.iter().map(inverse));
         let h = scaled::<f64, f64>(h, Some(&scales), workers)?;
         // With every scale given, the penalty on W does not depend on the totals.
-        let gauge = Gauge::new(self.strengths, units.factor, self.loss.beta, scales);
-        let model = Model::new(units, self.loss, &h, gauge.charges(&totals, &totals).on_w);
-        let solved = is_exact.then(|| rows.source.run(&Projection { model, guess: None }));
-        let solved = solved.transpose()?.map(|solved| solved.weights);
+        let normalization =
+            Normalization::new(self.strengths, scaling.factor, self.loss.beta, scales);
+        let model =
+            Model::new(scaling, self.loss, &h, normalization.penalties(&totals, &totals).on_w);
+        let solved = is_exact.then(|| rows.source.run(&SolveW { model, guess: None }));
+        let solved = solved.transpose()?.map(|solved| solved.w);
         let empty = &Memory::empty(self.loss, h.rows(), self.k)?;
         let step = BlockStep { tally, solved, ..self.step(empty, rows) };
         step.run(&mut rows.source, scaled(&h, None, workers)?)

@@ -27,8 +27,8 @@ impl StandIns {
         }
         let (k, sums) = (h.width(), column_totals(&h, &h, workers)?.sums);
         let total_of = |w: &[f64]| w.iter().zip(&sums).map(|(w, h)| w * h).sum::<f64>();
-        let mean = total_of(&memory.weights.columns.sums) / memory.tally.weight;
-        let root = non_negative_root(&memory.weights.gram, workers)?;
+        let mean = total_of(&memory.w.columns.sums) / memory.tally.weight;
+        let root = non_negative_root(&memory.w.gram, workers)?;
         let totals = Vec::from_iter((0..k).map(|row| total_of(root.row(row))));
         let weight = |row: usize| kept * totals[row].powi(2) / mean.powf(online.loss.beta);
         let used = Vec::from_iter((0..k).filter(|&row| weight(row).is_normal()));

@@ -8,10 +8,10 @@ use crate::linalg::{
     combine, fit_to_sums, product, quadratic_loss, update_factor,
 };
 use crate::matrix::{ColumnTotals, Factor};
-use crate::model::{Gauge, Model, Penalty, Terms};
+use crate::model::{Model, Normalization, Penalty, Terms};
 use crate::nmf::descent::OVER_RELAXATION;
-use crate::nmf::start::start_weights_evenly;
-use crate::passes::{CellPass, QuadraticPass, SetWeights, SlopeSums, WeightGram};
+use crate::nmf::start::start_w_evenly;
+use crate::passes::{GradientPass, GradientSums, GramOfW, QuadraticPass, SetW};
 use crate::runtime::{Real, Result, Workers};
 use std::borrow::Cow::{Borrowed, Owned};
 
@@ -43,7 +43,7 @@ pub struct BlockStep<'a> {
 
 /// The earlier sums as they enter the new ones.
 struct Past {
-    weights: Totals,
+    w: Totals,
     /// What each component's other sums are multiplied by.
     shares: Vec<f64>,
 }
@@ -52,11 +52,11 @@ impl BlockStep<'_> {
     /// The new memory, and the block's loss under `h` in the user's units.
     pub fn run(&self, source: &mut Source, h: Factor<f32>) -> Result<(Memory, f64)> {
         let loss = self.online.loss;
-        let gauge = self.online.gauge(&self.tally, &h, &source.workers)?;
+        let normalization = self.online.normalization(&self.tally, &h, &source.workers)?;
         let (memory, divergence) = if loss.is_quadratic() {
-            self.quadratic(source, h, &gauge)?
+            self.quadratic(source, h, &normalization)?
         } else {
-            self.multiplicative(source, h, &gauge)?
+            self.multiplicative(source, h, &normalization)?
         };
         Ok((memory, divergence * self.tally.factor().powf(-loss.beta)))
     }
@@ -69,7 +69,7 @@ impl BlockStep<'_> {
 
     /// The earlier totals of W in the new units, each component's with its share of `kept`.
     fn past(&self, kept: &[f64]) -> Result<Past> {
-        let (Totals { gram, columns }, change) = (&self.earlier.weights, self.change());
+        let (Totals { gram, columns }, change) = (&self.earlier.w, self.change());
         let exchange = if change > 0.0 { change.powf(self.online.loss.beta) } else { 0.0 };
         let shares = Vec::from_iter(kept.iter().map(|kept| kept * exchange));
         let roots = Vec::from_iter(shares.iter().map(|share| share.sqrt()));
@@ -80,7 +80,7 @@ impl BlockStep<'_> {
             columns.sums[a] *= kept * change;
             columns.products[a] *= kept * change * change;
         }
-        Ok(Past { weights: Totals { gram, columns }, shares })
+        Ok(Past { w: Totals { gram, columns }, shares })
     }
 
     /// The past with every component faded alike.
@@ -91,7 +91,7 @@ impl BlockStep<'_> {
     /// The past, given the block's Gram matrix. Old rows fade because new ones can replace them,
     /// so a component that the block has little use for keeps what it has learnt.
     fn faded_past(&self, gram: &Factor<f64>) -> Result<Past> {
-        let whole = self.past(&vec![1.0; self.online.k])?.weights.gram;
+        let whole = self.past(&vec![1.0; self.online.k])?.w.gram;
         let kept = |a: usize| {
             let usual = whole[(a, a)] * self.weight / self.earlier.tally.weight;
             // `min` passes over the NaN of a component that has no past.
@@ -102,104 +102,105 @@ impl BlockStep<'_> {
 
     /// The totals of W that set its scale against H's while the block's rows are solved.
     fn reference(&self) -> Result<ColumnTotals> {
-        self.solved.clone().map_or_else(|| Ok(self.even_past()?.weights.columns), Ok)
+        self.solved.clone().map_or_else(|| Ok(self.even_past()?.w.columns), Ok)
     }
 
     fn remembered(&self, [h, cross, denominator]: [Factor<f32>; 3], weights: Totals) -> Memory {
         let (tally, watch) = (self.tally, self.earlier.watch);
-        Memory { components: h, cross, denominator, weights, tally, watch }
+        Memory { components: h, cross, denominator, w: weights, tally, watch }
     }
 
     fn quadratic(
         &self,
         source: &mut Source,
         mut h: Factor<f32>,
-        gauge: &Gauge,
+        normalization: &Normalization,
     ) -> Result<(Memory, f64)> {
-        let (workers, k, units) = (&source.workers.clone(), h.width(), &self.tally.units());
+        let (workers, k, scaling) = (&source.workers.clone(), h.width(), &self.tally.scaling());
         let (totals, rows) = (Totals::of(&h, workers)?, source.shape().0);
         if self.solved.is_none() {
             let weights = Owned(Factor::<f32>::zeros(rows, k)?);
-            source.run(&SetWeights { units: Borrowed(units), weights })?;
+            source.run(&SetW { scaling: Borrowed(scaling), w: weights })?;
         }
         let sweeps = |first, count| Rule::Sweeps { order: (first..k).collect(), count };
-        let on_w = gauge.charges(&self.reference()?, &totals.columns).on_w;
+        let on_w = normalization.penalties(&self.reference()?, &totals.columns).on_w;
         let mut sums = source.run(&QuadraticPass {
-            model: Model::new(units, self.online.loss, &h, on_w),
+            model: Model::new(scaling, self.online.loss, &h, on_w),
             gram: Borrowed(&totals.gram),
             rule: sweeps(0, STEPS),
             momentum: None,
         })?;
         let cross = column_totals(&h, &sums.cross, workers)?.products.iter().sum();
-        let squares = self.squares * units.factor.powi(2);
-        let loss = quadratic_loss(squares, cross, &totals.gram, &sums.weights.gram);
+        let squares = self.squares * scaling.factor.powi(2);
+        let loss = quadratic_loss(squares, cross, &totals.gram, &sums.w.gram);
 
-        let (even, mut past) = (self.even_past()?, self.faded_past(&sums.weights.gram)?);
+        let (even, mut past) = (self.even_past()?, self.faded_past(&sums.w.gram)?);
         add_faded(&mut sums.cross, None, &self.earlier.cross, &even.shares, workers)?;
         if past.shares != even.shares {
             // What is spared from fading counts as rows that H fits exactly.
-            let spared = |a, b| past.weights.gram[(a, b)] - even.weights.gram[(a, b)];
+            let spared = |a, b| past.w.gram[(a, b)] - even.w.gram[(a, b)];
             let spared = Factor::<f32>::from_fn(k, k, spared)?;
             combine(&mut sums.cross, &[h.view()], &[spared.view()], Write::Add, workers)?;
         }
-        past.weights.add(&sums.weights);
-        let on_h = gauge.charges(&past.weights.columns, &totals.columns).on_h;
+        past.w.add(&sums.w);
+        let on_h = normalization.penalties(&past.w.columns, &totals.columns).on_h;
         let rule = sweeps(self.online.fixed.width(), COMPONENT_SWEEPS);
-        let step = QuadraticStep::new(&rule, &past.weights.gram, &on_h)?;
+        let step = QuadraticStep::new(&rule, &past.w.gram, &on_h)?;
         update_factor(&mut h, &sums.cross, &step, None, workers)?;
-        Ok((self.remembered([h, sums.cross, Factor::zeros(0, k)?], past.weights), loss))
+        Ok((self.remembered([h, sums.cross, Factor::zeros(0, k)?], past.w), loss))
     }
 
     fn multiplicative(
         &self,
         source: &mut Source,
         h: Factor<f32>,
-        gauge: &Gauge,
+        normalization: &Normalization,
     ) -> Result<(Memory, f64)> {
         let (workers, loss) = (&source.workers.clone(), self.online.loss);
         let fixed = h.select(&Vec::from_iter(0..self.online.fixed.width()))?;
         let mut h = self.online.smoothed(h, &self.tally, workers)?;
         let totals = column_totals(&h, &h, workers)?;
-        let sums = self.solve_weights(source, &h, &totals, gauge)?;
+        let sums = self.solve_w(source, &h, &totals, normalization)?;
 
-        let units = &self.tally.units();
-        let model = Model::new(units, loss, &h, Penalty::uniform(h.width(), (0.0, 0.0)));
-        let gram = source.run(&WeightGram { model, total: 1.0 })?;
+        let scaling = &self.tally.scaling();
+        let model = Model::new(scaling, loss, &h, Penalty::uniform(h.width(), (0.0, 0.0)));
+        let gram = source.run(&GramOfW { model, total: 1.0 })?;
         let mut past = self.faded_past(&gram)?;
-        past.weights.add(&Totals { gram, columns: sums.weights });
+        past.w.add(&Totals { gram, columns: sums.w });
         // A numerator times the H that it was taken at holds for any later H.
-        let (mut cross, mut denominator) = (sums.pull, Factor::zeros(0, h.width())?);
+        let (mut cross, mut denominator) = (sums.numerator, Factor::zeros(0, h.width())?);
         add_faded(&mut cross, Some(&h), &self.earlier.cross, &past.shares, workers)?;
-        if !loss.has_constant_push() {
-            denominator = sums.push;
+        if !loss.has_constant_denominator() {
+            denominator = sums.denominator;
             add_faded(&mut denominator, None, &self.earlier.denominator, &past.shares, workers)?;
         }
-        let (w, update) = (&past.weights.columns, Update { exponent: self.exponent(1.0), ..PLAIN });
-        let step = RatioStep::new(&update, loss, &gauge.charges(w, &totals).on_h, &w.sums)?;
+        let (w, update) = (&past.w.columns, Update { exponent: self.exponent(1.0), ..PLAIN });
+        let step =
+            RatioStep::new(&update, loss, &normalization.penalties(w, &totals).on_h, &w.sums)?;
         fit_to_sums(&mut h, &cross, &denominator, &step, workers)?;
         h.overwrite_columns(&fixed);
-        Ok((self.remembered([h, cross, denominator], past.weights), sums.loss))
+        Ok((self.remembered([h, cross, denominator], past.w), sums.loss))
     }
 
     /// Takes multiplicative steps on W. `totals` are those of `h`.
-    fn solve_weights(
+    fn solve_w(
         &self,
         source: &mut Source,
         h: &Factor<f32>,
         totals: &ColumnTotals,
-        gauge: &Gauge,
-    ) -> Result<SlopeSums<f32>> {
-        let (units, loss) = (&self.tally.units(), self.online.loss);
+        normalization: &Normalization,
+    ) -> Result<GradientSums<f32>> {
+        let (scaling, loss) = (&self.tally.scaling(), self.online.loss);
         if self.solved.is_none() {
-            start_weights_evenly::<f32>(source, units, totals)?;
+            start_w_evenly::<f32>(source, scaling, totals)?;
         }
-        let on_w = gauge.charges(&self.reference()?, totals).on_w;
+        let on_w = normalization.penalties(&self.reference()?, totals).on_w;
         let floor = if loss.beta < 1.0 { FAINT } else { 1e-6 };
-        let mut sums = SlopeSums::default();
+        let mut sums = GradientSums::default();
         for step in 0..STEPS {
             let (is_last, momentum) = (step + 1 == STEPS, step as f64 / (step as f64 + 3.0));
-            let pass = CellPass {
-                model: Model::new(units, loss, h, on_w.clone()),
+            let pass = GradientPass {
+                model: Model::new(scaling, loss, h, on_w.clone()),
                 terms: Terms::exact::<f32>(loss.beta),
                 component_sums: totals.sums.clone(),
                 update: Update {
@@ -208,7 +209,7 @@ impl BlockStep<'_> {
                     ..PLAIN
                 },
                 with_loss: is_last,
-                with_slopes: is_last,
+                with_gradient: is_last,
             };
             source.run_into(&pass, &mut sums)?;
         }

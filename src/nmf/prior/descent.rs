@@ -8,7 +8,7 @@ use crate::matrix::{Factor, Tallies};
 use crate::model::{Model, Penalty, Prior, Terms};
 use crate::nmf::descent::{Descent, OVER_RELAXATION, Problem, Reached};
 use crate::nmf::run::Start;
-use crate::passes::{CellPass, Evidence, EvidencePass, SlopeSums};
+use crate::passes::{Evidence, EvidencePass, GradientPass, GradientSums};
 use crate::runtime::{Real, Result, Workers};
 
 /// What is left of the run of successes after the objective has risen.
@@ -51,7 +51,7 @@ pub struct PriorDescent<'a, T: Real> {
     fixed: Factor<T>,
     fixed_scales: Vec<f64>,
     component_sums: Vec<f64>,
-    sums: SlopeSums<T>,
+    sums: GradientSums<T>,
     evidence: Evidence<T>,
     /// Updates since the objective last rose, in effect.
     run: f64,
@@ -79,7 +79,7 @@ impl<'a, T: Real> PriorDescent<'a, T> {
             fixed: Factor::default(),
             fixed_scales,
             component_sums: totals.sums,
-            sums: SlopeSums { weights: start.weight_totals, ..SlopeSums::default() },
+            sums: GradientSums { w: start.w_totals, ..GradientSums::default() },
             evidence: Evidence::default(),
             run: 0.0,
         })
@@ -100,15 +100,15 @@ impl<'a, T: Real> PriorDescent<'a, T> {
 
     /// Updates each factor once, and describes the point that it started from.
     fn alternate(&mut self, source: &mut Source, last: Option<&Point>) -> Result<Point> {
-        let (&Problem { units, loss, .. }, workers) = (self.problem, &source.workers.clone());
+        let (&Problem { scaling, loss, .. }, workers) = (self.problem, &source.workers.clone());
         let [on_w, on_h] = self.learning.hyperparameters.priors();
-        let pass = CellPass {
-            model: Model::with_prior(units, loss, &self.ahead, on_w),
+        let pass = GradientPass {
+            model: Model::with_prior(scaling, loss, &self.ahead, on_w),
             terms: Terms::exact::<T>(loss.beta),
             component_sums: self.component_sums.clone(),
             update: self.update(),
             with_loss: true,
-            with_slopes: true,
+            with_gradient: true,
         };
         source.run_into(&pass, &mut self.sums)?;
 
@@ -129,8 +129,8 @@ impl<'a, T: Real> PriorDescent<'a, T> {
 
         let on_h = self.move_means(on_h, workers)?;
         let (exponent, sums) = (self.update().exponent, &mut self.sums);
-        let factors = [&mut self.ahead, &mut sums.pull, &mut sums.push];
-        self.learning.on_columns(&on_h, workers)?.add_slopes(factors, exponent)?;
+        let factors = [&mut self.ahead, &mut sums.numerator, &mut sums.denominator];
+        self.learning.on_columns(&on_h, workers)?.add_gradient(factors, exponent)?;
         let rule = (&self.update(), loss, &Penalty::none(on_h.means.len()));
         let factors = (&mut self.ahead, Some(&mut self.plain));
         self.component_sums =
@@ -142,8 +142,9 @@ impl<'a, T: Real> PriorDescent<'a, T> {
     /// a narrow prior would hold its component's size still. A known component is the limit of that.
     fn move_means(&mut self, mut prior: Prior, workers: &Workers) -> Result<Prior> {
         let (known, factors) =
-            (self.fixed_scales.len(), [&self.ahead, &self.sums.pull, &self.sums.push]);
-        let [pulls, pushes] = self.learning.on_columns(&prior, workers)?.next_means(factors)?;
+            (self.fixed_scales.len(), [&self.ahead, &self.sums.numerator, &self.sums.denominator]);
+        let [numerators, denominators] =
+            self.learning.on_columns(&prior, workers)?.next_means(factors)?;
         let exponent = self.problem.loss.safe_exponent();
         let side = &mut self.learning.hyperparameters.sides[1];
         let step = |ratio: f64| ratio.powf(exponent).clamp(0.5, 2.0);
@@ -152,16 +153,17 @@ impl<'a, T: Real> PriorDescent<'a, T> {
                 .means
                 .iter()
                 .enumerate()
-                .map(|(a, mean)| mean * step(pulls[a] / pushes[a] / mean)),
+                .map(|(a, mean)| mean * step(numerators[a] / denominators[a] / mean)),
         );
         prior.means.clone_from(&side.means);
         if known > 0 {
-            let pulls = column_totals(&self.ahead, &self.sums.pull, workers)?.products;
-            let pushes = column_totals(&self.ahead, &self.sums.push, workers)?.products;
+            let numerators = column_totals(&self.ahead, &self.sums.numerator, workers)?.products;
+            let denominators =
+                column_totals(&self.ahead, &self.sums.denominator, workers)?.products;
             for (a, scale) in
-                self.fixed_scales.iter_mut().enumerate().filter(|(a, _)| pushes[*a] > 0.0)
+                self.fixed_scales.iter_mut().enumerate().filter(|(a, _)| denominators[*a] > 0.0)
             {
-                *scale = (*scale * step(pulls[a] / pushes[a])).max(1e-6);
+                *scale = (*scale * step(numerators[a] / denominators[a])).max(1e-6);
             }
             self.fixed = scaled(self.problem.fixed, Some(&self.fixed_scales), workers)?;
         }
@@ -169,10 +171,12 @@ impl<'a, T: Real> PriorDescent<'a, T> {
     }
 
     fn weigh_evidence(&mut self, source: &mut Source) -> Result<[Tallies<3>; 2]> {
-        let (&Problem { units, loss, .. }, h) = (self.problem, &self.ahead);
+        let (&Problem { scaling, loss, .. }, h) = (self.problem, &self.ahead);
         let [on_w, on_h] = self.learning.hyperparameters.priors();
-        source
-            .run_into(&EvidencePass(Model::with_prior(units, loss, h, on_w)), &mut self.evidence)?;
+        source.run_into(
+            &EvidencePass(Model::with_prior(scaling, loss, h, on_w)),
+            &mut self.evidence,
+        )?;
         let of_h = self
             .learning
             .on_columns(&on_h, &source.workers)?
@@ -203,6 +207,6 @@ impl<T: Real> Descent<T> for PriorDescent<'_, T> {
 
     fn finish(mut self: Box<Self>, _: &Workers) -> Result<Start<T>> {
         self.plain.overwrite_columns(&self.fixed);
-        Ok(Start { components: self.plain, weight_totals: self.sums.weights })
+        Ok(Start { components: self.plain, w_totals: self.sums.w })
     }
 }

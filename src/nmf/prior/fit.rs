@@ -11,7 +11,7 @@ use crate::nmf::minimise::Minimiser;
 use crate::nmf::run::{Limits, Start};
 use crate::nmf::start::{Init, Starter};
 use crate::nmf::warm_up::warmed;
-use crate::passes::Projection;
+use crate::passes::SolveW;
 use crate::runtime::{Error, Real, Result};
 
 /// The first dispersion, as a share of that about the columns' means.
@@ -66,7 +66,7 @@ fn learn_in<T: Real>(
                 .improve(source, from)?;
         if found.objective < CLEAR_LEAD * loss {
             let mut second = Run { report: &|_| Ok(()), ..fresh(source)? };
-            let init = &Init::Given { components: &found.start.components, weights: None };
+            let init = &Init::Given { components: &found.start.components, w: None };
             let start = second.start::<T>(source, starter, init)?;
             let reached = second.descend(source, start)?;
             if reached.objective < best.objective {
@@ -86,13 +86,13 @@ fn first_learning(
     k: usize,
     repeats: f64,
 ) -> Result<Learning> {
-    let &Problem { units, loss, statistics, fixed, .. } = problem;
+    let &Problem { scaling, loss, statistics, fixed, .. } = problem;
     let Moments { weight: counts, mean, scatter, .. } =
         Moments::of(source, loss.missing == Missing::Unstored)?;
     let observed = counts.iter().sum::<f64>();
     let (mut spread, mut size) = (0.0, 0.0);
     for j in (0..mean.len()).filter(|&j| mean[j] > 0.0) {
-        let level = (mean[j] * units.total_gain(j)).powf(loss.beta);
+        let level = (mean[j] * scaling.total_gain(j)).powf(loss.beta);
         spread += level * (scatter[j] / mean[j] / mean[j]);
         size += level * counts[j];
     }
@@ -132,7 +132,7 @@ impl Run<'_> {
         init: &Init,
     ) -> Result<Start<T>> {
         let workers = &source.workers.clone();
-        let Init::Given { components, weights: None } = *init else {
+        let Init::Given { components, w: None } = *init else {
             let start = warmed::<T>(source, starter, self.problem, init)?;
             self.share_out(&column_totals(&start.components, &start.components, workers)?);
             return Ok(start);
@@ -150,9 +150,9 @@ impl Run<'_> {
         self.share_out(&column_totals(&h, &h, workers)?);
         // Without a prior, W would be wild in the rows that have few entries.
         let [prior, _] = self.learning.hyperparameters.priors();
-        let model = Model::with_prior(starter.units, starter.loss, &h, prior);
-        let weight_totals = source.run(&Projection { model, guess: None })?.weights;
-        Ok(Start { components: scaled(&h, None, workers)?, weight_totals })
+        let model = Model::with_prior(starter.scaling, starter.loss, &h, prior);
+        let w_totals = source.run(&SolveW { model, guess: None })?.w;
+        Ok(Start { components: scaled(&h, None, workers)?, w_totals })
     }
 
     /// Sets the means so that each component of this H explains an equal share of X.

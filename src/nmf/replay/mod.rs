@@ -8,9 +8,9 @@ use crate::linalg::{
     QuadraticStep, Rule, Update, column_totals, inner, scaled, update_components, update_factor,
 };
 use crate::matrix::{Factor, Statistics};
-use crate::model::{Loss, Missing, Model, Penalty, Strengths, Terms, Units, error_of};
+use crate::model::{Loss, Missing, Model, Penalty, Scaling, Strengths, Terms, error_of};
 use crate::passes::{
-    CellPass, Divergence, QuadraticPass, QuadraticSums, SetWeights, SlopeSums, TakeWeights,
+    GradientPass, GradientSums, QuadraticPass, QuadraticSums, SetW, TakeW, TotalLoss,
 };
 use crate::runtime::{Real, Result};
 use std::borrow::Cow::{Borrowed, Owned};
@@ -32,8 +32,8 @@ pub struct Replay<'a> {
     pub beta: f64,
     pub strengths: Strengths,
     pub limits: Limits,
-    pub units: &'a Units,
-    /// Of X in `units`.
+    pub scaling: &'a Scaling,
+    /// Of X in `scaling`.
     pub statistics: Statistics,
 
     pub observer: &'a dyn Observer,
@@ -50,7 +50,7 @@ impl Replay<'_> {
     /// Improves both factors. `h` is Hᵀ.
     pub fn fit<T: Real>(&self, source: &mut Source, w: Factor<T>, mut h: Factor<T>) -> Result<Fit> {
         let workers = &source.workers.clone();
-        source.run(&SetWeights { units: Borrowed(self.units), weights: Owned(w) })?;
+        source.run(&SetW { scaling: Borrowed(self.scaling), w: Owned(w) })?;
         let mut curve = Vec::new();
         let iterations = if self.loss().is_quadratic() {
             let (mut gram, mut sums) =
@@ -65,19 +65,19 @@ impl Replay<'_> {
                 source.run_into(&pass, &mut sums)?;
                 let step = QuadraticStep::new(
                     &self.rule(h)?,
-                    &sums.weights.gram,
+                    &sums.w.gram,
                     &Penalty::uniform(h.width(), self.strengths.on_h),
                 )?;
                 let updated = update_factor(h, &sums.cross, &step, None, workers)?;
-                let loss = updated.loss(self.statistics.squares, &sums.weights.gram);
+                let loss = updated.loss(self.statistics.squares, &sums.w.gram);
                 gram = updated.totals.gram;
                 Ok(Progress { violation: sums.violation + updated.violation, loss: Some(loss) })
             })?
         } else {
-            let (mut totals, mut sums) = (column_totals(&h, &h, workers)?, SlopeSums::default());
+            let (mut totals, mut sums) = (column_totals(&h, &h, workers)?, GradientSums::default());
             let penalty = Penalty::uniform(h.width(), self.strengths.on_h);
             self.iterate(source, &mut h, &mut curve, |source, h, _| {
-                source.run_into(&self.cell_pass(h, &totals.sums, 0.0, true), &mut sums)?;
+                source.run_into(&self.gradient_pass(h, &totals.sums, 0.0, true), &mut sums)?;
                 let rule = (&self.update::<T>(self.beta <= 1.0), self.loss(), &penalty);
                 totals =
                     update_components((h, None), sums.parts(), rule, &Factor::default(), workers)?;
@@ -87,9 +87,9 @@ impl Replay<'_> {
         let components = scaled(&h, None, workers)?;
         drop(h);
         let error = error_of(self.divergence(source, &components)?);
-        let weights = Some(source.run(&TakeWeights(self.model(&components)))?.joined()?);
+        let weights = Some(source.run(&TakeW(self.model(&components)))?.joined()?);
         let is_converged = iterations < self.limits.max_iterations;
-        Ok(Fit { components, weights, error, curve, iterations, is_converged, ..Fit::default() })
+        Ok(Fit { components, w: weights, error, curve, iterations, is_converged, ..Fit::default() })
     }
 
     /// Calls `step`, with the number of iterations done, until the method's rule says to stop.
@@ -145,7 +145,7 @@ impl Replay<'_> {
     }
 
     fn model<'m, T: Real>(&'m self, h: &'m Factor<T>) -> Model<'m, T> {
-        Model::new(self.units, self.loss(), h, Penalty::uniform(h.width(), self.strengths.on_w))
+        Model::new(self.scaling, self.loss(), h, Penalty::uniform(h.width(), self.strengths.on_w))
     }
 
     fn rule<T: Real>(&self, h: &Factor<T>) -> Result<Rule> {
@@ -164,23 +164,22 @@ impl Replay<'_> {
         Update { exponent: self.loss().safe_exponent(), empty: FLOOR, flush, momentum: None }
     }
 
-    fn cell_pass<'p, T: Real>(
+    fn gradient_pass<'p, T: Real>(
         &'p self,
         h: &'p Factor<T>,
         sums: &[f64],
         added: f64,
-        with_slopes: bool,
-    ) -> CellPass<'p, T> {
+        with_gradient: bool,
+    ) -> GradientPass<'p, T> {
         let (model, terms, update) =
             (self.model(h), self.terms(), self.update::<T>(self.beta < 1.0));
         let component_sums = sums.iter().map(|sum| sum + added).collect();
-        CellPass { model, terms, component_sums, update, with_loss: false, with_slopes }
+        GradientPass { model, terms, component_sums, update, with_loss: false, with_gradient }
     }
 
     fn divergence<T: Real>(&self, source: &mut Source, h: &Factor<T>) -> Result<f64> {
         let by_gram = self.loss().is_quadratic();
-        let loss =
-            source.run(&Divergence { model: self.model(h), terms: self.terms(), by_gram })?;
+        let loss = source.run(&TotalLoss { model: self.model(h), terms: self.terms(), by_gram })?;
         if by_gram {
             exact_if_cancelled(
                 source,

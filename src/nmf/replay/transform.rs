@@ -5,7 +5,7 @@ use crate::exec::Source;
 use crate::linalg::{QuadraticStep, add_row, column_totals, inner, sweep_rows, update_factor};
 use crate::matrix::Factor;
 use crate::model::{Penalty, with_ridge};
-use crate::passes::{Operands, Product, SetWeights, TakeWeights};
+use crate::passes::{Operands, Product, SetW, TakeW};
 use crate::runtime::{Real, Result};
 use std::borrow::Cow::Borrowed;
 
@@ -21,21 +21,17 @@ impl Replay<'_> {
         h: Factor<T>,
     ) -> Result<(Factor<T>, bool)> {
         let (w, iterations) = match self.method {
-            Method::CoordinateDescent => self.sweep_weights(source, &h)?,
-            Method::Multiplicative => self.multiply_weights(source, h)?,
+            Method::CoordinateDescent => self.sweep_w(source, &h)?,
+            Method::Multiplicative => self.multiply_w(source, h)?,
         };
         Ok((w, iterations < self.limits.max_iterations))
     }
 
     /// Rows meet only in the stopping rule, so each tile gets a run of sweeps while it is in the
     /// cache. A run that went past the stop is made again, shorter.
-    fn sweep_weights<T: Real>(
-        &self,
-        source: &mut Source,
-        h: &Factor<T>,
-    ) -> Result<(Factor<T>, usize)> {
+    fn sweep_w<T: Real>(&self, source: &mut Source, h: &Factor<T>) -> Result<(Factor<T>, usize)> {
         let (k, workers) = (h.width(), &source.workers.clone());
-        let targets = source.run(&Product(Operands::once(self.units, h)))?.joined()?;
+        let targets = source.run(&Product(Operands::once(self.scaling, h)))?.joined()?;
         let penalty = Penalty::uniform(k, self.strengths.on_w);
         let gram = with_ridge(&inner(h.view(), h.view(), workers)?, &penalty)?;
         let (mut w, mut next, mut history) = (None, Factor::default(), Vec::new());
@@ -72,7 +68,7 @@ impl Replay<'_> {
         (needed.ceil() as usize).clamp(1, history.len().clamp(FIRST_RUN, LONGEST_RUN))
     }
 
-    fn multiply_weights<T: Real>(
+    fn multiply_w<T: Real>(
         &self,
         source: &mut Source,
         mut h: Factor<T>,
@@ -82,24 +78,24 @@ impl Replay<'_> {
         let mut w = Factor::zeros(rows, k)?;
         add_row(&mut w, &vec![start; k], workers)?;
         if !self.loss().is_quadratic() {
-            source.run(&SetWeights { units: Borrowed(self.units), weights: Borrowed(&w) })?;
+            source.run(&SetW { scaling: Borrowed(self.scaling), w: Borrowed(&w) })?;
             drop(w);
             let sums = column_totals(&h, &h, workers)?.sums;
             let iterations = self.iterate(source, &mut h, &mut Vec::new(), |source, h, done| {
                 // scikit-learn adds the L1 penalty into the sums that it keeps, once per iteration.
                 let gathered = self.strengths.on_w.0 * done as f64;
-                source.run(&self.cell_pass(h, &sums, gathered, false))?;
+                source.run(&self.gradient_pass(h, &sums, gathered, false))?;
                 Ok(Progress { violation: 0.0, loss: None })
             })?;
-            return Ok((source.run(&TakeWeights(self.model(&h)))?.joined()?, iterations));
+            return Ok((source.run(&TakeW(self.model(&h)))?.joined()?, iterations));
         }
         // The error is measured on the W that the block holds.
         let show = |source: &mut Source, w: &Factor<T>, done| {
-            let pass = SetWeights { units: Borrowed(self.units), weights: Borrowed(w) };
+            let pass = SetW { scaling: Borrowed(self.scaling), w: Borrowed(w) };
             self.checks_error_after(done).then(|| source.run(&pass)).transpose()
         };
         show(source, &w, 0)?;
-        let targets = source.run(&Product(Operands::once(self.units, &h)))?.joined()?;
+        let targets = source.run(&Product(Operands::once(self.scaling, &h)))?.joined()?;
         let gram = inner(h.view(), h.view(), workers)?;
         let step =
             QuadraticStep::new(&self.rule(&h)?, &gram, &Penalty::uniform(k, self.strengths.on_w))?;

@@ -5,7 +5,7 @@ use crate::linalg::{column_totals, curved_gram, for_tiles, times_vector};
 use crate::matrix::Factor;
 use crate::nmf::descent::Problem;
 use crate::nmf::run::Start;
-use crate::passes::{MixWeights, WorstRows};
+use crate::passes::{MixW, WorstRows};
 use crate::runtime::{Real, Result};
 
 /// Components that are added at once, beside those that take the place of dead ones.
@@ -35,7 +35,7 @@ pub fn grown<T: Real>(
             values.for_each(|(j, &value)| tile.row_mut(j)[a] = value);
         }
     })?;
-    let totals = times_vector(h, &start.weight_totals.sums)?;
+    let totals = times_vector(h, &start.w_totals.sums)?;
     let gram = curved_gram(&residuals, &totals, None, problem.loss.beta, workers)?;
     let chosen = most_different(gram, worst.iter().map(|(loss, _)| *loss).collect(), wanted);
     let Some(chosen) = chosen.get(skipped..).filter(|chosen| !chosen.is_empty()) else {
@@ -66,8 +66,8 @@ pub fn grown<T: Real>(
         let share = own.products[c].sqrt() / (own.sums[c] * width as f64);
         (0..k).for_each(|b| mixing[(b, a)] = if spread > 0.0 { masses[b] * share } else { 0.0 });
     }
-    let weight_totals = source.run(&MixWeights { model: problem.model(h), mixing, keeps: true })?;
-    Ok(Some(Start { components, weight_totals }))
+    let w_totals = source.run(&MixW { model: problem.model(h), mixing, keeps: true })?;
+    Ok(Some(Start { components, w_totals }))
 }
 
 /// Up to `count` residuals, each with the most loss that those before it do not account for: the

@@ -13,7 +13,7 @@ use super::run::Limits;
 use crate::exec::Source;
 use crate::matrix::Factor;
 use crate::model::error_of;
-use crate::passes::KeptWeights;
+use crate::passes::KeptW;
 use crate::runtime::{Error, Real, Result};
 use grow::{NEWCOMERS, grown};
 use prune::pruned;
@@ -83,10 +83,10 @@ pub fn exchange<T: Real>(
             let is_tie = !is_better(problem, &trial, best, TIE);
             let left = std::mem::replace(best, trial).start.components;
             (*tied, failures, has_moved) = (is_tie.then(|| tied.take().unwrap_or(left)), 0, true);
-            source.run(&KeptWeights::Forget)?;
+            source.run(&KeptW::Forget)?;
         } else {
             failures += 1;
-            source.run(&KeptWeights::Restore)?;
+            source.run(&KeptW::Restore)?;
             if size > SMALL && larger.objective > PROMISING * best.objective {
                 break;
             }

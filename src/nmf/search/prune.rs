@@ -11,7 +11,7 @@ use crate::matrix::Factor;
 use crate::model::Penalty;
 use crate::nmf::descent::Problem;
 use crate::nmf::run::Start;
-use crate::passes::{MixWeights, WeightGram};
+use crate::passes::{GramOfW, MixW};
 use crate::runtime::{Real, Result, Workers};
 
 /// Of coordinate descent, to write a component in terms of the others.
@@ -30,10 +30,10 @@ pub fn pruned<T: Real>(
 ) -> Result<Option<Start<T>>> {
     let (h, workers) = (&start.components, &source.workers.clone());
     let (width, fixed) = (h.width(), problem.fixed.width());
-    let totals = times_vector(h, &start.weight_totals.sums)?;
+    let totals = times_vector(h, &start.w_totals.sums)?;
     let total = totals.iter().sum::<f64>() / problem.weight;
     let mut sides = [
-        Side::new(source.run(&WeightGram { model: problem.model(h), total })?)?,
+        Side::new(source.run(&GramOfW { model: problem.model(h), total })?)?,
         Side::new(curved_gram(h, &totals, None, problem.loss.beta, workers)?)?,
     ];
     let mut dropped = Vec::new();
@@ -61,7 +61,7 @@ pub fn pruned<T: Real>(
     let order = Vec::from_iter((0..k).map(heir));
     let mixing = sides[0].mixing.select(&order)?;
     Ok(Some(Start {
-        weight_totals: source.run(&MixWeights { model: problem.model(h), mixing, keeps: false })?,
+        w_totals: source.run(&MixW { model: problem.model(h), mixing, keeps: false })?,
         components: product(h.view(), &sides[1].mixing.select(&order)?, workers)?,
     }))
 }

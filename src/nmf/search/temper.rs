@@ -7,12 +7,12 @@ use super::{HASTE, exchange, is_better};
 use crate::exec::Source;
 use crate::linalg::{scale_each_row, scaled};
 use crate::matrix::{Factor, Statistics};
-use crate::model::{Gauge, Strengths, Units};
+use crate::model::{Normalization, Scaling, Strengths};
 use crate::nmf::descent::{Minimum, Problem, descend_quietly};
 use crate::nmf::run::{Limits, Start};
 use crate::nmf::start::{Init, Starter};
 use crate::nmf::warm_up::warmed;
-use crate::passes::{KeptWeights, Levels, Loudness, Octaves, RowCap, Survey};
+use crate::passes::{Describe, KeptW, Levels, Loudness, Octaves, RowCap};
 use crate::runtime::{Real, Result};
 
 /// As ratios of amplitudes: a loud line exceeds the whole error by the first, and the median line
@@ -36,7 +36,7 @@ pub fn tempered<T: Real>(
     reached: &Minimum<T>,
     limits: Limits,
 ) -> Result<Option<Start<f64>>> {
-    source.run(&KeptWeights::Keep)?;
+    source.run(&KeptW::Keep)?;
     let count = caps.excess.log(STAGE.powf(power(problem))).ceil().min(MOST_STAGES);
     let mut last: Option<(Start<f64>, Vec<f64>)> = None;
     let mut budget = limits.max_iterations.saturating_mul(BUDGET);
@@ -45,18 +45,20 @@ pub fn tempered<T: Real>(
             Limits { max_iterations: (budget / 3).max(1), tolerance: limits.tolerance / HASTE };
         let (mut gain, cap) = caps.raised(caps.excess.powf(f64::from(stage) / count));
         let reached = source.with_row_cap(cap, |source| {
-            let (units, statistics, weight) = stage_units(source, problem, &mut gain)?;
-            let gauge = &Gauge::new(Strengths::default(), 1.0, problem.loss.beta, Vec::new());
-            let (units, fixed) = (&units, &turned(problem.fixed, &gain, source)?);
-            let problem = &Problem { units, gauge, statistics, weight, fixed, ..*problem };
+            let (scaling, statistics, weight) = stage_scaling(source, problem, &mut gain)?;
+            let normalization =
+                &Normalization::new(Strengths::default(), 1.0, problem.loss.beta, Vec::new());
+            let (scaling, fixed) = (&scaling, &turned(problem.fixed, &gain, source)?);
+            let problem =
+                &Problem { scaling, normalization, statistics, weight, fixed, ..*problem };
             if let Some((start, earlier)) = last.take() {
                 let start = carried(start, &earlier, &gain, source)?;
                 return descend_quietly(source, problem, start, patient);
             }
-            let starter = &Starter { units, fixed, ..*starter };
-            let start = if let Init::Given { components, weights } = *init {
+            let starter = &Starter { scaling, fixed, ..*starter };
+            let start = if let Init::Given { components, w: weights } = *init {
                 let components = &turned(components, &gain, source)?;
-                warmed(source, starter, problem, &Init::Given { components, weights })
+                warmed(source, starter, problem, &Init::Given { components, w: weights })
             } else {
                 warmed(source, starter, problem, init)
             }?;
@@ -72,7 +74,7 @@ pub fn tempered<T: Real>(
     start.components.overwrite_columns(problem.fixed);
     let trial = descend_quietly(source, problem, start, limits)?;
     let is_kept = is_better(problem, &trial, reached, limits.tolerance);
-    source.run(if is_kept { &KeptWeights::Forget } else { &KeptWeights::Restore })?;
+    source.run(if is_kept { &KeptW::Forget } else { &KeptW::Restore })?;
     Ok(is_kept.then_some(trial.start))
 }
 
@@ -98,7 +100,7 @@ impl Caps {
         if problem.magnitude() <= least {
             return Ok(None);
         }
-        let gain = (0..source.shape().1).map(|j| problem.units.total_gain(j)).collect();
+        let gain = (0..source.shape().1).map(|j| problem.scaling.total_gain(j)).collect();
         let plain = Loudness { beta, gain };
         let mut levels = source.run(&plain)?;
         let is_loud = |lines: &Octaves| {
@@ -138,22 +140,24 @@ impl Caps {
 
 /// The units of a stage, the statistics of X in them, and the sum of the rows' weights. `gain` is scaled
 /// so that the values are of order 1 again.
-fn stage_units(
+fn stage_scaling(
     source: &mut Source,
     problem: &Problem,
     gain: &mut [f64],
-) -> Result<(Units, Statistics, f64)> {
+) -> Result<(Scaling, Statistics, f64)> {
     let total = |gain: &[f64]| {
-        Vec::from_iter(gain.iter().enumerate().map(|(j, gain)| gain * problem.units.total_gain(j)))
+        Vec::from_iter(
+            gain.iter().enumerate().map(|(j, gain)| gain * problem.scaling.total_gain(j)),
+        )
     };
-    let statistics = source.run(&Survey { gain: Some(total(gain)) })?;
+    let statistics = source.run(&Describe { gain: Some(total(gain)) })?;
     let factor = (statistics.positives / statistics.squares).sqrt();
     for gain in &mut *gain {
         *gain *= factor;
     }
     let weight = source.run(&Loudness { beta: 1.0, gain: total(gain) })?.weight;
-    let own = total(gain).iter().map(|gain| gain / problem.units.factor).collect();
-    Ok((Units { gain: Some(own), ..problem.units.clone() }, statistics.times(factor), weight))
+    let own = total(gain).iter().map(|gain| gain / problem.scaling.factor).collect();
+    Ok((Scaling { gain: Some(own), ..problem.scaling.clone() }, statistics.times(factor), weight))
 }
 
 /// Hᵀ for columns that are multiplied by `gain`.

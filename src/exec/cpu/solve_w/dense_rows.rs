@@ -7,7 +7,7 @@ use super::point::{RoughBasis, Setting};
 use super::polish::Polish;
 use super::task::{Task, is_unseen};
 use crate::exec::cpu::Rows;
-use crate::kernels::{Write, multiply, row_slopes, transpose};
+use crate::kernels::{Write, multiply, row_gradient, transpose};
 use crate::matrix::{Factor, Panel};
 use crate::model::Loss;
 use crate::runtime::{Result, steps};
@@ -59,12 +59,12 @@ pub struct DenseRows {
     searches: Vec<(usize, Search)>,
     workspace: Workspace,
     polish: Polish,
-    /// With a row for each search: the trial w, and the pulls and pushes of the components.
+    /// With a row for each search: the trial w, and the numerators and denominators of the components.
     trials: Factor<f64>,
     sums: [Factor<f64>; 2],
-    /// The same for a band's cells: the model, the pulls and the pushes.
+    /// The same for a band's entries: the model, the numerators and the denominators.
     model: Factor<f64>,
-    slopes: [Factor<f64>; 2],
+    gradient: [Factor<f64>; 2],
 }
 
 impl DenseRows {
@@ -80,7 +80,7 @@ impl DenseRows {
             trials: narrow()?,
             sums: [narrow()?, narrow()?],
             model: wide()?,
-            slopes: [wide()?, wide()?],
+            gradient: [wide()?, wide()?],
         })
     }
 
@@ -131,23 +131,26 @@ impl DenseRows {
         }
         for (band, components) in steps(0..basis.h.rows(), BAND).zip(&basis.bands) {
             let mut model = self.model.scratch(count, band.len());
-            let [mut pull, mut push] =
-                self.slopes.each_mut().map(|all| all.scratch(count, band.len()));
+            let [mut numerator, mut denominator] =
+                self.gradient.each_mut().map(|all| all.scratch(count, band.len()));
             multiply(model.reborrow(), trials.view(), components.view(), Write::Replace);
             for (at, (_, search)) in searches.iter_mut().enumerate() {
                 let (x, y) = (&search.x.view().values()[band.start..], model.padded_row_mut(at));
                 search.trial.model[band.start..][..y.len()].copy_from_slice(y);
-                let (pull, push) = (pull.padded_row_mut(at), push.padded_row_mut(at));
-                row_slopes(setting.terms, (x, y, band.len()), pull, push);
+                let (numerator, denominator) =
+                    (numerator.padded_row_mut(at), denominator.padded_row_mut(at));
+                row_gradient(setting.terms, (x, y, band.len()), numerator, denominator);
             }
-            for (sums, slopes) in self.sums.iter_mut().zip([pull, push]).take(kinds) {
+            for (sums, gradient) in self.sums.iter_mut().zip([numerator, denominator]).take(kinds) {
                 let (h, write) = (basis.h.slice(band.clone()), Write::first_if(band.start == 0));
-                multiply(sums.scratch(count, k), slopes.view(), h, write);
+                multiply(sums.scratch(count, k), gradient.view(), h, write);
             }
         }
         for (at, (_, Search { trial, .. })) in searches.iter_mut().enumerate() {
-            for (own, sums) in
-                [&mut trial.pull, &mut trial.push].into_iter().zip(&self.sums).take(kinds)
+            for (own, sums) in [&mut trial.numerator, &mut trial.denominator]
+                .into_iter()
+                .zip(&self.sums)
+                .take(kinds)
             {
                 own.iter_mut()
                     .zip(setting.order.sorted(sums.row(at)))

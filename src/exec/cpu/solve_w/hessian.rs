@@ -9,13 +9,13 @@ use crate::kernels::{Affine, convert_values, curvatures, residual, secant_update
 use crate::matrix::{Factor, Statistics, padded};
 use crate::runtime::{Result, zeros};
 
-/// Added to the diagonal, as a share of it, for rows with fewer cells than components.
+/// Added to the diagonal, as a share of it, for rows with fewer entries than components.
 const DAMPING: f64 = 1e-10;
 /// The same in single precision, to cover its rounding.
 const ROUGH_DAMPING: f64 = 1e-6;
-/// Positive cells for each component from which a row's Hessian is formed in single precision.
-const ROUGH_CELLS: f64 = 8.0;
-/// Cells times components from which correcting a Hessian costs less than forming a new one.
+/// Positive entries for each component from which a row's Hessian is formed in single precision.
+const ROUGH_ENTRIES: f64 = 8.0;
+/// Entries times components from which correcting a Hessian costs less than forming a new one.
 const WORTH_KEEPING: usize = 6000;
 /// Only with a pivot within this many times the least eigenvalue allowed is that worth looking at.
 const PIVOT_MARGIN: f64 = 100.0;
@@ -103,8 +103,8 @@ impl Hessian {
         earlier: Option<&Point>,
         workspace: &mut Workspace,
     ) -> bool {
-        let Point { w, pull, push, .. } = at.point;
-        let free = (0..w.len()).filter(|&a| w[a] > 0.0 || pull[a] > push[a]);
+        let Point { w, numerator, denominator, .. } = at.point;
+        let free = (0..w.len()).filter(|&a| w[a] > 0.0 || numerator[a] > denominator[a]);
         let mut known = self.free.iter();
         if let Some(earlier) = earlier
             && setting.basis.width() * self.free.len() >= WORTH_KEEPING
@@ -119,11 +119,12 @@ impl Hessian {
         self.free.clear();
         self.free.extend(free);
         let beta = setting.terms.beta;
-        let is_long = at.statistics.positives >= ROUGH_CELLS * (w.len() as f64).max(ROUGH_CELLS);
+        let is_long =
+            at.statistics.positives >= ROUGH_ENTRIES * (w.len() as f64).max(ROUGH_ENTRIES);
         let rough = setting.rough.filter(|_| at.may_be_rough && is_long);
         [(2.0 - beta, beta - 1.0), (0.0, 1.0)].into_iter().any(|mixture| {
-            let cells = (at.x, &at.point.model[..], setting.basis.width());
-            curvatures(&mut workspace.curvatures, setting.terms, cells, mixture);
+            let entries = (at.x, &at.point.model[..], setting.basis.width());
+            curvatures(&mut workspace.curvatures, setting.terms, entries, mixture);
             self.form(setting, at, rough, workspace);
             self.solve(setting, at.point, workspace)
         })
@@ -136,12 +137,16 @@ impl Hessian {
         rough: Option<&RoughBasis>,
         workspace: &mut Workspace,
     ) {
-        let (size, cells) = (self.free.len(), setting.basis.width());
+        let (size, entries) = (self.free.len(), setting.basis.width());
         let mut matrix = self.matrix.scratch(size, size);
         self.is_exact = !rough.is_some_and(|RoughBasis { values, sums }| {
             let unit = at.statistics.sum.powf(setting.terms.beta - 2.0);
             let affine = Affine { factor: unit.recip(), ..Affine::IDENTITY };
-            convert_values(&mut workspace.rough_curvatures[..cells], &workspace.curvatures, affine);
+            convert_values(
+                &mut workspace.rough_curvatures[..entries],
+                &workspace.curvatures,
+                affine,
+            );
             weighted_gram(
                 matrix.reborrow(),
                 values.view(),

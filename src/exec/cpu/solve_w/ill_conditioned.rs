@@ -4,7 +4,7 @@
 use super::components::Order;
 use super::qr::{Factors, Qr};
 use super::shortest::Shortest;
-use crate::exec::cpu::{Rows, TILE_ROWS, Trip};
+use crate::exec::cpu::{FusedProduct, Rows, TILE_ROWS};
 use crate::kernels::{dots, normalize};
 use crate::linalg::from_array;
 use crate::matrix::{Factor, padded};
@@ -40,9 +40,9 @@ pub fn solve(x: &Rows<f64>, model: &Model<f64>, with_loss: bool) -> Result<(Fact
 
     let mut weights = Factor::zeros(x.shape().0, k)?;
     let chunks = &x.chunks(rank, ENTRY_WORK * rank * k);
-    let trip = Trip { chunks, forward: q.view(), own: &mut weights, back: None };
-    let losses = x.round_trip(
-        trip,
+    let fused = FusedProduct { chunks, forward: q.view(), own: &mut weights, back: None };
+    let losses = x.fused_product(
+        fused,
         vec![0.0; chunks.len()],
         || Ok((Shortest::new(rank, k)?, vec![0.0; padded::<f64>(k)], vec![0.0; rank])),
         |(shortest, own, fitted), loss, rows, c, mut w| {
@@ -50,7 +50,7 @@ pub fn solve(x: &Rows<f64>, model: &Model<f64>, with_loss: bool) -> Result<(Fact
                 shortest.solve((factors, &norms), (c.row(local), &l1), &mut own[..k], workers)?;
                 order.restore(own, w.row_mut(local));
                 if with_loss {
-                    let weight = x.weights.map_or(1.0, |all| all[row]);
+                    let weight = x.sample_weights.map_or(1.0, |all| all[row]);
                     *loss += weight * row_loss(factors, (c.row(local), &l2), own, fitted);
                 }
                 if k > TILE_ROWS {

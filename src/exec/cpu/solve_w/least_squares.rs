@@ -3,7 +3,7 @@
 use super::components::least_eigenvalue;
 use super::ill_conditioned;
 use super::nnls::Nnls;
-use crate::exec::cpu::{Rows, TILE_ROWS, Trip};
+use crate::exec::cpu::{FusedProduct, Rows, TILE_ROWS};
 use crate::kernels::{
     PIVOT_ROWS, Pivoting, Quadratic, SweepScratch, Write, multiply, pivot, sweep,
 };
@@ -38,10 +38,10 @@ pub fn solve(x: &Rows<f64>, model: &Model<f64>, with_loss: bool) -> Result<(Fact
     let problem = Problem { gram: ridged.view(), l1, sweeps, rounding, workers: &x.workers };
     let mut weights = Factor::zeros(x.shape().0, k)?;
     let chunks = &x.chunks(k, ROW_WORK + k * k * (SWEEPS + 16));
-    let trip = Trip { chunks, forward: h, own: &mut weights, back: None };
+    let fused = FusedProduct { chunks, forward: h, own: &mut weights, back: None };
     let tasks = vec![0.0; chunks.len()];
-    let losses = x.round_trip(
-        trip,
+    let losses = x.fused_product(
+        fused,
         tasks,
         || Scratch::new(k),
         |scratch, loss, rows, b, mut w| {

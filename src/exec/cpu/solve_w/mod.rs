@@ -27,7 +27,7 @@ use crate::runtime::Result;
 
 /// The block's W and, if `with_loss`, its loss with the rows' weights. A quadratic loss leaves out
 /// `½ ‖X‖²`. A prior has no use for a `guess`.
-pub fn solve_weights(
+pub fn solve_w(
     block: &mut Block,
     model: &Model<f64>,
     guess: Option<Factor<f64>>,
@@ -36,7 +36,7 @@ pub fn solve_weights(
     if let Some(prior) = &model.prior {
         return prior::solve(block, model, prior);
     }
-    let x = block.read::<f64>(&model.units)?;
+    let x = block.read::<f64>(&model.scaling)?;
     if model.loss.is_quadratic() {
         least_squares::solve(&x, model, with_loss)
     } else {

@@ -1,6 +1,6 @@
 //! One row's optimum: a few multiplicative steps bring it near, and projected Newton ends it.
 //!
-//! A search never evaluates a point itself. It names a trial point and waits for the slopes there,
+//! A search never evaluates a point itself. It names a trial point and waits for the gradient there,
 //! so that the searches of many dense rows can share each pass over H.
 
 use super::hessian::{Curved, Hessian, Workspace};
@@ -31,9 +31,9 @@ const TOLERANCE: f64 = 2e-11;
 const STRICT_TOLERANCE: f64 = 2e-13;
 /// A last step that changes no entry by more than this share needs no check.
 const SLIGHT: f64 = 1e-4;
-/// A step shrinks the model in no positive cell below this share: from there Newton's is slow.
+/// A step shrinks the model in no positive entry below this share: from there Newton's is slow.
 const SHRINKAGE: f64 = 0.2;
-/// A Newton step that keeps this share of the model in each cell lowers a Kullback-Leibler loss.
+/// A Newton step that keeps this share of the model in each entry lowers a Kullback-Leibler loss.
 const SAFE_SHRINKAGE: f64 = 0.55;
 /// Within these relative changes of the model, the slope at a step's start tells whether it gains,
 /// and the mean of the slopes at both ends does.
@@ -64,9 +64,9 @@ fn warm_steps(setting: &Setting) -> usize {
 }
 
 pub struct Search {
-    /// The row's cells, with NaN for one that is left out.
+    /// The row's entries, with NaN for one that is left out.
     pub x: Factor<f64>,
-    /// Its `w` is to be evaluated: the caller fills in the rest, the push only if β is not 1.
+    /// Its `w` is to be evaluated: the caller fills in the rest, the denominator only if β is not 1.
     pub trial: Point,
     point: Point,
     stage: Stage,
@@ -76,9 +76,9 @@ pub struct Search {
     /// At the last point that was accepted.
     has_tie: bool,
     pub statistics: Statistics,
-    /// Each component's sum over the observed cells.
+    /// Each component's sum over the observed entries.
     observed: Vec<f64>,
-    /// The slope of the loss over the cells that are not visited.
+    /// The slope of the loss over the entries that are not visited.
     pub linear: Vec<f64>,
     /// The factor of each entry's last multiplicative step.
     velocity: Vec<f64>,
@@ -88,11 +88,11 @@ pub struct Search {
 impl Search {
     pub fn new(k: usize, longest: usize) -> Result<Self> {
         let x = Factor::zeros(1, longest)?;
-        let cells = x.view().stride();
+        let entries = x.view().stride();
         Ok(Self {
             x,
-            trial: Point::new(k, cells)?,
-            point: Point::new(k, cells)?,
+            trial: Point::new(k, entries)?,
+            point: Point::new(k, entries)?,
             stage: Stage::Guess,
             steps: 0,
             violation: 0.0,
@@ -122,16 +122,16 @@ impl Search {
     }
 
     fn sum_components(&mut self, setting: &Setting) {
-        let (x, cells) = (self.x.view().values(), setting.basis.width());
-        self.statistics = scan(&x[..cells]);
+        let (x, entries) = (self.x.view().values(), setting.basis.width());
+        self.statistics = scan(&x[..entries]);
         match setting.sums {
             Some(sums) if !setting.skips_zeros && self.statistics.nans == 0.0 => {
                 self.observed.copy_from_slice(sums);
             }
             _ => {
-                // The curvature of a squared error is 1 in each observed cell.
+                // The curvature of a squared error is 1 in each observed entry.
                 let (is_observed, squared) = (&mut self.trial.model, Terms::exact::<f64>(2.0));
-                curvatures(is_observed, squared, (x, x, cells), (0.0, 1.0));
+                curvatures(is_observed, squared, (x, x, entries), (0.0, 1.0));
                 dots(&mut self.observed, setting.basis, is_observed);
             }
         }
@@ -156,14 +156,20 @@ impl Search {
 
     /// Takes in the evaluated trial point, and sets the next. False once `trial` is the optimum.
     pub fn advance(&mut self, setting: &Setting, workspace: &mut Workspace) -> bool {
-        let (Point { w, pull, push, .. }, penalty) = (&mut self.trial, setting.penalty);
+        let (Point { w, numerator, denominator, .. }, penalty) = (&mut self.trial, setting.penalty);
         for a in 0..w.len() {
-            let of_cells = if setting.terms.beta == 1.0 { self.observed[a] } else { push[a] };
-            push[a] = of_cells + self.linear[a] + penalty.l1[a] + penalty.l2[a] * w[a];
+            let of_entries =
+                if setting.terms.beta == 1.0 { self.observed[a] } else { denominator[a] };
+            denominator[a] = of_entries + self.linear[a] + penalty.l1[a] + penalty.l2[a] * w[a];
         }
         match self.stage {
             Stage::Optimum => return false,
-            Stage::Guess if pull.iter().zip(&*push).any(|(&pull, &push)| pull > FAR * push) => {
+            Stage::Guess
+                if numerator
+                    .iter()
+                    .zip(&*denominator)
+                    .any(|(&numerator, &denominator)| numerator > FAR * denominator) =>
+            {
                 self.start_evenly(setting);
             }
             Stage::Guess | Stage::Safe(0) => return self.newton_step(setting, workspace, false),
@@ -191,8 +197,8 @@ impl Search {
     /// The loss at the optimum, without the penalties.
     pub fn loss(&self, setting: &Setting) -> f64 {
         let Point { w, model, .. } = &self.trial;
-        let cells = (self.x.view().values(), &model[..], setting.basis.width());
-        row_loss(setting.terms, cells, model, 0.0)
+        let entries = (self.x.view().values(), &model[..], setting.basis.width());
+        row_loss(setting.terms, entries, model, 0.0)
             + w.iter().zip(&self.linear).map(|(w, slope)| w * slope).sum::<f64>()
     }
 
@@ -205,9 +211,9 @@ impl Search {
         let momentum = if is_warming && left > 0 && left + 2 < steps { most } else { 0.0 };
         let thins_out = is_warming && is_long && left == 1;
         let least = FADING * self.statistics.sum / self.observed.len() as f64;
-        let Point { w, pull, push, .. } = &mut self.trial;
+        let Point { w, numerator, denominator, .. } = &mut self.trial;
         for (a, velocity) in self.velocity.iter_mut().enumerate() {
-            let ratio = if push[a] > 0.0 { pull[a] / push[a] } else { 0.0 };
+            let ratio = if denominator[a] > 0.0 { numerator[a] / denominator[a] } else { 0.0 };
             // velocity^momentum, by its Padé approximant.
             let (sum, step) = (*velocity + 1.0, momentum * (*velocity - 1.0));
             let carried = if momentum > 0.0 { (sum + step) / (sum - step) } else { 1.0 };
@@ -251,7 +257,7 @@ impl Search {
         let ends_it = (self.hessian.is_exact() && self.is_step_within(tolerance.sqrt()))
             || (violation * contraction <= tolerance && self.is_step_within(SLIGHT));
         if ends_it {
-            // The slopes after this step are never looked at. They move by powers of its size.
+            // The gradient after this step is never looked at. It moves by powers of its size.
             let steps =
                 self.trial.w.iter().zip(&self.point.w).map(|(new, old)| (new / old - 1.0).abs());
             let powers = (setting.terms.beta - 1.0).abs() + (setting.terms.beta - 2.0).abs();
@@ -282,8 +288,8 @@ impl Search {
         let change = (1.0 - least).max(greatest - 1.0);
         let slope = |a: usize| (new.w[a] - old.w[a]) * (old.gradient(a) + new.gradient(a));
         // Only under Kullback-Leibler is the loss linear where x is zero.
-        let cells = setting.basis.width() as f64;
-        let is_smooth = beta == 1.0 || self.statistics.positives + self.statistics.nans == cells;
+        let entries = setting.basis.width() as f64;
+        let is_smooth = beta == 1.0 || self.statistics.positives + self.statistics.nans == entries;
         let is_downhill = || (0..old.w.len()).map(slope).sum::<f64>() < 0.0;
         let is_gain = beta == 2.0
             || (beta == 1.0 && least >= SAFE_SHRINKAGE)
@@ -291,7 +297,7 @@ impl Search {
             || (is_smooth && change <= QUADRATIC_CHANGE && is_downhill())
             || self.is_step_within(LINEAR_CHANGE);
         let longest = if least < SHRINKAGE { (1.0 - SHRINKAGE) / (1.0 - least) } else { 1.0 };
-        // Where slopes cannot judge a small step, rounding must not refuse it.
+        // Where the gradient cannot judge a small step, rounding must not refuse it.
         let slack = if is_smooth { 0.0 } else { ROUNDING };
         let share = if is_gain { Some(1.0) } else { self.gaining_share(setting, longest, slack) };
         match share.filter(|_| !self.is_step_within(1e-14)) {
@@ -317,14 +323,14 @@ impl Search {
     /// The first of `longest`, its half, and so on, at which the objective is no higher.
     fn gaining_share(&self, setting: &Setting, longest: f64, slack: f64) -> Option<f64> {
         let (old, new, penalty) = (&self.point, &self.trial, setting.penalty);
-        let cells = (self.x.view().values(), &old.model[..], setting.basis.width());
+        let entries = (self.x.view().values(), &old.model[..], setting.basis.width());
         let objective = |share: f64| {
-            let charge = |a: usize| {
+            let penalty_value = |a: usize| {
                 let w = (1.0 - share) * old.w[a] + share * new.w[a];
                 w * (self.linear[a] + penalty.l1[a] + 0.5 * penalty.l2[a] * w)
             };
-            row_loss(setting.terms, cells, &new.model, share)
-                + (0..old.w.len()).map(charge).sum::<f64>()
+            row_loss(setting.terms, entries, &new.model, share)
+                + (0..old.w.len()).map(penalty_value).sum::<f64>()
         };
         let before = objective(0.0) * (1.0 + slack);
         let mut shares = (0..MAX_HALVINGS).map(|halvings| longest * 0.5_f64.powi(halvings));

@@ -1,4 +1,4 @@
-//! What one row's search works on: its setting, and a point with the slopes there.
+//! What one row's search works on: its setting, and a point with the gradient there.
 
 use super::components::Order;
 use crate::kernels::{Affine, convert_values};
@@ -17,7 +17,7 @@ pub struct Setting<'a> {
     pub loss: Loss,
     pub terms: Terms,
     pub penalty: &'a Penalty,
-    /// Each component's values in the row's cells.
+    /// Each component's values in the row's entries.
     pub basis: Panel<'a, f64>,
     /// The sum of each component over all columns, if that is at hand.
     pub sums: Option<&'a [f64]>,
@@ -27,7 +27,7 @@ pub struct Setting<'a> {
     pub least_eigenvalue: f64,
     /// The length of each component.
     pub norms: &'a [f64],
-    /// Whether the row's cells leave out zeros that count.
+    /// Whether the row's entries leave out zeros that count.
     pub skips_zeros: bool,
     pub rough: Option<&'a RoughBasis>,
     /// Whether the loss at the optimum will be asked for.
@@ -41,38 +41,46 @@ impl Setting<'_> {
     }
 }
 
-/// A value of w, and the loss's slopes there.
+/// A value of w, and the loss's gradient there.
 pub struct Point {
     pub w: Vec<f64>,
-    /// y, in each cell.
+    /// y, in each entry.
     pub model: Vec<f64>,
-    /// For each component: the gradient is `push - pull`.
-    pub pull: Vec<f64>,
-    pub push: Vec<f64>,
+    /// For each component: the gradient is `denominator - numerator`.
+    pub numerator: Vec<f64>,
+    pub denominator: Vec<f64>,
 }
 
 impl Point {
-    pub fn new(k: usize, cells: usize) -> Result<Self> {
-        Ok(Self { w: vec![0.0; k], model: zeros(cells)?, pull: vec![0.0; k], push: vec![0.0; k] })
+    pub fn new(k: usize, entries: usize) -> Result<Self> {
+        Ok(Self {
+            w: vec![0.0; k],
+            model: zeros(entries)?,
+            numerator: vec![0.0; k],
+            denominator: vec![0.0; k],
+        })
     }
 
     pub fn gradient(&self, a: usize) -> f64 {
-        self.push[a] - self.pull[a]
+        self.denominator[a] - self.numerator[a]
     }
 
     /// Whether a component at zero has so slight a gradient that it might as well be used, if each
     /// gradient may yet move by `drift` of its positive part.
     pub fn has_tie(&self, drift: f64) -> bool {
-        let is_slight = |a: usize| self.gradient(a).abs() < (TIED + drift) * self.push[a];
+        let is_slight = |a: usize| self.gradient(a).abs() < (TIED + drift) * self.denominator[a];
         (0..self.w.len()).any(|a| self.w[a] == 0.0 && is_slight(a))
     }
 
     /// The largest share of its positive part that a gradient has, among those that point inward.
     pub fn violation(&self) -> f64 {
         let mut worst = 0.0;
-        for ((&w, &pull), &push) in self.w.iter().zip(&self.pull).zip(&self.push) {
-            let size = if w > 0.0 { (pull - push).abs() } else { pull - push };
-            worst = if size > worst * push { size / push } else { worst };
+        for ((&w, &numerator), &denominator) in
+            self.w.iter().zip(&self.numerator).zip(&self.denominator)
+        {
+            let size =
+                if w > 0.0 { (numerator - denominator).abs() } else { numerator - denominator };
+            worst = if size > worst * denominator { size / denominator } else { worst };
         }
         worst
     }

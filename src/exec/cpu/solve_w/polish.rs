@@ -5,7 +5,7 @@ use super::newton::Search;
 use super::point::{Point, Setting};
 use super::qr::Qr;
 use super::shortest::Shortest;
-use crate::kernels::{combine, dots, model_change, row_loss, row_slopes};
+use crate::kernels::{combine, dots, model_change, row_gradient, row_loss};
 use crate::matrix::padded;
 use crate::runtime::{Result, Workers, zeros};
 
@@ -19,7 +19,7 @@ const SAFE_CHANGE: f64 = 1e-3;
 const SHRINKAGE: f64 = 0.2;
 /// An entry whose own minimum seems this many times its model away counts as linear.
 const FLAT: f64 = 4.0;
-/// A component at zero whose pull is below this share of its push stays there.
+/// A component at zero whose numerator is below this share of its denominator stays there.
 const HELD: f64 = 0.999;
 /// The result is dropped if it raises the objective by more than this share of its terms.
 const ROUNDING: f64 = 1e-12;
@@ -68,8 +68,8 @@ struct Steps {
     /// The minimum of the quadratic model at `point`.
     aim: Point,
     /// For each entry, at the last point evaluated.
-    pull: Vec<f64>,
-    push: Vec<f64>,
+    numerator: Vec<f64>,
+    denominator: Vec<f64>,
     spare: Vec<f64>,
     /// The entries that have a curvature, with its root; their targets; and those in Q's terms.
     curved: Vec<(usize, f64)>,
@@ -88,8 +88,8 @@ impl Steps {
             shortest: Shortest::new(k, k)?,
             point: Point::new(k, stride)?,
             aim: Point::new(k, stride)?,
-            pull: zeros(stride)?,
-            push: zeros(stride)?,
+            numerator: zeros(stride)?,
+            denominator: zeros(stride)?,
             spare: zeros(stride)?,
             curved: Vec::new(),
             target: Vec::new(),
@@ -133,34 +133,34 @@ impl Steps {
         Ok(())
     }
 
-    /// Sets the model at `point`, and each entry's slopes.
+    /// Sets the model at `point`, and each entry's gradient.
     fn evaluate(&mut self, row: &Row) {
         combine(&mut self.point.model, row.setting.basis, &self.point.w, &self.used);
-        row.slopes(&self.point.model, &mut self.pull, &mut self.push);
+        row.gradient(&self.point.model, &mut self.numerator, &mut self.denominator);
     }
 
     /// The objective at `point`, and the size of the terms that make it.
     fn objective(&self, row: &Row) -> (f64, f64) {
         let (Point { w, model, .. }, Setting { basis, penalty, terms, .. }) =
             (&self.point, row.setting);
-        let charge =
+        let penalty_value =
             |a: usize| w[a] * (row.unvisited[a] + penalty.l1[a] + 0.5 * penalty.l2[a] * w[a]);
         let objective = row_loss(*terms, (row.x, model, basis.width()), model, 0.0)
-            + (0..w.len()).map(charge).sum::<f64>();
-        let size = (0..basis.width()).map(|j| model[j] * (self.pull[j] + self.push[j]));
+            + (0..w.len()).map(penalty_value).sum::<f64>();
+        let size = (0..basis.width()).map(|j| model[j] * (self.numerator[j] + self.denominator[j]));
         (objective, objective.abs() + size.sum::<f64>())
     }
 
     /// Adds to `used` the components whose gradient at `point` does not clearly hold them at zero.
     /// True if there were any.
     fn widen(&mut self, row: &Row) -> bool {
-        let (Point { w, pull, push, .. }, Setting { basis, penalty, .. }) =
+        let (Point { w, numerator, denominator, .. }, Setting { basis, penalty, .. }) =
             (&mut self.point, row.setting);
-        dots(pull, *basis, &self.pull);
-        dots(push, *basis, &self.push);
+        dots(numerator, *basis, &self.numerator);
+        dots(denominator, *basis, &self.denominator);
         let known = self.used.len();
         for a in 0..w.len() {
-            let is_held = pull[a] < HELD * (push[a] + row.unvisited[a] + penalty.l1[a]);
+            let is_held = numerator[a] < HELD * (denominator[a] + row.unvisited[a] + penalty.l1[a]);
             if (w[a] > 0.0 || !is_held) && self.used[..known].binary_search(&a).is_err() {
                 self.used.push(a);
             }
@@ -179,21 +179,24 @@ impl Steps {
         self.target.clear();
         self.spare[..basis.stride()].fill(0.0);
         for j in (0..basis.width()).filter(|&j| row.x[j] >= 0.0) {
-            let (y, pull, push) = (self.point.model[j], self.pull[j], self.push[j]);
+            let (y, numerator, denominator) =
+                (self.point.model[j], self.numerator[j], self.denominator[j]);
             if beta == 2.0 {
                 self.curved.push((j, 1.0));
                 self.target.push(row.x[j]);
                 continue;
             }
             // y times the curvature or, where the loss is not convex enough, a bound on it.
-            let bend = ((2.0 - beta) * pull + (beta - 1.0) * push).max(pull.min(push));
+            let bend = ((2.0 - beta) * numerator + (beta - 1.0) * denominator)
+                .max(numerator.min(denominator));
             let is_vanishing = row.x[j] == 0.0 && beta > 1.0 && y < floor;
             let root = if is_vanishing { root_at_floor } else { bend.sqrt() / y.sqrt() };
-            let is_flat = !root.is_normal() || (push - pull).abs() > FLAT * bend;
-            self.spare[j] = if is_flat { push - pull } else { 0.0 };
+            let is_flat = !root.is_normal() || (denominator - numerator).abs() > FLAT * bend;
+            self.spare[j] = if is_flat { denominator - numerator } else { 0.0 };
             if root.is_normal() {
                 self.curved.push((j, root));
-                self.target.push(root * y + if is_flat { 0.0 } else { (pull - push) / root });
+                self.target
+                    .push(root * y + if is_flat { 0.0 } else { (numerator - denominator) / root });
             }
         }
     }
@@ -203,13 +206,13 @@ impl Steps {
         let Setting { basis, penalty, norms, .. } = *row.setting;
         let [linear, own_norms, minimum] =
             self.of_used.each_mut().map(|all| &mut all[..self.used.len()]);
-        dots(&mut self.aim.push, basis, &self.spare);
+        dots(&mut self.aim.denominator, basis, &self.spare);
         // The L2 penalty is the error in a further entry for each component, whose target is zero.
         let (count, k) = (self.curved.len(), self.used.len());
         let height = count + if penalty.l2.iter().any(|&l2| l2 > 0.0) { k } else { 0 };
         let mut columns = self.qr.columns(height, k);
         for (at, &a) in self.used.iter().enumerate() {
-            linear[at] = self.aim.push[a] + row.unvisited[a] + penalty.l1[a];
+            linear[at] = self.aim.denominator[a] + row.unvisited[a] + penalty.l1[a];
             own_norms[at] = norms[a];
             let ((own, further), component) =
                 (columns.row_mut(at).split_at_mut(count), basis.row(a));
@@ -229,7 +232,7 @@ impl Steps {
         Ok(())
     }
 
-    /// How much of the step to take. It is judged by slopes, since a loud entry's rounding error
+    /// How much of the step to take. It is judged by the gradient, since a loud entry's rounding error
     /// would hide all that the others add to the loss.
     fn gaining_share(&mut self, row: &Row) -> f64 {
         let (old, new, penalty) = (&self.point, &self.aim, row.setting.penalty);
@@ -239,8 +242,10 @@ impl Steps {
             for j in entries.clone() {
                 self.spare[j] = (1.0 - share) * old.model[j] + share * new.model[j];
             }
-            row.slopes(&self.spare, &mut self.pull, &mut self.push);
-            let of_entry = |j: usize| (self.push[j] - self.pull[j]) * (new.model[j] - old.model[j]);
+            row.gradient(&self.spare, &mut self.numerator, &mut self.denominator);
+            let of_entry = |j: usize| {
+                (self.denominator[j] - self.numerator[j]) * (new.model[j] - old.model[j])
+            };
             let of_component = |a: usize| {
                 let w = (1.0 - share) * old.w[a] + share * new.w[a];
                 (row.unvisited[a] + penalty.l1[a] + penalty.l2[a] * w) * (new.w[a] - old.w[a])
@@ -270,12 +275,12 @@ impl Row<'_> {
         changes.fold(0.0, f64::max)
     }
 
-    fn slopes(&self, model: &[f64], pull: &mut [f64], push: &mut [f64]) {
+    fn gradient(&self, model: &[f64], numerator: &mut [f64], denominator: &mut [f64]) {
         let (terms, basis) = (self.setting.terms, self.setting.basis);
-        row_slopes(terms, (self.x, model, basis.width()), pull, push);
+        row_gradient(terms, (self.x, model, basis.width()), numerator, denominator);
         if terms.beta == 1.0 {
-            let entries = push.iter_mut().zip(&self.x[..basis.width()]);
-            entries.for_each(|(push, &x)| *push = f64::from(x >= 0.0));
+            let entries = denominator.iter_mut().zip(&self.x[..basis.width()]);
+            entries.for_each(|(denominator, &x)| *denominator = f64::from(x >= 0.0));
         }
     }
 }

@@ -11,8 +11,8 @@ use crate::matrix::{ColumnTotals, Factor};
 use crate::model::{Model, Terms};
 use crate::runtime::Result;
 
-/// What a row costs beside its cells, counted in cells.
-const ROW_CELLS: usize = 64;
+/// What a row costs beside its entries, counted in entries.
+const ROW_ENTRIES: usize = 64;
 /// Dense rows in a task, at least, so that its searches seldom run short of company.
 const TASK_ROWS: usize = 96;
 
@@ -29,22 +29,27 @@ pub fn solve(
     let order = Order::of(h.view());
     let (sums, penalty) = (Vec::from_iter(order.sorted(&sums)), order.penalty(&model.penalty));
     let norms = Vec::from_iter(order.sorted(&products).map(f64::sqrt));
-    let cell_work = k * (k + 64);
+    let entry_work = k * (k + 64);
     let chunks = match sparse {
-        Some(x) => x.layout().row_chunks(cell_work / 4, ROW_CELLS * cell_work),
-        None => summing_chunks(n, (m + ROW_CELLS) * cell_work, TASK_ROWS.min(n / 8)),
+        Some(x) => x.layout().row_chunks(entry_work / 4, ROW_ENTRIES * entry_work),
+        None => summing_chunks(n, (m + ROW_ENTRIES) * entry_work, TASK_ROWS.min(n / 8)),
     };
     let (has_guess, mut weights) =
         (guess.is_some(), guess.map_or_else(|| Factor::zeros(n, k), Ok)?);
     let tasks = chunks.iter().cloned().zip(weights.split(&chunks));
-    let tasks =
-        tasks.map(|(rows, w)| Task { rows, w, has_guess, row_weights: x.weights, loss: 0.0 });
+    let tasks = tasks.map(|(rows, w)| Task {
+        rows,
+        w,
+        has_guess,
+        row_weights: x.sample_weights,
+        loss: 0.0,
+    });
     let setting = Setting {
         loss,
         terms: Terms::exact::<f64>(loss.beta),
         penalty: &penalty,
         basis: h.view(),
-        sums: (sparse.is_none() || loss.has_constant_push()).then_some(&sums),
+        sums: (sparse.is_none() || loss.has_constant_denominator()).then_some(&sums),
         order: &order,
         least_eigenvalue: least_eigenvalue(&norms),
         norms: &norms,
@@ -54,7 +59,7 @@ pub fn solve(
         breaks_ties: model.breaks_ties,
     };
     let losses = if let Some(sparse) = sparse {
-        let longest = (0..n).map(|row| sparse.layout().cells(row).len()).max().unwrap_or(0);
+        let longest = (0..n).map(|row| sparse.layout().entries(row).len()).max().unwrap_or(0);
         workers.map_with(
             tasks,
             || SparseRows::new(k, longest),

@@ -6,11 +6,11 @@ use super::newton::Search;
 use super::point::{Point, Setting};
 use super::polish::Polish;
 use super::task::{Task, is_unseen};
-use crate::kernels::{combine, dots, row_slopes, transpose};
+use crate::kernels::{combine, dots, row_gradient, transpose};
 use crate::matrix::{Csr, Factor, Panel, padded};
 use crate::runtime::{Result, Workers, steps, zeros};
 
-/// Cells whose columns of H are gathered and transposed together.
+/// Entries whose columns of H are gathered and transposed together.
 const GATHERED: usize = 64;
 
 /// One thread's buffers.
@@ -21,8 +21,8 @@ pub struct SparseRows {
     basis: Factor<f64>,
     upright: Factor<f64>,
     turned: Factor<f64>,
-    /// For each cell.
-    slopes: [Vec<f64>; 2],
+    /// For each entry.
+    gradient: [Vec<f64>; 2],
     support: Vec<usize>,
 }
 
@@ -35,7 +35,7 @@ impl SparseRows {
             basis: Factor::zeros(k, longest)?,
             upright: Factor::zeros(GATHERED, k)?,
             turned: Factor::zeros(k, GATHERED)?,
-            slopes: [zeros(padded::<f64>(longest))?, zeros(padded::<f64>(longest))?],
+            gradient: [zeros(padded::<f64>(longest))?, zeros(padded::<f64>(longest))?],
             support: Vec::new(),
         })
     }
@@ -49,26 +49,31 @@ impl SparseRows {
         workers: &Workers,
     ) -> Result<()> {
         for row in task.rows.clone() {
-            let cells = self.gather(x.row(row), h, setting);
-            let basis = self.basis.scratch(h.width(), cells).into_view();
+            let entries = self.gather(x.row(row), h, setting);
+            let basis = self.basis.scratch(h.width(), entries).into_view();
             let (search, setting) = (&mut self.search, &Setting { basis, ..*setting });
             search.begin(setting, task.guess(row));
             loop {
-                let Point { w, model, pull, push } = &mut search.trial;
-                let [cell_pull, cell_push] = &mut self.slopes;
+                let Point { w, model, numerator, denominator } = &mut search.trial;
+                let [entry_numerator, entry_denominator] = &mut self.gradient;
                 self.support.clear();
                 self.support.extend((0..w.len()).filter(|&a| w[a] > 0.0));
                 combine(model, basis, w, &self.support);
                 let x = search.x.view().values();
-                row_slopes(setting.terms, (x, model, cells), cell_pull, cell_push);
-                dots(pull, basis, cell_pull);
+                row_gradient(
+                    setting.terms,
+                    (x, model, entries),
+                    entry_numerator,
+                    entry_denominator,
+                );
+                dots(numerator, basis, entry_numerator);
                 if setting.terms.beta != 1.0 {
-                    dots(push, basis, cell_push);
+                    dots(denominator, basis, entry_denominator);
                 }
                 if !search.advance(setting, &mut self.workspace) {
                     break;
                 }
-                if cells > GATHERED {
+                if entries > GATHERED {
                     workers.check()?;
                 }
             }
@@ -84,7 +89,7 @@ impl SparseRows {
         Ok(())
     }
 
-    /// Lays out a row's values and its basis, and returns how many cells it has.
+    /// Lays out a row's values and its basis, and returns how many entries it has.
     fn gather(
         &mut self,
         (columns, values): (&[u32], &[f64]),
@@ -97,11 +102,11 @@ impl SparseRows {
         }
         for run in steps(0..columns.len(), GATHERED) {
             let mut upright = self.upright.scratch(run.len(), h.width());
-            for (i, cell) in run.clone().enumerate() {
-                let column = h.padded_row(columns[cell] as usize);
+            for (i, entry) in run.clone().enumerate() {
+                let column = h.padded_row(columns[entry] as usize);
                 upright.padded_row_mut(i).copy_from_slice(column);
-                self.search.x[(0, cell)] =
-                    if is_unseen(setting.loss, column) { f64::NAN } else { values[cell] };
+                self.search.x[(0, entry)] =
+                    if is_unseen(setting.loss, column) { f64::NAN } else { values[entry] };
             }
             let mut turned = self.turned.scratch(h.width(), run.len());
             transpose(turned.reborrow(), upright.view());

@@ -29,7 +29,7 @@ impl Task<'_> {
     }
 }
 
-/// Whether no component has this column of H. No W can explain it, so its cells are left out.
+/// Whether no component has this column of H. No W can explain it, so its entries are left out.
 pub fn is_unseen(loss: Loss, column: &[f64]) -> bool {
     loss.beta < 2.0 && column.iter().all(|&value| value == 0.0)
 }

@@ -23,7 +23,7 @@ pub fn solve(block: &mut Block, model: &Model<f64>, prior: &Prior) -> Result<(Fa
     order.sort_by(|&a, &b| prior.means[a].total_cmp(&prior.means[b]));
     let [means, barriers, springs] = [&prior.means, &prior.barriers, &prior.springs]
         .map(|values| Vec::from_iter(order.iter().map(|&a| values[a])));
-    let (x, h) = (block.read::<f64>(&model.units)?, &model.components.select(&order)?);
+    let (x, h) = (block.read::<f64>(&model.scaling)?, &model.components.select(&order)?);
     let beta = model.loss.beta;
     let ((n, m), k, workers) = (x.shape(), h.width(), &x.workers);
     // The rows are solved in units where the prior's means are 1, and predict 1 on average.
@@ -46,7 +46,7 @@ pub fn solve(block: &mut Block, model: &Model<f64>, prior: &Prior) -> Result<(Fa
     let (chunks, longest) = match sparse.map(|x| x.layout()) {
         Some(layout) => (
             layout.row_chunks(entry_work / 4, ROW_ENTRIES * entry_work),
-            (0..n).map(|row| layout.cells(row).len()).max().unwrap_or(0),
+            (0..n).map(|row| layout.entries(row).len()).max().unwrap_or(0),
         ),
         None => (chunks(n, (m + ROW_ENTRIES) * entry_work), m),
     };
@@ -69,7 +69,8 @@ pub fn solve(block: &mut Block, model: &Model<f64>, prior: &Prior) -> Result<(Fa
                 x.load(&(i..i + 1), &(0..m), values.view_mut());
                 row.set(values.row(0).iter().enumerate().filter_map(observed));
             }
-            loss += row.solve(solved, workers)? * x.weights.map_or(1.0, |weights| weights[i]);
+            loss +=
+                row.solve(solved, workers)? * x.sample_weights.map_or(1.0, |weights| weights[i]);
             for ((&a, solved), mean) in order.iter().zip(&*solved).zip(&means) {
                 w.row_mut(i - chunk.start)[a] = solved * mean;
             }

@@ -2,7 +2,7 @@
 //! far from quadratic where it is weak, so each step keeps it whole.
 
 use super::interior::{Columns, Interior};
-use crate::kernels::{combine, curvatures, dots, model_change, row_loss, row_slopes, transpose};
+use crate::kernels::{combine, curvatures, dots, model_change, row_gradient, row_loss, transpose};
 use crate::matrix::{Factor, padded};
 use crate::model::{Loss, Terms, trust};
 use crate::runtime::{Result, Workers, zeros};
@@ -30,9 +30,9 @@ pub struct Row<'a> {
     x: Vec<f64>,
     upright: Factor<f64>,
     basis: Factor<f64>,
-    /// For each entry: the prediction here and at the step's end, the slopes, the curvature.
+    /// For each entry: the prediction here and at the step's end, the gradient, the curvature.
     entries: [Vec<f64>; 5],
-    /// For each component: its sum over the entries, the slopes, the step's end.
+    /// For each component: its sum over the entries, the gradient, the step's end.
     components: [Vec<f64>; 4],
     every: Vec<usize>,
     interior: Interior,
@@ -84,28 +84,28 @@ impl<'a> Row<'a> {
         }
         let (k, beta, exponent) = (w.len(), terms.beta, self.loss.safe_exponent());
         let basis = self.basis.scratch(k, count).into_view();
-        let [y, next_y, pulls, pushes, curvature] = &mut self.entries;
-        let [sums, pull, push, next] = &mut self.components;
+        let [y, next_y, numerators, denominators, curvature] = &mut self.entries;
+        let [sums, numerator, denominator, next] = &mut self.components;
         // The kernels read on to the end of a cache line, where an earlier row may have been.
-        for values in [&mut *pulls, &mut *pushes, &mut *curvature] {
+        for values in [&mut *numerators, &mut *denominators, &mut *curvature] {
             values[count..basis.stride()].fill(0.0);
         }
-        pushes[..count].fill(1.0);
-        dots(sums, basis, pushes);
-        push.copy_from_slice(sums);
+        denominators[..count].fill(1.0);
+        dots(sums, basis, denominators);
+        denominator.copy_from_slice(sums);
         combine(y, basis, w, every);
 
         for step in 0..MAX_STEPS {
             workers.check()?;
-            row_slopes(terms, (x, y, count), pulls, pushes);
-            dots(pull, basis, pulls);
+            row_gradient(terms, (x, y, count), numerators, denominators);
+            dots(numerator, basis, numerators);
             if beta != 1.0 {
-                dots(push, basis, pushes);
+                dots(denominator, basis, denominators);
             }
             if step < WARM_STEPS {
                 for a in 0..k {
-                    let ratio = (pull[a] + barriers[a] / w[a] + springs[a])
-                        / (push[a] + barriers[a] + springs[a] * w[a]);
+                    let ratio = (numerator[a] + barriers[a] / w[a] + springs[a])
+                        / (denominator[a] + barriers[a] + springs[a] * w[a]);
                     w[a] *= if exponent == 1.0 { ratio } else { ratio.powf(exponent) };
                 }
                 combine(y, basis, w, every);
@@ -119,9 +119,12 @@ impl<'a> Row<'a> {
                 curvature[..count].iter_mut().for_each(|value| *value = value.max(0.0));
                 self.interior.set(at, curvature);
             }
-            pull.iter_mut().zip(&*push).for_each(|(pull, push)| *pull = push - *pull);
+            numerator
+                .iter_mut()
+                .zip(&*denominator)
+                .for_each(|(numerator, denominator)| *numerator = denominator - *numerator);
             next.copy_from_slice(w);
-            self.interior.minimise(at, next, pull, [barriers, springs]);
+            self.interior.minimise(at, next, numerator, [barriers, springs]);
             combine(next_y, basis, next, every);
 
             let total = (0..k).map(|a| w[a] * sums[a]).sum::<f64>();
