@@ -132,7 +132,7 @@ def per_iteration(X, k, loss, iterations, meter=time.perf_counter):
     readings = []
     model = NMF(k, beta_loss=loss, init="random", max_iter=iterations, tol=0, random_state=0)
     progress = nullcontext(lambda error: readings.append(meter()))
-    with patch("rankfold._nmf.batch.progress_bar", return_value=progress):
+    with patch("rankfold._estimators.nmf.batch.progress_bar", return_value=progress):
         model.set_params(n_threads=THREADS).fit(X)
     return float(np.median(np.diff(readings))), model
 

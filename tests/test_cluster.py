@@ -17,7 +17,7 @@ from sklearn.base import clone
 from beyond_memory import COLUMNS, ROWS, counts, eventually, nmf
 from dask_arrays import X, chunked
 from rankfold import PCA, OjaPCA, OnlineNMF
-from rankfold._input import as_data
+from rankfold._input.read import as_data
 from rankfold._sources import chunks, cluster, local
 from rankfold._sources.shard import Shard
 

@@ -12,8 +12,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from threadpoolctl import threadpool_limits
 
 from rankfold import NMF, ConsensusNMF, load
-from rankfold._nmf import consensus, consensus_samples
-from rankfold._nmf.consensus_match import agreement, medians
+from rankfold._estimators.nmf import consensus, consensus_samples
+from rankfold._estimators.nmf.consensus_match import agreement, medians
 
 KL = "kullback-leibler"
 LOSSES = ["frobenius", KL]

@@ -19,7 +19,7 @@ from sklearn.base import clone
 
 from beyond_memory import COLUMNS, ESTIMATORS, ROWS, VARIANTS, assert_same_fit, counts, nmf
 from rankfold import NMF, PCA, OjaPCA, OnlineNMF, TruncatedSVD
-from rankfold._input import as_data
+from rankfold._input.read import as_data
 from rankfold._sources import stored
 from rankfold._sources.annotated import selection_of
 

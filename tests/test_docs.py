@@ -35,8 +35,12 @@ def sandbox(tmp_path, monkeypatch):
 
 def docstring_examples():
     found = pkgutil.walk_packages(rankfold.__path__, "rankfold.")
-    modules = [rankfold, *(importlib.import_module(module.name) for module in found)]
-    tests = (test for module in modules for test in doctest.DocTestFinder().find(module))
+    modules = [importlib.import_module(module.name) for module in found]
+    finder = doctest.DocTestFinder()
+    tests = [test for module in modules for test in finder.find(module)]
+    # The public names give the package as their module, and their methods do not.
+    for public in filter(callable, map(vars(rankfold).get, rankfold.__all__)):
+        tests += finder.find(public, module=False, globs={})
     return [test for test in tests if test.examples]
 
 

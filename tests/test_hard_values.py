@@ -252,7 +252,7 @@ def test_a_reconstruction_is_finite_or_refused(make):
 
 
 def test_a_reconstruction_made_in_steps_is_the_whole_product(monkeypatch):
-    monkeypatch.setattr("rankfold._product.PRODUCT_WORK", 1)
+    monkeypatch.setattr("rankfold._estimators.product.PRODUCT_WORK", 1)
     model = rankfold.TruncatedSVD(2).fit(B)
     scores = np.random.default_rng(0).random((170, 2))
     assert_close(model.inverse_transform(scores), scores @ model.components_, 1e-14)

@@ -14,7 +14,7 @@ from sklearn.decomposition import IncrementalPCA
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from rankfold import PCA, OjaPCA
-from rankfold._linear import oja
+from rankfold._estimators.linear import oja
 from spectra import (
     FORMS,
     assert_decomposes,

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from rankfold import NMF, OnlineNMF
-from rankfold._input import as_data
+from rankfold._input.read import as_data
 from rankfold._sources.shuffled import shuffled
 from suite import assert_close, assert_same_fit, ignore_convergence, storages
 

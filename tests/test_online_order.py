@@ -12,7 +12,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.pairwise import cosine_similarity
 
 from rankfold import OnlineNMF
-from rankfold._input import as_data
+from rankfold._input.read import as_data
 from rankfold._sources import shuffled as shuffling
 from rankfold._sources import stored
 from suite import assert_same_fit, storages

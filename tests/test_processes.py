@@ -20,7 +20,7 @@ import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
 import rankfold
-from rankfold._threads import interruptibly
+from rankfold._core.threads import interruptibly
 from suite import (
     COUNTS,
     SUBJECTS,

@@ -5,6 +5,9 @@ Never change or remove a file under saved. Running this file adds the folder of 
 
 import copy
 import pickle
+import pickletools
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +15,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 
+import rankfold
 from rankfold import (
     NMF,
     PCA,
@@ -69,6 +73,44 @@ def test_a_kept_model_gives_its_results(path, form):
         else:
             # A later release may improve the step that a stream takes, but not lose its past.
             assert_close(found[name], value, 2e-2 if name == "continued" else 1e-4)
+
+
+OPEN_PICKLES = """
+import pickle, sys
+from pathlib import Path
+import numpy as np
+
+def kept(name):
+    return pickle.loads(Path(sys.argv[1], f"{name}.pickle").read_bytes())
+
+first = kept(sys.argv[2])
+import rankfold
+
+class Mine(rankfold.NMF):
+    pass
+
+expected = np.load(Path(sys.argv[1], "pickles.results.npz"))
+assert type(first) in (rankfold.CsrMatrix, rankfold.RankSelection)
+assert np.array_equal(kept("csr-matrix").toarray(), expected["X"])
+assert np.array_equal(kept("rank-selection").table["held_out_loss"], expected["losses"])
+assert all(value is getattr(rankfold, name) for name, value in kept("public-names").items())
+assert type(kept("subclass")) is Mine
+assert type(kept("fixed-csr-matrix").fixed_components) is rankfold.CsrMatrix
+for name in ("fixed-csr-matrix", "pipeline", "subclass"):
+    np.testing.assert_allclose(kept(name).transform(expected["X"]), expected[name], atol=1e-3)
+"""
+
+
+@pytest.mark.skipif(np.__version__.startswith("1."), reason="NumPy 2 wrote the pickles")
+@pytest.mark.parametrize("first", ["csr-matrix", "rank-selection"])
+def test_kept_pickles_of_other_objects_open_in_a_fresh_process(first):
+    subprocess.run([sys.executable, "-c", OPEN_PICKLES, SAVED / "format-1", first], check=True)
+
+
+def test_public_names_pickle_as_such():
+    public = [value for value in map(vars(rankfold).get, rankfold.__all__) if callable(value)]
+    words = {word for _, word, _ in pickletools.genops(pickle.dumps(public))}
+    assert {word for word in words if "rankfold" in str(word)} == {"rankfold"}
 
 
 def test_every_estimator_is_kept_in_the_current_format():

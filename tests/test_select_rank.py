@@ -10,8 +10,8 @@ import pytest
 import scipy.sparse as sp
 
 from rankfold import NMF, CsrMatrix, select_rank
-from rankfold._input import as_data
-from rankfold._nmf import rank
+from rankfold._estimators.nmf import rank
+from rankfold._input.read import as_data
 
 KL = "kullback-leibler"
 

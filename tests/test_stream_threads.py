@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sklearn.base import clone
 
-from rankfold import OjaPCA, _locks
+from rankfold import OjaPCA
+from rankfold._core import locks as _locks
 from suite import B, assert_close, assert_same_fit, every_stream, planted
 
 X = planted(8000, 30)

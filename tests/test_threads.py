@@ -13,8 +13,9 @@ import threadpoolctl
 from joblib import Parallel, cpu_count, delayed
 from joblib.externals.loky import get_reusable_executor
 
-from rankfold import NMF, TruncatedSVD, _threads
-from rankfold._threads import interruptibly, resolve_threads
+from rankfold import NMF, TruncatedSVD
+from rankfold._core import threads as _threads
+from rankfold._core.threads import interruptibly, resolve_threads
 from suite import (
     SUBJECTS,
     B,

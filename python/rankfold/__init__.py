@@ -1,19 +1,21 @@
 """Fast non-negative matrix factorization, streaming PCA and truncated SVD."""
 
+import sys as _sys
+
 from . import plot
-from ._linear.incremental import IncrementalPCA
-from ._linear.oja import OjaPCA
-from ._linear.pca import PCA
-from ._linear.randomized import randomized_svd
-from ._linear.truncated_svd import TruncatedSVD
-from ._nmf.consensus import ConsensusNMF
-from ._nmf.estimator import NMF
-from ._nmf.function import non_negative_factorization
-from ._nmf.online import OnlineNMF
-from ._nmf.online_minibatch import MiniBatchNMF
-from ._nmf.rank import RankSelection, select_rank
+from ._core.sparse import CsrMatrix
+from ._estimators.linear.incremental import IncrementalPCA
+from ._estimators.linear.oja import OjaPCA
+from ._estimators.linear.pca import PCA
+from ._estimators.linear.randomized import randomized_svd
+from ._estimators.linear.truncated_svd import TruncatedSVD
+from ._estimators.nmf.consensus import ConsensusNMF
+from ._estimators.nmf.estimator import NMF
+from ._estimators.nmf.function import non_negative_factorization
+from ._estimators.nmf.online import OnlineNMF
+from ._estimators.nmf.online_minibatch import MiniBatchNMF
+from ._estimators.nmf.rank import RankSelection, select_rank
 from ._rankfold import __version__
-from ._sparse import CsrMatrix
 from ._storage import load
 
 __all__ = [
@@ -34,3 +36,15 @@ __all__ = [
     "randomized_svd",
     "select_rank",
 ]
+
+# A pickle names a class by its module: this one, wherever the class is defined.
+for _name in __all__:
+    if callable(globals()[_name]):
+        globals()[_name].__module__ = __name__
+
+# Pickles of format 1 look for the public names in these modules.
+for _name in (
+    *("_sparse", "_linear", "_linear.oja", "_linear.pca", "_linear.truncated_svd"),
+    *("_nmf", "_nmf.consensus", "_nmf.estimator", "_nmf.online", "_nmf.rank"),
+):
+    _sys.modules[f"{__name__}.{_name}"] = _sys.modules[__name__]

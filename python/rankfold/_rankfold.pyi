@@ -7,11 +7,10 @@ contiguous float64.
 from collections.abc import Callable, Sequence
 from typing import Any, Self, final
 
-from ._types import Array
+from ._core.types import Array
 
 __all__ = [
     "BlockState",
-    "Statistics",
     "Mapping",
     "Matrix",
     "Moments",
@@ -23,6 +22,7 @@ __all__ = [
     "OnlineRule",
     "Source",
     "Spectrum",
+    "Statistics",
     "__version__",
     "add_sums",
     "available_cores",

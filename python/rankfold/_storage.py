@@ -10,14 +10,14 @@ from typing import IO, Any, TypeVar
 
 from sklearn.base import BaseEstimator
 
+from ._core.types import Array
+from ._estimators.output import OUTPUT
 from ._io.archive import read_array, read_header, write_archive
 from ._io.records import Record
 from ._io.requests import read_requests, write_requests
 from ._io.state import PARTS, join_fitted, split_fitted
 from ._io.values import decode, encode
-from ._output import OUTPUT
 from ._rankfold import __version__
-from ._types import Array
 
 Kind = TypeVar("Kind", bound=type)
 

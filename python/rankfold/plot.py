@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._base import Estimator
-from ._nmf.consensus_samples import tree_order
-from ._params import ParameterError, integer
-from ._types import Array, MatrixLike
+from ._core.params import ParameterError, integer
+from ._core.types import Array, MatrixLike
+from ._estimators.base import Estimator
+from ._estimators.nmf.consensus_samples import tree_order
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from ._nmf.rank import RankSelection
+    from ._estimators.nmf.rank import RankSelection
 
 __all__ = [
     "component_images",

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from .._types import Array
+from .._core.types import Array
 from .replace import replacing
 
 HEADER = "rankfold"

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .._nmf.column_scale import ColumnMoments
-from .._nmf.online_stream import OnlineSettings, OnlineStream
+from .._core.sparse import converted
+from .._core.types import Array
+from .._estimators.nmf.column_scale import ColumnMoments
+from .._estimators.nmf.online_stream import OnlineSettings, OnlineStream
 from .._rankfold import OnlineMemory
-from .._sparse import converted
-from .._types import Array
 from .records import Fields, Record, doubles, read_fields, write_fields
 from .waiting import read_waiting, write_waiting
 

@@ -2,8 +2,8 @@
 
 import copyreg
 
-from .._linear.oja_stream import OjaStream, StreamSettings
-from .._linear.signs import note_of
+from .._estimators.linear.oja_stream import OjaStream, StreamSettings
+from .._estimators.linear.signs import note_of
 from .._rankfold import OjaSummary
 from .records import Fields, Record, doubles, read_fields, write_fields
 from .waiting import read_waiting, write_waiting

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._sparse import converted
-from .._types import Array
+from .._core.sparse import converted
+from .._core.types import Array
 
 Record = dict[str, Any]
 #: The types that each field of a record may have.

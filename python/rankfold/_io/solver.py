@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._nmf.settings import Prior, Settings
+from .._estimators.nmf.settings import Prior, Settings
 from .records import Fields, Record, doubles, read_fields, write_fields
 
 SOLVER: Fields = {

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._linear.oja_stream import OjaStream
-from .._nmf.online_stream import OnlineStream
-from .._nmf.settings import Settings
-from .._stream_attribute import StreamAttribute
+from .._estimators.linear.oja_stream import OjaStream
+from .._estimators.nmf.online_stream import OnlineStream
+from .._estimators.nmf.settings import Settings
+from .._estimators.stream_attribute import StreamAttribute
 from .nmf_stream import read_nmf, write_nmf
 from .oja_stream import read_oja, write_oja
 from .records import Record, doubles

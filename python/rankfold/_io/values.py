@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._dense import is_instance
-from .._input import as_factor
-from .._names import names_of
-from .._sparse import CsrMatrix
-from .._types import Array
+from .._core.sparse import CsrMatrix
+from .._core.types import Array
+from .._input.dense import is_instance
+from .._input.names import names_of
+from .._input.read import as_factor
 from .labels import read_label, write_label
 
 #: The class that stands for a table with column names, in each library that has one.

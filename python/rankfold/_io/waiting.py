@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._pending import Pending
+from .._core.pending import Pending
 from .records import Record
 
 SPARSE_ROWS = ("data", "indices", "indptr")

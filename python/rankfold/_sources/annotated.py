@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .._data import Data
-from .._dense import is_instance
-from .._types import Array, MatrixLike
+from .._core.data import Data
+from .._core.types import Array, MatrixLike
+from .._input.dense import is_instance
 from .disk import OnDisk
 from .stored import SelectedRows, stored_rows
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import scipy.sparse as sp
 
-from .._data import InMemory
+from .._core.data import InMemory
+from .._core.sparse import from_scipy, to_scipy, working_dtype
+from .._core.types import Array, MatrixLike
 from .._rankfold import BlockState, Matrix, add_sums, fingerprint
-from .._sparse import from_scipy, to_scipy, working_dtype
-from .._types import Array, MatrixLike
 from .changes import changed
 from .stored import dense_matrix
 

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 from distributed import get_worker, worker_client
 
-from .._types import Array, MatrixLike
+from .._core.types import Array, MatrixLike
 from .chunks import Band, Size, add_all, threads_each, tree
 from .shard import Shard
 

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._data import Data, InMemory
+from .._core.data import Data, InMemory
+from .._core.types import Array
 from .._rankfold import BlockState, Matrix, Source, add_sums, fingerprint
-from .._types import Array
 from .changes import changed
 from .stored import StoredRows
 

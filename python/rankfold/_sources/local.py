@@ -10,8 +10,8 @@ from dask.base import compute
 from dask.delayed import delayed
 from dask.local import get_sync
 
+from .._core.types import Array, MatrixLike
 from .._rankfold import BlockState, Matrix
-from .._types import Array, MatrixLike
 from .chunks import Band, Size, add_all, threads_each, tree
 
 #: Blocks are kept between passes within this many bytes. The others are computed for each pass,

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._data import InMemory
+from .._core.data import InMemory
+from .._core.types import Array
 from .._rankfold import Mapping, Matrix, Source, fingerprint
-from .._types import Array
 from .changes import changed
 
 

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from .._data import InMemory
+from .._core.data import InMemory
+from .._core.types import Array, MatrixLike
 from .._rankfold import BlockState, add_sums
-from .._types import Array, MatrixLike
 from .chunks import Band, Size
 
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from .._data import Data, InMemory
-from .._pending import Pending
+from .._core.data import Data, InMemory
+from .._core.pending import Pending
+from .._core.types import Array
 from .._rankfold import Matrix
-from .._types import Array
 from .disk import OnDisk
 from .stored import BLOCK_CELLS, StoredRows
 

@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._data import InMemory
-from .._dense import is_instance
-from .._rankfold import Matrix
-from .._sparse import (
+from .._core.data import InMemory
+from .._core.sparse import (
     as_indices,
     as_shape,
     checked_csr,
@@ -19,7 +17,9 @@ from .._sparse import (
     from_scipy,
     working_dtype,
 )
-from .._types import Array, MatrixLike
+from .._core.types import Array, MatrixLike
+from .._input.dense import is_instance
+from .._rankfold import Matrix
 from .changes import changed
 from .mapped import Guard
 

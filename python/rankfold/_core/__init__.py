@@ -1,0 +1,1 @@
+"""What the rest stands on: the matrix in memory, parameters, threads and warnings."""

@@ -1,0 +1,118 @@
+"""The rows of X as the estimators see them, wherever the rows are kept."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._rankfold import Matrix, Source, ensure_room
+from .sparse import from_scipy, to_scipy
+from .threads import interruptibly
+from .types import Array
+
+Summary = TypeVar("Summary")
+
+
+class Data(ABC):
+    """A matrix as a sequence of row blocks, each a checked `Matrix`."""
+
+    shape: tuple[int, int]
+    #: float32 or float64: the type of the blocks and of the results.
+    dtype: np.dtype[Any]
+    is_sparse: bool
+    threads: int
+    #: The names of the columns, if the input had any.
+    names: Array | None = None
+
+    @abstractmethod
+    def open(self, weights: Array | None = None) -> AbstractContextManager[Source]:
+        """The source that the solvers make their passes over. Row i counts `weights[i]` times."""
+
+    @abstractmethod
+    def blocks(self) -> Iterator["InMemory"]:
+        """The rows in order, a block at a time. No block is empty."""
+
+    @abstractmethod
+    def take_columns(self, columns: Array) -> "Data":
+        """The same rows, with only these columns, in this order."""
+
+    def unchanged(self) -> AbstractContextManager[None]:
+        """Raise at the end if the rows are in a file that has changed since they were first read.
+
+        `open` and `blocks` do so by themselves.
+        """
+        return nullcontext()
+
+    def numbered_blocks(self, first_row: int = 0) -> Iterator[tuple[int, "InMemory"]]:
+        """Each block after the number of its first row, counting from `first_row`."""
+        for block in self.blocks():
+            yield first_row, block
+            first_row += block.shape[0]
+
+    def map_rows(self, function: Callable[["InMemory", int], Array], width: int) -> Any:
+        """Stack `function(block, first_row)`, which has `width` columns, for all the blocks."""
+        return self._stacked(self.blocks(), function, width)
+
+    def _stacked(
+        self, blocks: Iterable["InMemory"], function: Callable[["InMemory", int], Array], width: int
+    ) -> Array:
+        ensure_room(float(self.dtype.itemsize) * self.shape[0] * width)
+        result, first_row = np.empty((self.shape[0], width), self.dtype), 0
+        for block in blocks:
+            result[first_row : first_row + block.shape[0]] = function(block, first_row)
+            first_row += block.shape[0]
+        return result
+
+    def summarize(
+        self,
+        function: Callable[["Data", int], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+    ) -> Summary:
+        """`function(part, first_row)` of all the rows, or of parts that `merge` joins in order."""
+        return function(self, 0)
+
+
+class InMemory(Data):
+    """A matrix in memory: one block."""
+
+    def __init__(self, matrix: Matrix, threads: int) -> None:
+        self.matrix = matrix
+        self.shape = matrix.shape
+        self.dtype = np.dtype(np.float32 if matrix.is_single else np.float64)
+        self.is_sparse = matrix.is_sparse
+        self.threads = threads
+
+    @classmethod
+    def of(cls, array: Any, threads: int) -> "InMemory":
+        """The inverse of `to_array`."""
+        matrix = from_scipy(array, threads) if sp.issparse(array) else Matrix.dense(array)
+        return cls(matrix, threads)
+
+    def source(self, weights: Array | None = None) -> Source:
+        return Source.local(self.matrix, weights, self.threads)
+
+    def open(self, weights: Array | None = None) -> AbstractContextManager[Source]:
+        return nullcontext(self.source(weights))
+
+    def blocks(self) -> Iterator["InMemory"]:
+        yield self
+
+    def rows(self, start: int, stop: int) -> "InMemory":
+        """Some consecutive rows, without a copy."""
+        return InMemory(self.matrix.rows(start, stop), self.threads)
+
+    def to_array(self) -> Any:
+        """The dense array itself, or a copy as a SciPy CSR array."""
+        return to_scipy(self.matrix) if self.is_sparse else self.matrix.values
+
+    def take_columns(self, columns: Array) -> "InMemory":
+        if not self.is_sparse:
+            ensure_room(float(self.dtype.itemsize) * self.shape[0] * len(columns))
+        part = interruptibly(lambda: self.to_array()[:, columns], self.matrix.stored)
+        return InMemory.of(part, self.threads)
+
+    def map_rows(self, function: Callable[["InMemory", int], Array], width: int) -> Array:
+        return function(self, 0)

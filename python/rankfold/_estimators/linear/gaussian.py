@@ -1,0 +1,71 @@
+"""Principal components as a Gaussian model (Tipping and Bishop 1999)."""
+
+import numpy as np
+
+from ..._core.types import Array
+from ..._rankfold import ensure_room
+from .base import LinearModel
+from .projection import Projection, inverse_or_zero
+
+
+class PrincipalModel(LinearModel):
+    """A centred projection, with the variance along each component and in all other directions."""
+
+    whiten: bool
+    mean_: Array
+    explained_variance_: Array
+    noise_variance_: float
+
+    def get_covariance(self) -> Array:
+        """Return the model's covariance, of shape (n_features, n_features).
+
+        Examples
+        --------
+        >>> from rankfold import PCA
+        >>> model = PCA().fit([[1], [3], [5]])
+        >>> model.get_covariance().round(6)
+        array([[4.]])
+        """
+        self._check_fitted()
+        return self._spectral_matrix(self._variances(), self.noise_variance_)
+
+    def get_precision(self) -> Array:
+        """Return the inverse of the model's covariance, or its pseudo-inverse if it is singular.
+
+        Examples
+        --------
+        >>> from rankfold import PCA
+        >>> model = PCA().fit([[1], [3], [5]])
+        >>> model.get_precision().round(6)
+        array([[0.25]])
+        """
+        self._check_fitted()
+        elsewhere = 1 / self.noise_variance_ if self.noise_variance_ > 0 else 0.0
+        return self._spectral_matrix(inverse_or_zero(self._variances()), elsewhere)
+
+    def _variances(self) -> Array:
+        return np.maximum(self.explained_variance_, self.noise_variance_, dtype=np.float64)
+
+    def _spectral_matrix(self, along: Array, elsewhere: float) -> Array:
+        """The matrix with eigenvalues `along` the components, and `elsewhere` beside them."""
+        components = self._components()
+        ensure_room(float(components.itemsize) * components.shape[1] ** 2)
+        matrix = (components.T * (along - elsewhere).astype(components.dtype)) @ components
+        matrix.flat[:: len(matrix) + 1] += elsewhere
+        return matrix
+
+    def _mean(self) -> Array:
+        """`mean_`, to full precision unless the user has changed it."""
+        exact = self._exact_mean_
+        is_untouched = np.array_equal(self.mean_, exact.astype(np.asarray(self.mean_).dtype))
+        return exact if is_untouched else self.mean_
+
+    def _projection(self) -> Projection:
+        deviations = np.sqrt(self.explained_variance_, dtype=np.float64)
+        return Projection(
+            self._components(),
+            self._mean(),
+            getattr(self, "scale_", None),
+            deviations if self.whiten else None,
+            spread=deviations.min(initial=np.inf),
+        )

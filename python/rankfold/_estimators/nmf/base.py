@@ -1,0 +1,201 @@
+"""What a fitted non-negative model does with new rows, however it was fitted."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+from numpy.typing import ArrayLike
+
+from ..._core.data import Data
+from ..._core.types import Array, MatrixLike
+from ..._input.read import as_factor, as_weights
+from ..._input.values import NON_NEGATIVE, check_magnitude
+from ..._rankfold import Source, Statistics
+from ..base import Estimator
+from ..product import product
+from .column_scale import divisors_of
+from .entries import predicted_entries
+from .holdout import held_out_losses
+from .settings import Settings, gain_of
+
+#: Beyond this factor from 1, the rows' weights could overflow or vanish in single precision.
+MODERATE = 1e6
+
+
+class Surveyed(NamedTuple):
+    """What a fit must know of X before it starts."""
+
+    #: What each column is divided by, if anything.
+    scale: Array | None
+    #: Of the scaled values.
+    statistics: Statistics
+
+
+def survey(data: Data, source: Source, settings: Settings, scale: str | None) -> Surveyed:
+    """Check the values, and find the columns' scales."""
+    check_storage(data, settings)
+    statistics = source.statistics()
+    settings.domain().check(data, statistics)
+    check_magnitude(statistics.greatest)
+    if scale is None:
+        return Surveyed(None, statistics)
+    moments = source.moments(stored_only=settings.missing == "unstored")
+    divisors = divisors_of(moments.weight, moments.mean, moments.scatter, data.dtype)
+    return Surveyed(divisors, source.statistics(gain_of(divisors)))
+
+
+def moderated(weights: Array | None) -> tuple[Array | None, float]:
+    """The rows' weights in a unit that suits the solvers, and that unit."""
+    if weights is None or 1 / MODERATE <= weights.max() <= MODERATE:
+        return weights, 1.0
+    return weights / weights.max(), float(weights.max())
+
+
+def check_storage(data: Data, settings: Settings) -> None:
+    if settings.missing == "unstored" and not data.is_sparse:
+        raise ValueError(
+            'missing="unstored" needs a sparse X, whose stored cells are the observed ones. '
+            'For a dense X, mark the unobserved cells with NaN and pass missing="nan".'
+        )
+
+
+class NonNegativeModel(Estimator):
+    """A model with `components_`, `scale_` and the frozen `_settings_` of its fit."""
+
+    _settings_: Settings
+    scale_: Array | None
+
+    def transform(self, X: MatrixLike) -> Array:
+        """Find the weights of new rows, with the components held fixed.
+
+        It uses the loss, solver and penalties of the fit. The default solver takes each row to
+        its own optimum, whatever rows come with it.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_samples, n_features)
+            Non-negative. If it and the fit both have column names, they are matched by name.
+
+        Returns
+        -------
+        W : ndarray of shape (n_samples, n_components)
+            A lazy Dask array if X is one.
+
+        Examples
+        --------
+        >>> from rankfold import NMF
+        >>> model = NMF.from_components([[1, 1, 0], [0, 0, 2]])
+        >>> model.transform([[2, 4, 0], [0, 0, 8]]).round(6)
+        array([[3., 0.],
+               [0., 4.]])
+        """
+        return self._weights_of(self._read_new_rows(X))
+
+    def inverse_transform(self, X: MatrixLike) -> Array:
+        """Return the rows that these weights stand for, in the units of the original data.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_samples, n_components)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+
+        Examples
+        --------
+        >>> from rankfold import NMF
+        >>> NMF.from_components([[1, 1, 0], [0, 0, 2]]).inverse_transform([[3, 4]])
+        array([[3., 3., 8.]])
+        """
+        weights, components = self._read_scores(X), self._components()
+        if self.scale_ is not None:
+            components = components * self.scale_
+        return product(weights, components)
+
+    def predict_entries(self, W: MatrixLike, rows: ArrayLike, columns: ArrayLike) -> Array:
+        """Return ``inverse_transform(W)[rows, columns]``, without forming the whole product.
+
+        Parameters
+        ----------
+        W : matrix of shape (n_samples, n_components)
+            As `transform` gives it.
+        rows, columns : arrays of int
+            Positions from 0, among the rows of W and the features. They broadcast together.
+
+        Returns
+        -------
+        ndarray
+            Of their shape, in the units of the original data.
+
+        Examples
+        --------
+        >>> from rankfold import NMF
+        >>> model = NMF.from_components([[1, 1, 0], [0, 0, 2]])
+        >>> model.predict_entries([[3, 4], [5, 0]], rows=[0, 1], columns=[2, 0])
+        array([8., 5.])
+        """
+        self._check_fitted()
+        weights, components = as_factor(W, "W"), self._components()
+        if weights.shape[1] != len(components):
+            raise ValueError(
+                f"W has {weights.shape[1]} columns, but the model has {len(components)} components."
+            )
+        return predicted_entries(weights, components, self.scale_, rows, columns, self._threads())
+
+    def score(self, X: MatrixLike, y: object = None, sample_weight: MatrixLike = None) -> float:
+        """Return minus the mean loss on cells that were hidden while the weights were solved.
+
+        A seeded fifth of each row is hidden. Unlike the reconstruction error, this does not keep
+        improving with the number of components, so cross-validation can choose it.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_samples, n_features)
+            Rows that the fit did not see.
+        y : ignored
+        sample_weight : array of shape (n_samples,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        float
+            Higher is better.
+
+        Examples
+        --------
+        >>> from rankfold import NMF
+        >>> X = [[1, 2, 3, 4, 5], [2, 4, 6, 8, 10]]
+        >>> flat, rising = NMF.from_components([[1] * 5]), NMF.from_components([[1, 2, 3, 4, 5]])
+        >>> rising.score(X) > flat.score(X)
+        True
+        """
+        losses, cells = self._held_out(X, sample_weight)
+        return -float(losses.sum() / cells.sum()) if cells.any() else 0.0
+
+    def _held_out(self, X: MatrixLike, sample_weight: MatrixLike = None) -> tuple[Array, Array]:
+        """The loss on the hidden cells, and their number, for each group of rows."""
+        data = self._read_new_rows(X)
+        row_weights, _ = moderated(as_weights(sample_weight, data.shape[0]))
+        components = self._checked_components()
+        return held_out_losses(data, self._settings_, components, self.scale_, row_weights)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = True
+        return tags
+
+    def _read_new_rows(self, X: MatrixLike) -> Data:
+        self._check_fitted()
+        data = self._read_as_fitted(X, masked_as_nan=self._settings_.missing == "nan")
+        check_storage(data, self._settings_)
+        return data
+
+    def _checked_components(self) -> Array:
+        components = self._components()
+        NON_NEGATIVE.check_array(components, "components_", self._threads())
+        return components
+
+    def _weights_of(self, data: Data) -> Array:
+        components = self._checked_components()
+        solve = partial(self._settings_.transform, components, self.scale_)
+        return data.map_rows(solve, len(components))

@@ -1,0 +1,331 @@
+"""The batch estimator."""
+
+import math
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ..._core.params import BOOLEAN, ParameterError, integer, one_of
+from ..._core.types import Array, MatrixLike, Seed
+from ..._input.names import names_of
+from ..._input.read import as_factor, as_weights
+from ..._input.values import NON_NEGATIVE
+from ..._storage import storable
+from .base import NonNegativeModel, moderated, survey
+from .batch import Batch
+from .diagnostics import warn_of_dead_components
+from .parameters import (
+    DATA_RULES,
+    OBJECTIVE_RULES,
+    START_RULES,
+    STOP_RULES,
+    frozen,
+    repeats_for_prior,
+    settings_of,
+)
+from .refit import weights_of
+from .start import fixed_factor, given_factors, plan_start, resumed
+
+
+@storable("solver")
+class NMF(NonNegativeModel):
+    """Non-negative matrix factorization: X ≈ W H with W, H ≥ 0.
+
+    It minimises the β-divergence of X from W H, plus ``alpha_W * n_features * P(W)`` and
+    ``alpha_H * n_samples * P(H)``, where
+    ``P(A) = l1_ratio * sum(A) + (1 - l1_ratio) * sum(A**2) / 2``.
+
+    Parameters
+    ----------
+    n_components : int, "auto" or None, default="auto"
+        The number of components, fixed ones included. None means the number of features. "auto"
+        takes it from a given H or from `fixed_components`, and is otherwise as None.
+    init : {"nndsvd", "nndsvda", "nndsvdar", "random", "custom"} or None, default=None
+        The start. None is a form of NNDSVD if `n_components` is at most the smaller dimension of
+        X, and otherwise "random", or under "auto" the identity where that is an exact fit.
+        With ``missing="unstored"`` it is "random". "custom" takes H, and W if given, from `fit`.
+    n_init : int, default=1
+        The number of fits, of which the one of least objective is kept. All but the first are from
+        random starts. They share the work of preparing X. Needs ``solver="auto"``.
+    solver : {"auto", "cd", "mu"}, default="auto"
+        "auto" is the fastest way to a right answer, for every loss and at any scale of X. "cd"
+        (Frobenius only) and "mu" replay scikit-learn's solvers of those names.
+    beta_loss : float or {"frobenius", "kullback-leibler", "itakura-saito"}, default="frobenius"
+        The β of the divergence; the names are 2, 1 and 0. With β ≤ 0, X must have no zeros.
+    tol : float, default=1e-4
+        "auto" stops when five iterations together lower the error by less than this share of it.
+        "cd" and "mu" stop as they do in scikit-learn.
+    max_iter : int, default=200
+        Reaching it gives a `ConvergenceWarning`, unless `tol` is 0.
+    random_state : int, RandomState or None, default=None
+        For the start and for `shuffle`.
+    alpha_W : float, default=0.0
+        The strength of the penalty on W.
+    alpha_H : float or "same", default="same"
+        The strength of the penalty on H. If only one factor is penalised, "auto" holds the
+        other's components at unit length as it iterates, so that the penalty cannot be dodged.
+    l1_ratio : float in [0, 1], default=0.0
+        The L1 share of the penalties.
+    verbose : bool or int, default=0
+        Show a progress bar.
+    shuffle : bool, default=False
+        Whether "cd" visits the components in random order.
+    missing : {"nan", "unstored"} or None, default=None
+        Which cells are unobserved, in `fit` and `transform`: those that hold NaN (or are masked),
+        or those that a sparse matrix does not store. Needs ``solver="auto"``.
+    prior : "auto" or None, default="auto"
+        With `missing` and no penalty, "auto" learns a prior for each component of W and H,
+        so that a row or column with few observed entries, or none, gets a sensible prediction.
+        `transform` uses it too. None minimises the divergence alone.
+    fixed_components : matrix of shape (n_fixed, n_features) or None, default=None
+        Components that are held as given while the rest are learnt, in the units of X. They are
+        the first rows of `components_`, divided by `scale_` if there is one. Needs
+        ``solver="auto"``.
+    scale : "std" or None, default=None
+        "std" divides each column by its standard deviation, without centring.
+    warm_start : bool, default=False
+        Start each fit from the `components_` of the last.
+    n_threads : int or None, default=None
+        None uses as many as are allowed. The result is the same for any number.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        H, for the scaled columns. Under "auto" its rows have unit length unless H is penalised,
+        and come in falling order of ``‖W[:, a]‖ ‖H[a]‖`` unless the start was given.
+    n_components_ : int
+    reconstruction_err_ : float
+        ``sqrt(2 * divergence)`` of the fitted factors: under Frobenius, ``‖X - W H‖``.
+    loss_curve_ : ndarray
+        The error after each iteration. Under "mu" with a loss other than Frobenius, which does
+        not compute it, only the last.
+    n_iter_ : int
+    scale_ : ndarray of shape (n_features,) or None
+        What each column is divided by.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had column names.
+
+    References
+    ----------
+    Gillis and Glineur (2012), Neural Computation 24(4). Ang and Gillis (2019), Neural
+    Computation 31(2). Févotte and Idier (2011), Neural Computation 23(9).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from rankfold import NMF
+    >>> X = np.array([[3.0, 4, 0], [6, 8, 0], [0, 0, 2], [3, 4, 1]])
+    >>> model = NMF(2, random_state=0).fit(X)
+    >>> model.components_.round(2)
+    array([[0.6, 0.8, 0. ],
+           [0. , 0. , 1. ]])
+    >>> model.transform([[9, 12, 5]]).round(2)
+    array([[15.,  5.]])
+    """
+
+    _rules: ClassVar = {
+        **START_RULES,
+        **OBJECTIVE_RULES,
+        **STOP_RULES,
+        **DATA_RULES,
+        "solver": one_of("auto", "cd", "mu"),
+        "n_init": integer(1),
+        "shuffle": BOOLEAN,
+        "warm_start": BOOLEAN,
+    }
+
+    def __init__(
+        self,
+        n_components: int | str | None = "auto",
+        *,
+        init: str | None = None,
+        solver: str = "auto",
+        beta_loss: float | str = "frobenius",
+        tol: float = 1e-4,
+        max_iter: int = 200,
+        random_state: Seed = None,
+        alpha_W: float = 0.0,
+        alpha_H: float | str = "same",
+        l1_ratio: float = 0.0,
+        verbose: int = 0,
+        shuffle: bool = False,
+        n_init: int = 1,
+        missing: str | None = None,
+        prior: str | None = "auto",
+        fixed_components: MatrixLike = None,
+        scale: str | None = None,
+        warm_start: bool = False,
+        n_threads: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.init = init
+        self.n_init = n_init
+        self.solver = solver
+        self.beta_loss = beta_loss
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.alpha_W = alpha_W
+        self.alpha_H = alpha_H
+        self.l1_ratio = l1_ratio
+        self.verbose = verbose
+        self.shuffle = shuffle
+        self.missing = missing
+        self.prior = prior
+        self.fixed_components = fixed_components
+        self.scale = scale
+        self.warm_start = warm_start
+        self.n_threads = n_threads
+
+    @classmethod
+    def from_components(cls, H: MatrixLike, **parameters: Any) -> Self:
+        """Make a fitted model from known components.
+
+        Parameters
+        ----------
+        H : matrix of shape (n_components, n_features)
+            Non-negative. A data frame's column names become the model's.
+        **parameters
+            Those of `NMF`, such as `beta_loss`.
+
+        Returns
+        -------
+        NMF
+
+        Examples
+        --------
+        >>> from rankfold import NMF
+        >>> NMF.from_components([[1, 1, 0], [0, 0, 2]]).transform([[3, 3, 8]]).round(6)
+        array([[3., 4.]])
+        """
+        components = as_factor(H, "H").copy()
+        k, n_features = components.shape
+        model = cls(**{"n_components": k, **parameters})
+        model._check_parameters()
+        if model.n_components not in (k, "auto"):
+            raise ParameterError(f"H has {k} rows, but n_components is {model.n_components}.")
+        if model.scale is not None:
+            raise ParameterError("scale cannot be used here: there is no X to take scales from.")
+        NON_NEGATIVE.check_array(components, "H", model._threads())
+        settings = frozen(settings_of(vars(model), n_features, 0.0), model.random_state)
+        fitted = {"components_": components, "n_components_": k, "n_iter_": 0, "scale_": None}
+        model._commit(n_features, names_of(H), _settings_=settings, **fitted)
+        return model
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: object = None,
+        W: MatrixLike = None,
+        H: MatrixLike = None,
+        sample_weight: MatrixLike = None,
+    ) -> Self:
+        """Learn the components.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_samples, n_features)
+            Non-negative; sparse or dense; in memory, on disk or a Dask array.
+        y : ignored
+        W : matrix of shape (n_samples, n_components), optional
+        H : matrix of shape (n_components, n_features), optional
+            The start, with ``init="custom"``. Without W, it is solved from H.
+        sample_weight : array of shape (n_samples,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from rankfold import NMF
+        >>> NMF(1, random_state=0).fit([[3, 4], [6, 8]]).components_.round(2)
+        array([[0.6, 0.8]])
+        """
+        self._fit(X, W, H, sample_weight, wants_weights=False)
+        return self
+
+    def fit_transform(
+        self,
+        X: MatrixLike,
+        y: object = None,
+        W: MatrixLike = None,
+        H: MatrixLike = None,
+        sample_weight: MatrixLike = None,
+    ) -> Array:
+        """Learn the components, and return the weights of X. The parameters are those of `fit`.
+
+        Returns
+        -------
+        W : ndarray of shape (n_samples, n_components)
+            Under the default solver, the same as ``fit(X).transform(X)``.
+
+        Examples
+        --------
+        >>> from rankfold import NMF
+        >>> NMF(1, random_state=0).fit_transform([[3, 4], [6, 8]]).round(2)
+        array([[ 5.],
+               [10.]])
+        """
+        return self._fit(X, W, H, sample_weight, wants_weights=True)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = isinstance(self.missing, str) and self.missing == "nan"
+        return tags
+
+    def _fit(
+        self, X: MatrixLike, W: Any, H: Any, sample_weight: MatrixLike, *, wants_weights: bool
+    ) -> Any:
+        self._check_parameters()
+        is_warm = self.warm_start and self.__sklearn_is_fitted__() and W is None and H is None
+        read = self._read_as_fitted if is_warm else self._read_to_fit
+        data = read(X, masked_as_nan=self.missing == "nan")
+        row_weights, unit = moderated(as_weights(sample_weight, data.shape[0]))
+        total_weight = float(data.shape[0] if row_weights is None else row_weights.sum())
+        settings = settings_of(vars(self), data.shape[1], total_weight)
+        W, H = (None, self._warm_components()) if is_warm else given_factors(data, self.init, W, H)
+        fixed = fixed_factor(data, self.fixed_components)
+        start = plan_start(
+            data.shape, self.n_components, self.init, settings, W=W, H=H, fixed=fixed
+        )
+
+        with data.open(row_weights) as source:
+            surveyed = survey(data, source, settings, self.scale)
+            if is_warm:
+                start = start._replace(H=resumed(H, source, surveyed.scale))
+            repeats = repeats_for_prior(self.prior, settings, row_weights, unit)
+            batch = Batch(data, source, surveyed, settings, total_weight, repeats)
+            fit = batch.fit(start, self.random_state, self.verbose, n_init=int(self.n_init))
+
+        settings = frozen(settings, self.random_state).with_prior_of(fit)
+        components, weights = fit.components.T, fit.weights
+        if wants_weights and weights is None:
+            weights = weights_of(data, settings, components, surveyed.scale)
+        settings.warn_unless_converged(fit.is_converged)
+        if settings.is_penalised and surveyed.statistics.greatest > 0:
+            warn_of_dead_components(fit.is_used)
+        self._commit(
+            data.shape[1],
+            self._names() if is_warm else data.names,
+            _settings_=settings,
+            components_=components,
+            scale_=surveyed.scale,
+            n_components_=start.k,
+            n_iter_=fit.iterations,
+            reconstruction_err_=fit.error * math.sqrt(unit),
+            loss_curve_=np.append(fit.curve[:-1], fit.error) * math.sqrt(unit),
+        )
+        return weights
+
+    def _warm_components(self) -> Array:
+        """The last fit's components in the units of X, since the next may have other scales."""
+        H = self._checked_components()
+        if self.n_components not in (len(H), "auto", None):
+            raise ValueError(
+                f"warm_start cannot go from {len(H)} components to {self.n_components}. Set "
+                "warm_start=False to start afresh."
+            )
+        return H if self.scale_ is None else H * self.scale_

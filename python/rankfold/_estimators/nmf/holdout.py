@@ -1,0 +1,96 @@
+"""The loss on cells that were hidden while W was solved.
+
+The rows go in groups, and each group hides its own share of the columns. That needs no mask of
+the size of X, so sparse input stays sparse.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..._core.data import Data, InMemory
+from ..._core.types import Array
+from .settings import Settings, gain_of
+
+#: One column in this many is hidden, and so many groups together hide every column once.
+FOLDS = 5
+GROUPS = 4 * FOLDS
+#: The share of each row's prediction that is spread over all features under a loss with β < 2.
+#: Without it, one count where the model has an exact zero would make the loss infinite.
+SMOOTHING = 1e-3
+
+
+def held_out_losses(
+    data: Data,
+    settings: Settings,
+    components: Array,
+    scale: Array | None,
+    row_weights: Array | None = None,
+) -> tuple[Array, Array]:
+    """Each group's loss on its hidden cells, and how many they are, with the rows' weights."""
+    n_rows, n_columns = data.shape
+    random = np.random.default_rng(settings.seed)
+    folds = [random.permutation(n_columns) % FOLDS for _ in range(GROUPS // FOLDS)]
+    scale = np.ones(n_columns) if scale is None else scale
+    components = components.astype(np.float64)
+    n_groups, end = min(GROUPS, n_rows), 0
+    losses, cells = np.zeros(n_groups), np.zeros(n_groups)
+    for group, rows in _groups(data, settings, n_groups):
+        first, end = end, end + rows.shape[0]
+        counts = None if row_weights is None else row_weights[first:end]
+        is_hidden = folds[group // FOLDS] == group % min(FOLDS, n_columns)
+        weights = _solve_on(np.flatnonzero(~is_hidden), rows, settings, components, scale)
+        columns = np.flatnonzero(is_hidden)
+        weights, model = _smoothed(weights, components, settings.beta)
+        hidden, gain = rows.take_columns(columns), gain_of(scale[columns])
+        source = hidden.source(counts)
+        losses[group] += settings.native().divergence(
+            source, source.statistics(gain), weights, model[:, columns].T, gain=gain
+        )
+        observed = _observed_cells(hidden, settings)
+        cells[group] += observed.sum() if counts is None else observed @ counts
+    return losses, cells
+
+
+def _groups(data: Data, settings: Settings, count: int) -> Iterator[tuple[int, InMemory]]:
+    """Each group's number and its checked rows, in as many pieces as the blocks cut it into."""
+    cuts = np.arange(count + 1) * data.shape[0] // count
+    for first_row, block in data.numbered_blocks():
+        settings.domain().survey(block, first_row=first_row)
+        local = np.clip(cuts - first_row, 0, block.shape[0])
+        for group in np.flatnonzero(np.diff(local)):
+            yield int(group), block.rows(local[group], local[group + 1])
+
+
+def _solve_on(
+    columns: Array, rows: InMemory, settings: Settings, components: Array, scale: Array
+) -> Array:
+    if len(columns) == 0:
+        return np.zeros((rows.shape[0], len(components)))
+    # The penalty on W is in proportion to the number of columns.
+    share = len(columns) / rows.shape[1]
+    exact = settings._replace(solver="auto", l1_w=settings.l1_w * share, l2_w=settings.l2_w * share)
+    return exact.transform(components[:, columns], scale[columns], rows.take_columns(columns))
+
+
+def _smoothed(weights: Array, components: Array, beta: float) -> tuple[Array, Array]:
+    """The factors with one more component, which is positive everywhere."""
+    if beta >= 2:
+        return weights, components
+    totals = weights @ components.sum(axis=1)
+    levels = SMOOTHING * np.where(totals > 0, totals, totals.mean() or 1.0)
+    background = np.full(components.shape[1], 1 / components.shape[1])
+    return np.column_stack([(1 - SMOOTHING) * weights, levels]), np.vstack([components, background])
+
+
+def _observed_cells(rows: InMemory, settings: Settings) -> Array:
+    """How many each row has."""
+    if settings.missing is None:
+        return np.full(rows.shape[0], rows.shape[1])
+    values = rows.to_array()
+    if not rows.is_sparse:
+        return rows.shape[1] - np.isnan(values).sum(axis=1)
+    if settings.missing == "unstored":
+        return np.diff(values.indptr)
+    nans_before = np.append(0, np.cumsum(np.isnan(values.data)))
+    return rows.shape[1] - np.diff(nans_before[values.indptr])

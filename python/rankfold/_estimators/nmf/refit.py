@@ -1,0 +1,45 @@
+"""The weights and the error of components that no single solver run produced."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core.data import Data, InMemory
+from ..._core.types import Array
+from .settings import Settings, gain_of
+
+
+class Refit(NamedTuple):
+    error: float
+    #: The sum of squares of each column of W.
+    weight_squares: Array
+    #: W, if X is in memory.
+    weights: Array | None
+
+
+def weights_of(data: Data, settings: Settings, components: Array, scale: Array | None) -> Array:
+    """W with H held at `components`. It is a lazy Dask array if X is one."""
+    return data.map_rows(partial(settings.transform, components, scale), len(components))
+
+
+def solve_weights(
+    data: Data,
+    row_weights: Array | None,
+    settings: Settings,
+    components: Array,
+    scale: Array | None,
+) -> Refit:
+    """Solve W with H held at `components`, a block of rows at a time."""
+    loss, squares, gain = 0.0, np.zeros(len(components)), gain_of(scale)
+    for first_row, block in data.numbered_blocks():
+        counts = None if row_weights is None else row_weights[first_row:][: block.shape[0]]
+        weights, source = settings.transform(components, scale, block), block.source(counts)
+        loss += settings.native().divergence(
+            source, source.statistics(gain), weights, components.T, gain=gain
+        )
+        row_squares = np.square(weights, dtype=np.float64)
+        squares += (row_squares if counts is None else counts[:, None] * row_squares).sum(axis=0)
+    error = math.sqrt(2 * max(loss, 0.0))
+    return Refit(error, squares, weights if isinstance(data, InMemory) else None)

@@ -1,0 +1,116 @@
+"""The settings that a fit freezes, so that `set_params` cannot change what `transform` does."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core.data import InMemory
+from ..._core.params import number, one_of
+from ..._core.types import Array
+from ..._input.values import Domain
+from ..._rankfold import NmfFit, NmfSolver
+from .diagnostics import check_representable, warn_of_iteration_limit
+
+BETAS = {"frobenius": 2.0, "kullback-leibler": 1.0, "itakura-saito": 0.0}
+BETA_LOSS = one_of(*BETAS) | number()
+
+
+def beta_of(beta_loss: str | float) -> float:
+    return BETAS[beta_loss] if isinstance(beta_loss, str) else float(beta_loss)
+
+
+def gain_of(scale: Array | None) -> Array | None:
+    """What the solvers multiply the columns by."""
+    return None if scale is None else 1 / np.asarray(scale, dtype=np.float64)
+
+
+class Prior(NamedTuple):
+    """The penalty ``barrier * (u - 1 - log(u)) + spring * (u - 1)**2 / 2``, ``u = w / mean``."""
+
+    means: tuple[float, ...]
+    barriers: tuple[float, ...]
+    springs: tuple[float, ...]
+
+
+class Settings(NamedTuple):
+    """Plain values only, so that a saved model can hold them."""
+
+    beta: float
+    solver: str = "auto"
+    missing: str | None = None
+    #: The penalties, already multiplied by the number of features (W) or of samples (H).
+    l1_w: float = 0.0
+    l2_w: float = 0.0
+    l1_h: float = 0.0
+    l2_h: float = 0.0
+    max_iter: int = 200
+    tol: float = 1e-4
+    #: Whether a replayed sweep visits the components in random order.
+    shuffle: bool = False
+    #: For the draws that come after the fit: those orders, and the cells that `score` hides.
+    seed: int = 0
+    #: Whether a row that many W fit gets the shortest.
+    breaks_ties: bool = True
+    #: The prior on W that the fit learnt.
+    prior: Prior | None = None
+
+    @property
+    def is_penalised(self) -> bool:
+        return any((self.l1_w, self.l2_w, self.l1_h, self.l2_h))
+
+    def with_prior_of(self, fit: NmfFit) -> "Settings":
+        return self._replace(prior=None if fit.prior is None else Prior(*map(tuple, fit.prior)))
+
+    def domain(self) -> Domain:
+        return Domain(
+            is_non_negative=True,
+            is_positive=self.beta <= 0,
+            allows_nan=self.missing == "nan",
+            is_stored_only=self.missing == "unstored",
+            nan_advice='NMF(missing="nan") treats such cells as unobserved.',
+        )
+
+    def native(self) -> NmfSolver:
+        return NmfSolver(
+            solver=self.solver,
+            beta=self.beta,
+            missing=self.missing,
+            on_w=(self.l1_w, self.l2_w),
+            on_h=(self.l1_h, self.l2_h),
+            max_iter=self.max_iter,
+            tol=self.tol,
+        )
+
+    def permutation(self) -> Callable[[int], Array] | None:
+        return np.random.RandomState(self.seed).permutation if self.shuffle else None
+
+    def warn_unless_converged(self, is_converged: bool) -> None:
+        if not is_converged and self.tol > 0:
+            warn_of_iteration_limit(self.max_iter)
+
+    def transform(
+        self, components: Array, scale: Array | None, block: InMemory, first_row: int = 0
+    ) -> Array:
+        """W for the rows of `block`, with H held at `components`."""
+        if self.prior is not None and len(self.prior.means) != len(components):
+            raise ValueError(
+                f"components_ has {len(components)} rows, but the prior was learnt for "
+                f"{len(self.prior.means)}. Fit again, or use NMF.from_components, which has none."
+            )
+        statistics, gain = self.domain().survey(block, first_row=first_row), gain_of(scale)
+        source = block.source()
+        if gain is not None and self.solver != "auto":
+            statistics = source.statistics(gain)
+        weights, is_converged = self.native().transform(
+            source,
+            statistics,
+            components.T,
+            gain=gain,
+            permutation=self.permutation(),
+            prior=self.prior,
+            breaks_ties=self.breaks_ties,
+        )
+        check_representable(weights)
+        self.warn_unless_converged(is_converged)
+        return weights

@@ -1,0 +1,140 @@
+"""Where a fit begins: the rank, the kind of start, and the factors that the user gave."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core.data import Data
+from ..._core.types import Array, MatrixLike
+from ..._core.warn import warn
+from ..._input.names import LISTED, match_columns, names_of
+from ..._input.read import as_factor
+from ..._input.values import NON_NEGATIVE
+from ..._rankfold import Source
+from .settings import Settings
+
+
+class Start(NamedTuple):
+    """Checked against X and against each other."""
+
+    k: int
+    #: "custom" exactly when there is an H, and "identity" for one component to each feature.
+    init: str
+    W: Array | None = None
+    H: Array | None = None
+    #: The components that are held as given.
+    fixed: Array | None = None
+
+
+def given_factors(
+    data: Data, init: str | None, W: MatrixLike, H: MatrixLike
+) -> tuple[Array | None, Array | None]:
+    """The W and H that were passed to `fit`, checked."""
+    if init != "custom":
+        if W is not None or H is not None:
+            warn('W and H are ignored unless init="custom".', RuntimeWarning)
+        return None, None
+    if H is None:
+        raise ValueError('init="custom" needs H, as in fit(X, H=H).')
+    H = aligned_components(data, H, "H")
+    if not H.any():
+        raise ValueError("H is full of zeros, so it cannot start a fit.")
+    if W is not None:
+        W = as_factor(W, "W")
+        if W.shape != (data.shape[0], len(H)):
+            raise ValueError(f"W has shape {W.shape}, but {(data.shape[0], len(H))} is needed.")
+        NON_NEGATIVE.check_array(W, "W", data.threads)
+        if not W.any():
+            raise ValueError("W is full of zeros. Leave it out to start from H alone.")
+    return W, H
+
+
+def resumed(H: Array, source: Source, scale: Array | None) -> Array:
+    """The start that an earlier fit's H, in the units of X, gives to a fit on `source`."""
+    H = H if scale is None else H / scale
+    is_new = ~H.any(axis=0)
+    if not is_new.any():
+        return H
+    # Rows that have only new features would get no weight, and so those features no gradient.
+    is_new &= source.moments().greatest > 0
+    return np.where(is_new, H.mean(axis=1, keepdims=True), H)
+
+
+def fixed_factor(data: Data, fixed_components: MatrixLike) -> Array | None:
+    if fixed_components is None:
+        return None
+    fixed = aligned_components(data, fixed_components, "fixed_components")
+    is_empty = ~fixed.any(axis=1)
+    if is_empty.any():
+        raise ValueError(f"Row {np.argmax(is_empty)} of fixed_components is full of zeros.")
+    return fixed
+
+
+def aligned_components(data: Data, components: MatrixLike, name: str) -> Array:
+    """Components that the user gave, with the columns of `data`."""
+    values, names = as_factor(components, name), names_of(components)
+    if names is not None and data.names is not None:
+        try:
+            order = match_columns(data.names, names)
+        except ValueError:
+            counts = Counter(names)
+            odd = [str(column) for column in data.names if counts[column] != 1]
+            raise ValueError(
+                f"{name} must name each column of X once"
+                + (f", which it does not for {odd[:LISTED]}." if odd else ", and so must X.")
+            ) from None
+        values = values if order is None else values[:, order]
+    if values.shape[1] != data.shape[1]:
+        raise ValueError(f"{name} has {values.shape[1]} columns, but X has {data.shape[1]}.")
+    NON_NEGATIVE.check_array(values, name, data.threads)
+    return values
+
+
+def plan_start(
+    shape: tuple[int, int],
+    n_components: int | str | None,
+    init: str | None,
+    settings: Settings,
+    *,
+    W: Array | None = None,
+    H: Array | None = None,
+    fixed: Array | None = None,
+) -> Start:
+    """Settle the rank and the kind of start, for X of this `shape`."""
+    if isinstance(n_components, str):
+        k = next((len(given) for given in (H, fixed) if given is not None), shape[1])
+    else:
+        k = int(n_components or shape[1])
+    if H is not None and len(H) != k:
+        raise ValueError(f"The start H has {len(H)} rows, but n_components is {k}.")
+    if fixed is not None and len(fixed) > k:
+        raise ValueError(f"fixed_components has {len(fixed)} rows, but n_components is {k}.")
+    if H is not None:
+        return Start(k, "custom", W, H, fixed)
+    if init is None:
+        return Start(k, _default_method(settings, k, shape), fixed=fixed)
+    _check_method(init, settings, k, shape)
+    return Start(k, init, fixed=fixed)
+
+
+def _default_method(settings: Settings, k: int, shape: tuple[int, int]) -> str:
+    if settings.solver != "auto":
+        return "nndsvda" if k <= min(shape) else "random"
+    if settings.missing == "unstored":
+        # A decomposition would describe which cells are stored, and not what they hold.
+        return "random"
+    return "nndsvd" if k <= min(shape) else "identity" if k == shape[1] else "random"
+
+
+def _check_method(init: str, settings: Settings, k: int, shape: tuple[int, int]) -> None:
+    if init != "random" and k > min(shape):
+        raise ValueError(
+            f"init = {init!r} can only be used when n_components <= "
+            f"min(n_samples, n_features), which is {min(shape)}."
+        )
+    if init == "nndsvd" and settings.solver == "mu":
+        warn(
+            "The multiplicative update ('mu') solver cannot update zeros, and "
+            "init='nndsvd' starts with many. Use init='nndsvda' or solver='auto'."
+        )
