@@ -26,8 +26,8 @@ ACCURACY = 1e-6
 #: A solver of SciPy's gets the loosest of these that reaches `ACCURACY`.
 TOLERANCES = (0.1, 0.05, 0.02, 0.01, 1e-3, 0)
 BATCH_ROWS = 256
-#: `IncrementalPCA` makes every batch dense, and takes minutes on more cells than this.
-MOST_PEER_CELLS = 2e8
+#: `IncrementalPCA` makes every batch dense, and takes minutes on more entries than this.
+MOST_PEER_ENTRIES = 2e8
 CALLS = 5000
 EPOCHS = 10_000
 
@@ -120,7 +120,7 @@ def one_pass(job: Workload, X: Any) -> Iterator[Row]:
 
     ours = Call(stream, X)
     peer = Call(lambda: decomposition.IncrementalPCA(job.k, batch_size=BATCH_ROWS).fit(X))
-    race([peer] if np.prod(X.shape) <= MOST_PEER_CELLS else [], [ours])
+    race([peer] if np.prod(X.shape) <= MOST_PEER_ENTRIES else [], [ours])
     shuffled = stream(X[np.random.default_rng(0).permutation(X.shape[0])])
     speed = {"ours": ours.seconds}
     figures = accuracy(ours.result, "{}") | accuracy(shuffled, "{}_shuffled")

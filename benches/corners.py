@@ -25,7 +25,7 @@ from sklearn.utils import gen_batches
 from threadpoolctl import threadpool_limits
 
 import rankfold
-from harness import EQUAL, QUITS_WITHIN, SPIN, Call, drawn_cells, nmf_error, timed
+from harness import EQUAL, QUITS_WITHIN, SPIN, Call, drawn_entries, nmf_error, timed
 
 #: Seconds of the peer's time that one NMF call may take, roughly; and one with its defaults.
 BUDGET, DEFAULT_BUDGET = 0.25, 1.5
@@ -35,8 +35,8 @@ MOST_RUNS, ENOUGH = 5, 0.08
 BATCH_ROWS, STREAM_ROWS = 256, 50_000
 #: The passes that MiniBatchNMF's `fit` makes, and those that OnlineNMF tries to match it with.
 PEER_PASSES, OUR_PASSES = 10, (1, 2, 3, 5, 10)
-#: The most cells in a dense array that a method returns, or that the peer makes of a stream.
-MOST_CELLS = 4_000_000
+#: The most entries in a dense array that a method returns, or that the peer makes of a stream.
+MOST_ENTRIES = 4_000_000
 #: Singular values with a larger relative error are not of our quality.
 EXACT = 1e-4
 #: The aim is twice the peer's speed wherever the peer takes more seconds than this.
@@ -91,12 +91,12 @@ def generate(corner: Corner) -> Any:
         X = (W @ H * random.gamma(20, 0.05, (n, m)) + 0.01).astype(corner.dtype)
     else:
         draws = np.ceil(corner.density * n * m * W.sum(axis=0) / W.sum()).astype(int)
-        rows, columns = drawn_cells(W, H, draws, random)
+        rows, columns = drawn_entries(W, H, draws, random)
         if corner.has_heavy_rows:
             rows = np.append(rows, np.repeat(np.arange(3), m))
             columns = np.append(columns, np.tile(np.arange(m), 3))
-        cells = rows.astype(np.int32), columns.astype(np.int32)
-        X = sp.csr_array((np.ones(len(rows), corner.dtype), cells), shape=(n, m))
+        entries = rows.astype(np.int32), columns.astype(np.int32)
+        X = sp.csr_array((np.ones(len(rows), corner.dtype), entries), shape=(n, m))
     if corner.form in ("csr", "csc"):
         return X.asformat(corner.form)
     X = X.toarray() if sp.issparse(X) else X
@@ -124,7 +124,7 @@ def same_call(models: Callable[[], Sequence[Any]], method: str, *X: Any, note: s
 
 
 def inverse_race(models: Callable[[], Sequence[Any]], X: Any) -> Race:
-    scores = models()[0].transform(X[: min(2000, MOST_CELLS // X.shape[1])])
+    scores = models()[0].transform(X[: min(2000, MOST_ENTRIES // X.shape[1])])
     return same_call(models, "inverse_transform", scores, note=PRODUCT)
 
 
@@ -243,7 +243,7 @@ def linear_entries(X: Any, k: int, name: str, solver_parameter: str) -> Entries:
         yield f"{name} {solver_parameter}=randomized.fit", replayed_fit
     yield f"{name}.transform", partial(same_call, models, "transform", X, note=PRODUCT)
     if name == "PCA":
-        if not sp.issparse(X) and X.shape[1] ** 2 <= MOST_CELLS:
+        if not sp.issparse(X) and X.shape[1] ** 2 <= MOST_ENTRIES:
             for method in ("score_samples", "score"):
                 yield f"PCA.{method}", partial(same_call, models, method, X)
         yield from covariance_entries(name, models, X.shape[1])
@@ -251,7 +251,7 @@ def linear_entries(X: Any, k: int, name: str, solver_parameter: str) -> Entries:
 
 
 def covariance_entries(name: str, models: Callable[[], Sequence[Any]], columns: int) -> Entries:
-    if columns**2 <= MOST_CELLS:
+    if columns**2 <= MOST_ENTRIES:
         yield f"{name}.get_covariance", partial(same_call, models, "get_covariance", note=PRODUCT)
         yield f"{name}.get_precision", partial(same_call, models, "get_precision")
 
@@ -270,7 +270,7 @@ def streamed(model: Any, batches: list[Any]) -> Any:
 
 
 def oja_entries(X: Any, k: int) -> Entries:
-    X = X[: min(max(k, MOST_CELLS // X.shape[1] // (4 if sp.issparse(X) else 1)), STREAM_ROWS)]
+    X = X[: min(max(k, MOST_ENTRIES // X.shape[1] // (4 if sp.issparse(X) else 1)), STREAM_ROWS)]
     pair = rankfold.OjaPCA(k, max_iter=1), peer.IncrementalPCA(k, batch_size=max(BATCH_ROWS, k))
     models = cache(lambda: [clone(model).fit(X) for model in pair])
 

@@ -21,7 +21,7 @@ LONG = 5.0
 #: After a call, BLAS threads spin for less than this many seconds, and would rob the next call.
 SPIN = 0.2
 
-#: The rows, the columns and, if it is sparse, the stored cells of each real matrix.
+#: The rows, the columns and, if it is sparse, the stored entries of each real matrix.
 SHAPES = {
     "newsgroups": (18_774, 55_911, 2_429_942),
     "pbmc_facs": (3_774, 16_791, 2_702_861),
@@ -77,11 +77,11 @@ def stand_in(name: str, size: float) -> Any:
         return W @ H * random.gamma(20, 1 / 20, (rows, columns))
     mass = W.sum(axis=0) * H.sum(axis=1)
     draws = random.multinomial(round(stored * rows * columns / math.prod(shape)), mass / mass.sum())
-    cells = drawn_cells(W, H, draws, random)
-    return sp.csr_array((np.ones(draws.sum()), cells), shape=(rows, columns))
+    entries = drawn_entries(W, H, draws, random)
+    return sp.csr_array((np.ones(draws.sum()), entries), shape=(rows, columns))
 
 
-def drawn_cells(W: Any, H: Any, draws: Any, random: np.random.Generator) -> tuple[Any, ...]:
+def drawn_entries(W: Any, H: Any, draws: Any, random: np.random.Generator) -> tuple[Any, ...]:
     """The rows and columns of `draws[a]` counts from each part a of W H, which is not formed."""
     return tuple(
         np.concatenate(
@@ -103,7 +103,7 @@ def nmf_error(X: Any, W: Any, H: Any, loss: str = FROBENIUS) -> float:
         fitted = sum(w[rows] * h[X.indices] for w, h in zip(W.T.copy(), H.copy(), strict=True))
     else:
         values, fitted = X[X > 0], (W @ H)[X > 0]
-    # A cell that a model holds to be impossible would make its error infinite.
+    # An entry that a model holds to be impossible would make its error infinite.
     ratios = values / np.maximum(fitted, np.finfo(np.float32).eps)
     if loss == IS:
         return math.sqrt(2 * np.sum(ratios - np.log(ratios) - 1))

@@ -77,7 +77,7 @@ def cap(n_bytes):
 
 
 def random_rows(rows, columns, per_row, seed=0):
-    """Counts with `per_row` sorted cells in each row."""
+    """Counts with `per_row` sorted entries in each row."""
     rng, stride = np.random.default_rng(seed), columns // per_row
     offsets = (stride * rng.random((rows, per_row), np.float32) ** 2).astype(np.int32)
     indices = np.minimum(offsets, stride - 1) + stride * np.arange(per_row, dtype=np.int32)
@@ -251,7 +251,7 @@ def within(gigabytes, call):
 def huge(options):
     rows, columns, per_row, count = 1 << 14, 2048, 256, options.tiles
     tile, last = (random_rows(rows, columns, per_row, seed).astype("f4") for seed in (0, 1))
-    # The cells past 2**31 outweigh all the others, so no result can be right without them.
+    # The entries past 2**31 outweigh all the others, so no result can be right without them.
     last.data *= 100
     X = sp.csr_array(((count + 1) * rows, columns), dtype="f4")
     X.data = repeated(tile.data, count, last.data)
@@ -287,7 +287,7 @@ def main():
     parser.add_argument("data", nargs="?", type=Path)
     parser.add_argument("--only", nargs="+", metavar="WORD")
     parser.add_argument("--seconds", type=float, default=1.0, help="when to interrupt a call")
-    parser.add_argument("--tiles", type=int, default=512, help="of 2**22 cells each, in `huge`")
+    parser.add_argument("--tiles", type=int, default=512, help="of 2**22 entries each, in `huge`")
     parser.add_argument("--gigabytes", type=float, default=19, help="the most that `huge` may take")
     options = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -32,7 +32,7 @@ from harness import FROBENIUS, KL, timed
 from rankfold import NMF, PCA
 
 COLUMNS, TOPICS = 20_000, 30
-#: The matrix is one tile of this many rows, repeated. Each row stores about 1,000 cells.
+#: The matrix is one tile of this many rows, repeated. Each row stores about 1,000 entries.
 TILE_ROWS, DRAWS = 4000, 1350
 THREADS = 2
 LOSSES = (FROBENIUS, KL)
@@ -40,7 +40,7 @@ LOSSES = (FROBENIUS, KL)
 
 @cache
 def tile(rows=TILE_ROWS):
-    """Counts from a topic model, as float32 values with int32 indices: 8 bytes a cell."""
+    """Counts from a topic model, as float32 values with int32 indices: 8 bytes an entry."""
     random = np.random.default_rng(0)
     topics = random.lognormal(0, 1.3, COLUMNS) * random.gamma(0.5, 1, (TOPICS, COLUMNS))
     draws = random.multinomial(DRAWS, random.dirichlet(0.6 / np.arange(1, TOPICS + 1), rows))
@@ -51,8 +51,8 @@ def tile(rows=TILE_ROWS):
             for topic, count in zip(topics, draws.sum(axis=0), strict=True)
         ]
     )
-    cells = np.ones(len(row), np.float32), (row.astype(np.int32), column.astype(np.int32))
-    return sp.csr_matrix(cells, shape=(rows, COLUMNS))
+    entries = np.ones(len(row), np.float32), (row.astype(np.int32), column.astype(np.int32))
+    return sp.csr_matrix(entries, shape=(rows, COLUMNS))
 
 
 def tiles_in(gigabytes):
@@ -92,8 +92,8 @@ def backed_file(gigabytes):
             writer.submit(write_h5ad, path, gigabytes).result()
         adata = anndata.read_h5ad(path, backed="r")
         try:
-            cells = len(adata.file["X"]["data"])
-            print(f"{path.stat().st_size / 1e9:.2f} GB: shape {adata.shape}, {cells:,} cells")
+            entries = len(adata.file["X"]["data"])
+            print(f"{path.stat().st_size / 1e9:.2f} GB: shape {adata.shape}, {entries:,} entries")
             yield adata
         finally:
             adata.file.close()
@@ -197,14 +197,14 @@ def passes(options):
 def workers(options):
     k, count = options.components or 100, 4 * tiles_in((options.gigabytes or 1) / 4)
     arguments = k, options.loss, options.iterations
-    cells = count * tile().nnz
-    print(f"shape {(count * TILE_ROWS, COLUMNS)}, {cells:,} cells, NMF({k}), {options.loss}")
+    entries = count * tile().nnz
+    print(f"shape {(count * TILE_ROWS, COLUMNS)}, {entries:,} entries, NMF({k}), {options.loss}")
     with two_workers() as client:
         idle = sum(client.run(resident_bytes).values())
         seconds, model = per_iteration(dask_tiles(sp.vstack([tile()] * 2), count // 2), *arguments)
         growth = 1e6 * sum(client.run(peak_megabytes).values()) - idle
     print(f"two workers: {seconds:.2f} s an iteration, error {model.reconstruction_err_:.2f}")
-    print(f"their peak memory above idle: {growth / 1e9:.2f} GB, {growth / cells:.1f} bytes a cell")
+    print(f"their peak above idle: {growth / 1e9:.2f} GB, {growth / entries:.1f} bytes an entry")
     threaded, model = per_iteration(sp.vstack([tile()] * count, format="csr"), *arguments)
     print(f"two threads: {threaded:.2f} s an iteration, error {model.reconstruction_err_:.2f}")
     print(f"ratio: {seconds / threaded:.2f}")

@@ -12,7 +12,7 @@ from spectra import dense
 from suite import planted
 
 SMALL = suite.B
-#: Enough positive cells for the default solver to iterate in single precision.
+#: Enough positive entries for the default solver to iterate in single precision.
 LARGE = planted(300, 90)
 SIZES = {"small": SMALL, "large": LARGE}
 COUNTS = sp.csr_array(suite.COUNTS)
@@ -24,18 +24,18 @@ def model(k=4, **parameters):
 
 
 def losses(X, Y, beta):
-    """The β-divergence of each cell, and 0 where X is NaN."""
+    """The β-divergence of each entry, and 0 where X is NaN."""
     X, Y = dense(X), Y.astype(float)
     if beta == 2:
-        cells = (X - Y) ** 2 / 2
+        entries = (X - Y) ** 2 / 2
     elif beta == 1:
-        cells = kl_div(X, Y)
+        entries = kl_div(X, Y)
     elif beta == 0:
-        cells = X / Y - np.log(X / Y) - 1
+        entries = X / Y - np.log(X / Y) - 1
     else:
         cross = X * np.where(X > 0, Y, 1) ** (beta - 1)
-        cells = (X**beta + (beta - 1) * Y**beta - beta * cross) / (beta * (beta - 1))
-    return np.where(np.isnan(X), 0, cells)
+        entries = (X**beta + (beta - 1) * Y**beta - beta * cross) / (beta * (beta - 1))
+    return np.where(np.isnan(X), 0, entries)
 
 
 def error(X, W, H, beta=2):
@@ -45,7 +45,7 @@ def error(X, W, H, beta=2):
 def violation(X, W, H, beta, l1=0.0, l2=0.0):
     """How far W is from optimal: the worst projected gradient, as a share of its positive part.
 
-    Cells that are NaN, or in a column that no component has, do not count.
+    Entries that are NaN, or in a column that no component has, do not count.
     """
     X, H = dense(X)[:, H.any(axis=0)], H[:, H.any(axis=0)]
     Y = W @ H
@@ -53,7 +53,7 @@ def violation(X, W, H, beta, l1=0.0, l2=0.0):
         pull = np.where(X > 0, X * Y ** (beta - 2.0), 0) @ H.T
         push = np.where(np.isnan(X), 0, np.minimum(Y ** (beta - 1.0), 1e200)) @ H.T + l1 + l2 * W
     gradient = (push - pull) / np.where(push > 0, push, 1)
-    # A weight that adds nothing to any cell is a zero.
+    # A weight that adds nothing to any entry is a zero.
     is_positive = W * H.max(axis=1) > 1e-30 * Y.max(axis=1, keepdims=True)
     return np.where(is_positive, np.abs(gradient), -gradient).max()
 

@@ -28,14 +28,14 @@ def with_spectrum(values, shape):
 
 
 def sparse_with_spectrum(values, shape):
-    """As `with_spectrum`, with a few cells in each row. The shape must be even."""
+    """As `with_spectrum`, with a few entries in each row. The shape must be even."""
     rng, count = np.random.default_rng(0), len(values)
     assert 2 * count <= shape[0]
     # A row and its negative add nothing to the mean.
     rows = rng.permutation(shape[0])[: 2 * count]
     columns = np.tile(rng.permutation(shape[1])[:count], 2)
-    cells = np.concatenate([values, -values]) / np.sqrt(2)
-    X = sp.csr_array((cells, (rows, columns)), shape=shape)
+    entries = np.concatenate([values, -values]) / np.sqrt(2)
+    X = sp.csr_array((entries, (rows, columns)), shape=shape)
     turn = sp.kron(sp.identity(shape[1] // 2), [[0.6, 0.8], [-0.8, 0.6]], format="csr")
     for _ in range(2):
         X = (X @ turn)[:, rng.permutation(shape[1])]

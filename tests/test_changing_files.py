@@ -35,8 +35,8 @@ CHANGED = "X changed while it was being read"
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(stored, "BLOCK_CELLS", 1000)
-    monkeypatch.setattr(stored, "CELLS_PER_COLUMN", 0)
+    monkeypatch.setattr(stored, "BLOCK_ENTRIES", 1000)
+    monkeypatch.setattr(stored, "ENTRIES_PER_COLUMN", 0)
 
 
 def after_call(monkeypatch, owner, name, count, change):

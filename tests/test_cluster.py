@@ -59,16 +59,16 @@ def test_the_tree_keeps_the_order_and_is_shallow(count):
 
 
 @given(st.lists(st.integers(0, 10**8), min_size=1), st.lists(st.integers(1, 8), min_size=1))
-def test_each_worker_is_dealt_one_stretch_in_proportion_to_its_threads(cells, threads):
-    bands = [chunks.Band(row, (1, 1), X.dtype, None) for row in range(len(cells))]
+def test_each_worker_is_dealt_one_stretch_in_proportion_to_its_threads(entries, threads):
+    bands = [chunks.Band(row, (1, 1), X.dtype, None) for row in range(len(entries))]
     workers = {f"worker{index}": count for index, count in enumerate(threads)}
-    dealt = cluster._deal(bands, [chunks.Size(True, n, 20 * n) for n in cells], workers, 1e9)
-    assert [index for placement in dealt for index in placement.bands] == list(range(len(cells)))
+    dealt = cluster._deal(bands, [chunks.Size(True, n, 20 * n) for n in entries], workers, 1e9)
+    assert [index for placement in dealt for index in placement.bands] == list(range(len(entries)))
     owners = [list(workers).index(placement.worker) for placement in dealt]
     assert owners == sorted(owners)
     for worker, count in workers.items():
-        load = sum(cells[i] + 1 for each in dealt if each.worker == worker for i in each.bands)
-        assert load <= (sum(cells) + len(cells)) * count / sum(threads) + max(cells) + 1
+        load = sum(entries[i] + 1 for each in dealt if each.worker == worker for i in each.bands)
+        assert load <= (sum(entries) + len(entries)) * count / sum(threads) + max(entries) + 1
 
 
 @pytest.mark.parametrize(("limit", "shards"), [(np.inf, 2), (4000, 2), (1000, 20), (1, 100)])

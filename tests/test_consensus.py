@@ -241,7 +241,7 @@ def test_sample_weights_repeat_rows(beta_loss):
     assert weighted.reconstruction_err_ == pytest.approx(repeated.reconstruction_err_, rel=5e-3)
 
 
-def test_missing_cells_are_left_out():
+def test_missing_entries_are_left_out():
     is_hidden = np.random.default_rng(3).random(X.shape) < 0.3
     holed = np.where(is_hidden, np.nan, X)
     stored = sp.csr_array((X[~is_hidden], np.nonzero(~is_hidden)), shape=X.shape)

@@ -96,7 +96,7 @@ def test_it_shares_no_memory_with_what_it_takes_or_gives(as_argument):
 
 
 def test_a_copy_made_in_steps_is_whole(monkeypatch):
-    monkeypatch.setattr("rankfold._core.sparse.BRIEF_CELLS", 100)
+    monkeypatch.setattr("rankfold._core.sparse.BRIEF_ENTRIES", 100)
     assert_same_bits(CsrMatrix(sp.csr_array(COUNTS)).toarray(), COUNTS)
 
 

@@ -69,7 +69,7 @@ def test_large_fits_agree_when_run_to_convergence(shape, client):
 
 
 @pytest.mark.parametrize("solver", ["auto", "cd"])
-def test_row_weights_and_a_given_start_reach_their_chunks(solver, scheduler):
+def test_sample_weight_and_a_given_start_reach_their_chunks(solver, scheduler):
     random = np.random.default_rng(1)
     start = {"W": random.random((ROWS, 4)), "H": random.random((4, COLUMNS))}
     start["sample_weight"] = np.arange(ROWS) // 70

@@ -29,9 +29,9 @@ GENES = [f"gene{j}" for j in range(COLUMNS)]
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(stored, "BLOCK_CELLS", 1000)
-    monkeypatch.setattr(stored, "CELLS_PER_COLUMN", 0)
-    monkeypatch.setattr(stored, "GAP_CELLS", 40)
+    monkeypatch.setattr(stored, "BLOCK_ENTRIES", 1000)
+    monkeypatch.setattr(stored, "ENTRIES_PER_COLUMN", 0)
+    monkeypatch.setattr(stored, "GAP_ENTRIES", 40)
 
 
 @pytest.fixture
@@ -126,10 +126,10 @@ def test_every_solver_gives_the_fit_in_memory(variant, form, tmp_path, file):
     assert_same_fit(VARIANTS[variant], FORMS[form](tmp_path, file), X)
 
 
-@pytest.mark.parametrize("cells", [1, 37, 2500, 10**6])
+@pytest.mark.parametrize("entries", [1, 37, 2500, 10**6])
 @pytest.mark.parametrize("form", ["h5py", "h5py CSR"])
-def test_the_size_of_a_block_does_not_matter(cells, form, tmp_path, file, monkeypatch):
-    monkeypatch.setattr(stored, "BLOCK_CELLS", cells)
+def test_the_size_of_a_block_does_not_matter(entries, form, tmp_path, file, monkeypatch):
+    monkeypatch.setattr(stored, "BLOCK_ENTRIES", entries)
     on_disk = FORMS[form](tmp_path, file)
     assert_same_fit(nmf(max_iter=3), on_disk, X)
     assert_same_fit(PCA(3), on_disk, X)
@@ -137,7 +137,7 @@ def test_the_size_of_a_block_does_not_matter(cells, form, tmp_path, file, monkey
 
 @pytest.mark.parametrize("shape", [(900, 700), (150, 900)])
 def test_large_fits_agree_when_run_to_convergence(shape, file, monkeypatch):
-    monkeypatch.setattr(stored, "BLOCK_CELLS", 20_000)
+    monkeypatch.setattr(stored, "BLOCK_ENTRIES", 20_000)
     twin = sp.csr_array(counts(*shape))
     on_disk = write_csr(file, twin)
     for estimator in (NMF(4, random_state=0), PCA(4), TruncatedSVD(4), OjaPCA(4)):
@@ -152,7 +152,7 @@ def test_float32_stays_float32(estimator, file):
 
 
 @pytest.mark.parametrize("solver", ["auto", "cd", "mu"])
-def test_row_weights_and_a_given_start_reach_their_blocks(solver, file):
+def test_sample_weight_and_a_given_start_reach_their_blocks(solver, file):
     random = np.random.default_rng(1)
     start = {"W": random.random((ROWS, 4)), "H": random.random((4, COLUMNS))}
     start["sample_weight"] = np.arange(ROWS) // 70
@@ -162,7 +162,7 @@ def test_row_weights_and_a_given_start_reach_their_blocks(solver, file):
     assert_allclose(weights, expected, atol=1e-4)
 
 
-def test_unobserved_cells(file):
+def test_unobserved_entries(file):
     holed = np.where(np.random.default_rng(1).random(X.shape) < 0.2, np.nan, X)
     assert_same_fit(nmf(missing="nan"), file.create_dataset("holed", data=holed), holed)
     assert_same_fit(nmf(missing="unstored"), write_csr(file, X), sp.csr_array(X))
@@ -182,7 +182,7 @@ def test_online_nmf_learns_from_a_file_as_from_its_rows_in_order(file):
     assert_same_fit(model, on_disk, twin)
 
 
-def test_a_sparse_file_with_no_stored_cells(file):
+def test_a_sparse_file_with_no_stored_entries(file):
     assert not nmf().fit_transform(write_csr(file, 0 * X)).any()
 
 
@@ -201,7 +201,7 @@ def test_a_backed_anndata_is_read_in_blocks_and_gives_its_names(layout, backed, 
         model = assert_same_fit(estimator, adata, X)
         assert model.feature_names_in_.tolist() == GENES
         assert_allclose(model.transform(adata), model.transform(annotated(X)), atol=1e-6)
-    assert 0 < max(reads) <= stored.BLOCK_CELLS + COLUMNS
+    assert 0 < max(reads) <= stored.BLOCK_ENTRIES + COLUMNS
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_matrix])
@@ -218,7 +218,7 @@ def test_a_view_of_a_backed_anndata_is_not_loaded(layout, rows, columns, backed,
     view, twin = backed(layout(X))[rows, columns], X[rows][:, columns]
     model = assert_same_fit(PCA(3), view, twin)
     assert_allclose(model.transform(view), (twin - model.mean_) @ model.components_.T, atol=1e-9)
-    assert 0 < max(reads) <= stored.BLOCK_CELLS + COLUMNS
+    assert 0 < max(reads) <= stored.BLOCK_ENTRIES + COLUMNS
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_matrix])
@@ -231,7 +231,7 @@ def test_a_backed_raw_and_its_parts_are_not_loaded(layout, backed, reads):
     ]:
         model = assert_same_fit(PCA(3), raw, twin)
         assert model.feature_names_in_.tolist() == raw.var_names.tolist()
-    assert 0 < max(reads) <= stored.BLOCK_CELLS + COLUMNS
+    assert 0 < max(reads) <= stored.BLOCK_ENTRIES + COLUMNS
 
 
 def test_anndata_s_private_attributes_still_say_what_a_view_selects(backed):
@@ -272,7 +272,7 @@ def test_an_anndata_may_hold_a_zarr_array(tmp_path, file):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float64])
 def test_a_memory_map_is_never_copied_whole(dtype, tmp_path, monkeypatch):
-    monkeypatch.setattr(stored, "BLOCK_CELLS", 20_000)
+    monkeypatch.setattr(stored, "BLOCK_ENTRIES", 20_000)
     mapped = memory_map(tmp_path, counts(20_000, 50).astype(dtype))
     tracemalloc.start()
     try:

@@ -33,8 +33,8 @@ def cap_at_two_gigabytes():
 
 
 def nearly_empty(rows, columns, form="csr"):
-    cells = ([0, 1, rows - 1], [0, 1, columns - 1])
-    return sp.coo_array(([1.0, 2.0, 3.0], cells), shape=(rows, columns)).asformat(form)
+    entries = ([0, 1, rows - 1], [0, 1, columns - 1])
+    return sp.coo_array(([1.0, 2.0, 3.0], entries), shape=(rows, columns)).asformat(form)
 
 
 def refuse_huge_fits(make):

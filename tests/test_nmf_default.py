@@ -278,7 +278,7 @@ def test_equal_disjoint_blocks_leave_no_component_dead(seed):
 
 
 @pytest.mark.parametrize(("seed", "beta"), [(22, 0), (22, 0.5), (2, 0.5)])
-def test_blocks_of_loud_and_quiet_cells_do_not_trap_a_low_beta(seed, beta):
+def test_blocks_of_loud_and_quiet_entries_do_not_trap_a_low_beta(seed, beta):
     random = np.random.default_rng(seed)
     k, rows, columns = random.integers(2, 8), random.integers(20, 300), random.integers(15, 120)
     density, size = random.choice([0.3, 0.6, 1]), random.choice([1, 20, 1000])

@@ -1,4 +1,4 @@
-"""NMF with what the user knows: missing cells, row weights, components, starts and scales."""
+"""NMF with what the user knows: missing entries, row weights, components, starts and scales."""
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ def holed(X, share=0.3):
 
 
 def stored(X):
-    """The cells that are not NaN, zeros included, as a sparse matrix."""
+    """The entries that are not NaN, zeros included, as a sparse matrix."""
     places = np.nonzero(~np.isnan(X))
     return sp.csr_array((X[places], places), shape=X.shape)
 
@@ -38,7 +38,7 @@ each_marking = pytest.mark.parametrize(("missing", "mark"), MARKINGS.values(), i
 @each_size
 @main_losses
 @each_marking
-def test_hidden_cells_are_recovered(size, beta, missing, mark):
+def test_hidden_entries_are_recovered(size, beta, missing, mark):
     X, Z = SIZES[size], holed(SIZES[size])
     fitted = model(beta_loss=beta, missing=missing)
     W = fitted.fit_transform(mark(Z))
@@ -48,7 +48,7 @@ def test_hidden_cells_are_recovered(size, beta, missing, mark):
 
 
 @each_size
-def test_the_default_call_gets_near_the_optimum_with_missing_cells(size):
+def test_the_default_call_gets_near_the_optimum_with_missing_entries(size):
     Z = holed(SIZES[size])
     best = model(missing="nan").fit(Z).reconstruction_err_
     assert model(missing="nan", tol=0, max_iter=200).fit(Z).reconstruction_err_ < 1.05 * best
@@ -58,7 +58,7 @@ def test_the_default_call_gets_near_the_optimum_with_missing_cells(size):
 @pytest.mark.parametrize("share", [0.3, 0.9])
 @pytest.mark.parametrize("alpha", [0, 0.01])
 @each_marking
-def test_rows_are_optimal_on_their_observed_cells(beta, share, alpha, missing, mark):
+def test_rows_are_optimal_on_their_observed_entries(beta, share, alpha, missing, mark):
     Z, H = holed((4 * SMALL).round(), share), planted(5, 25, seed=1)
     Z[0] = np.nan
     assert np.any(Z == 0)
@@ -79,15 +79,15 @@ def test_without_a_prior_a_line_with_nothing_observed_gets_zeros(beta, missing, 
     assert np.flatnonzero(~fitted.components_.any(axis=0)).tolist() == [9]
 
 
-def test_itakura_saito_takes_unstored_cells_for_missing_and_not_for_zeros():
+def test_itakura_saito_takes_unstored_entries_for_missing_and_not_for_zeros():
     Z, fitted = holed(SMALL), model(beta_loss=0, missing="unstored", **FEW_STEPS)
     W = fitted.fit_transform(stored(Z))
     assert fitted.reconstruction_err_ == pytest.approx(error(Z, W, fitted.components_, 0))
 
 
 @main_losses
-def test_unstored_never_visits_the_other_cells(beta):
-    # Ten billion cells.
+def test_unstored_never_visits_the_other_entries(beta):
+    # Ten billion entries.
     size, random = 100_000, np.random.default_rng(0)
     places = random.integers(size, size=(2, 300))
     X = sp.csr_array((1 + random.random(300), places), shape=(size, size))
@@ -108,7 +108,7 @@ def test_ratings_of_rare_items_are_predicted(beta):
     assert np.quantile(np.abs(predicted / X - 1)[is_known], 0.99) < 0.01
 
 
-def test_missing_cells_must_be_declared_in_the_right_way():
+def test_missing_entries_must_be_declared_in_the_right_way():
     with pytest.raises(ValueError, match=r'NaN at row .* NMF\(missing="nan"\)'):
         model().fit(holed(SMALL))
     with pytest.raises(ValueError, match="needs a sparse X"):
@@ -299,7 +299,7 @@ def test_a_constant_column_is_left_unscaled(dtype):
 
 
 @each_marking
-def test_scales_come_from_the_observed_cells(missing, mark):
+def test_scales_come_from_the_observed_entries(missing, mark):
     Z = holed((4 * SMALL).round())
     fitted = model(scale="std", missing=missing, **FEW_STEPS).fit(mark(Z))
     np.testing.assert_allclose(fitted.scale_, np.nanstd(Z, axis=0))

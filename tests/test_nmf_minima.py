@@ -121,7 +121,7 @@ def test_the_start_under_itakura_saito_does_not_see_the_columns_units():
 @pytest.mark.parametrize("kind", ["groups", "loud row", "loud column"])
 def test_files_and_dask_arrays_leave_the_same_minima(kind, tmp_path, monkeypatch):
     da = pytest.importorskip("dask.array")
-    monkeypatch.setattr("rankfold._sources.stored.BLOCK_CELLS", 4000)
+    monkeypatch.setattr("rankfold._sources.stored.BLOCK_ENTRIES", 4000)
     is_groups = kind == "groups"
     X = groups(6)[0] if is_groups else loud(int(kind == "loud column"), 1e4, 2)[0]
     model = NMF(6 if is_groups else 4, beta_loss=1 if is_groups else 2, random_state=0)

@@ -137,7 +137,7 @@ def test_blocks_that_lose_their_state_recover(monkeypatch):
         passes.append(request)
         if len(passes) in lost:
             for block in blocks.blocks:
-                block.state = block.band.state(block.weights, is_resident=True)
+                block.state = block.band.state(block.sample_weight, is_resident=True)
         return run(blocks, request)
 
     monkeypatch.setattr(LocalPasses, "run", forgetful)

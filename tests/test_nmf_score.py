@@ -1,4 +1,4 @@
-"""`score`: the loss on cells that the weights were not solved on."""
+"""`score`: the loss on entries that W was not solved on."""
 
 import numpy as np
 import pytest
@@ -29,7 +29,7 @@ def test_a_grid_search_finds_a_planted_rank(rank, noise):
 
 @pytest.mark.parametrize("missing", [None, "nan", "unstored"])
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
-def test_it_is_the_mean_loss_of_cells_that_the_weights_never_saw(missing, form):
+def test_it_is_the_mean_loss_of_entries_that_W_never_saw(missing, form):
     # Each column has a component to itself: it is fitted exactly if seen, and as 0 if hidden.
     X = np.full((40, 10), 3.0)
     if missing is not None:
@@ -46,7 +46,7 @@ def test_a_true_model_scores_near_zero(beta):
 
 
 @pytest.mark.parametrize("random_state", [None, 4, np.random.RandomState(0)])
-def test_the_hidden_cells_are_the_same_on_every_call(random_state):
+def test_the_hidden_entries_are_the_same_on_every_call(random_state):
     known = NMF.from_components(SMALL[:3], random_state=random_state)
     assert known.score(SMALL) == known.score(SMALL)
     assert known.score(SMALL) != NMF.from_components(SMALL[:3], random_state=5).score(SMALL)

@@ -91,7 +91,7 @@ def test_itakura_saito_refuses_zeros_and_says_why(solver, form):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_mu_starts_from_the_mean_of_every_cell(form):
+def test_mu_starts_from_the_mean_of_every_entry(form):
     # With a ridge, one step remembers where it began.
     X, H = COUNTS.toarray(), NEW[:3]
     known = NMF.from_components(H, solver="mu", beta_loss=1, alpha_W=0.1, max_iter=1, tol=0)
@@ -116,7 +116,7 @@ def hard_problems():
     yield "plain", (X, H)
     yield "counts", (random.poisson(X).astype(float), H)
     yield "exact", (np.maximum(random.normal(size=(30, 8)), np.eye(8)[0]) @ H, H)
-    yield "fewer cells than components", (few, H)
+    yield "fewer entries than components", (few, H)
     yield "fewer columns than components", (X[:, :5], H[:, :5])
     yield "zeros in H", (X, holed)
     yield "zeros in both", (few, holed)

@@ -95,7 +95,7 @@ def test_refits_do_not_depend_on_cuts_threads_or_pickles(loss):
 @pytest.fixture(params=["dense file", "chunked file", "sparse file", "dask"])
 def keep(request, tmp_path, monkeypatch):
     """Puts a matrix out of memory, where it has many blocks and is mixed a few at a time."""
-    monkeypatch.setattr(stored, "BLOCK_CELLS", 20_000)
+    monkeypatch.setattr(stored, "BLOCK_ENTRIES", 20_000)
     monkeypatch.setattr(shuffling, "MIXED_ENTRIES", 40_000)
     with h5py.File(tmp_path / "X.h5", "w") as file:
 

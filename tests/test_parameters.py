@@ -104,6 +104,6 @@ def test_a_seed_or_its_generator_repeats_a_fit(make):
         (np.ma.masked_equal(np.arange(60), 5), "sample_weight is a masked array"),
     ],
 )
-def test_bad_row_weights_are_refused(weights, words):
+def test_bad_sample_weight_are_refused(weights, words):
     with pytest.raises(ValueError, match=words):
         NMF(2).fit(B, sample_weight=weights)

@@ -110,7 +110,7 @@ def interrupt_a_conversion():
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         threading.Event().wait()
 
-    press_ctrl_c_during(lambda: interruptibly(deaf, cells=10**9))
+    press_ctrl_c_during(lambda: interruptibly(deaf, entries=10**9))
 
 
 def test_ctrl_c_abandons_a_conversion_that_does_not_heed_it(in_child):

@@ -17,11 +17,13 @@ seeds = st.integers(0, 2**32 - 1)
 
 @st.composite
 def awkward(draw, is_signed=False):
-    """A small matrix with ties, zeros and cells of very different sizes, and a rank to ask for."""
+    """A small matrix with ties, zeros and entries of very different sizes, and a rank."""
     shape = draw(st.tuples(st.integers(1, 12), st.integers(1, 12)))
     sizes = st.sampled_from([0, 0, 1, 2, 1e-8, 1e8]) | st.floats(2**-10, 2**10, width=32)
-    cells = sizes | sizes.map(lambda size: -size) if is_signed else sizes
-    X = draw(arrays(np.float64, shape, elements=cells)).astype(draw(st.sampled_from(["f8", "f4"])))
+    entries = sizes | sizes.map(lambda size: -size) if is_signed else sizes
+    X = draw(arrays(np.float64, shape, elements=entries)).astype(
+        draw(st.sampled_from(["f8", "f4"]))
+    )
     return draw(st.sampled_from([np.array, sp.csr_array]))(X), draw(st.integers(1, min(shape)))
 
 

@@ -135,8 +135,8 @@ def test_the_seed_decides_the_table_and_the_threads_do_not():
 
 def test_sparse_input_stays_sparse():
     random = np.random.default_rng(0)
-    cells = random.integers(20_000, size=(2, 40_000))
-    wide = sp.csr_array((np.ones(40_000), tuple(cells)), shape=(20_000, 20_000))
+    entries = random.integers(20_000, size=(2, 40_000))
+    wide = sp.csr_array((np.ones(40_000), tuple(entries)), shape=(20_000, 20_000))
     tracemalloc.start()
     try:
         select(wide, [2], n_folds=1, tol=0, max_iter=3)
@@ -147,7 +147,7 @@ def test_sparse_input_stays_sparse():
     assert peak < 10e6
 
 
-def test_missing_cells_are_neither_fitted_nor_scored():
+def test_missing_entries_are_neither_fitted_nor_scored():
     full = planted((150, 80), 3)
     is_hidden = np.random.default_rng(1).random(full.shape) < 0.3
     stored = sp.csr_array((full[~is_hidden], np.nonzero(~is_hidden)), shape=full.shape)
@@ -215,7 +215,7 @@ def test_bad_matrices_are_refused():
         select(spoilt)
     with pytest.raises(ValueError, match="2 rows and 2 columns"):
         select(X[:1])
-    with pytest.raises(ValueError, match="too few observed cells"):
+    with pytest.raises(ValueError, match="too few observed entries"):
         select(sp.csr_array((10, 10)), missing="unstored")
     with pytest.raises(ValueError, match="in memory"):
         select(pytest.importorskip("dask.array").from_array(X))

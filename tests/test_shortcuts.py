@@ -32,7 +32,7 @@ def test_a_dense_array_of_mostly_zeros_is_fitted_as_its_sparse_twin(model, order
     assert_close(model.fit_transform(X), model.transform(X), 1e-8)
 
 
-def test_zeros_stay_observed_beside_missing_cells():
+def test_zeros_stay_observed_beside_missing_entries():
     X = rare_counts()
     X[0, 0] = np.nan
     model = NMF(4, missing="nan", random_state=0, max_iter=2000)

@@ -166,7 +166,7 @@ def test_python_runs_while_rust_works(in_child):
 
 
 def test_a_long_conversion_returns_or_raises_as_itself():
-    assert interruptibly(threading.current_thread, cells=10) is threading.main_thread()
-    assert interruptibly(threading.current_thread, cells=10**9) is not threading.main_thread()
+    assert interruptibly(threading.current_thread, entries=10) is threading.main_thread()
+    assert interruptibly(threading.current_thread, entries=10**9) is not threading.main_thread()
     with pytest.raises(ValueError, match="could not convert"):
-        interruptibly(lambda: np.array(["a"], object).astype(float), cells=10**9)
+        interruptibly(lambda: np.array(["a"], object).astype(float), entries=10**9)

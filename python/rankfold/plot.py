@@ -130,7 +130,7 @@ def rank_curve(selection: "RankSelection", *, ax: "Axes | None" = None) -> "Axes
     table, best, ax = selection.table, selection.best_rank, _axes(ax)
     ax.errorbar(table["rank"], table["held_out_loss"], table["standard_error"], marker="o", ms=4)
     ax.axvline(best, color="C1", linestyle="--", zorder=0)
-    ax.set(xlabel="Rank", ylabel="Held-out loss per cell", title=f"Best rank: {best}")
+    ax.set(xlabel="Rank", ylabel="Held-out loss per entry", title=f"Best rank: {best}")
     _whole_numbers(ax)
     return ax
 

@@ -28,8 +28,8 @@ class Data(ABC):
     names: Array | None = None
 
     @abstractmethod
-    def open(self, weights: Array | None = None) -> AbstractContextManager[Source]:
-        """The source that the solvers make their passes over. Row i counts `weights[i]` times."""
+    def open(self, sample_weight: Array | None = None) -> AbstractContextManager[Source]:
+        """What the solvers make their passes over. Row i counts `sample_weight[i]` times."""
 
     @abstractmethod
     def blocks(self) -> Iterator["InMemory"]:
@@ -91,11 +91,11 @@ class InMemory(Data):
         matrix = from_scipy(array, threads) if sp.issparse(array) else Matrix.dense(array)
         return cls(matrix, threads)
 
-    def source(self, weights: Array | None = None) -> Source:
-        return Source.local(self.matrix, weights, self.threads)
+    def source(self, sample_weight: Array | None = None) -> Source:
+        return Source.local(self.matrix, sample_weight, self.threads)
 
-    def open(self, weights: Array | None = None) -> AbstractContextManager[Source]:
-        return nullcontext(self.source(weights))
+    def open(self, sample_weight: Array | None = None) -> AbstractContextManager[Source]:
+        return nullcontext(self.source(sample_weight))
 
     def blocks(self) -> Iterator["InMemory"]:
         yield self

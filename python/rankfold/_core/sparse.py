@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from .._rankfold import Matrix, ensure_room
 from .array_like import as_numpy
-from .threads import BRIEF_CELLS, interruptibly, resolve_threads
+from .threads import BRIEF_ENTRIES, interruptibly, resolve_threads
 from .types import Array, MatrixLike
 
 MAX_DIMENSION = 2**32 - 1
@@ -27,13 +27,13 @@ class CsrMatrix:
         Any SciPy sparse matrix or array, or the three arrays of the CSR format. Unsorted indices,
         duplicates and stored zeros are allowed.
     shape : tuple of two ints, optional
-        By default, the smallest shape that holds the cells.
+        By default, the smallest shape that holds the entries.
 
     Attributes
     ----------
     shape : tuple of two ints
     nnz : int
-        The number of stored cells.
+        The number of stored entries.
     dtype : numpy.dtype
         float32 if the values were float32, and otherwise float64.
 
@@ -128,12 +128,12 @@ def to_scipy(matrix: Matrix) -> sp.csr_array:
     dtype = np.int32 if max(stored, *matrix.shape) < 2**31 else np.int64
     ensure_room(float(matrix.values.itemsize + np.dtype(dtype).itemsize) * stored)
     data, indices = np.empty_like(matrix.values), np.empty(stored, dtype)
-    indptr, step = np.zeros(n_rows + 1, dtype), max(BRIEF_CELLS * n_rows // max(stored, 1), 1)
+    indptr, step = np.zeros(n_rows + 1, dtype), max(BRIEF_ENTRIES * n_rows // max(stored, 1), 1)
     for start in range(0, n_rows, step):
         part, first = matrix.rows(start, start + step), int(indptr[start])
-        cells = slice(first, first + part.stored)
-        indices[cells], pointers = part.structure()
-        data[cells], indptr[start : start + len(pointers)] = part.values, first + pointers
+        entries = slice(first, first + part.stored)
+        indices[entries], pointers = part.structure()
+        data[entries], indptr[start : start + len(pointers)] = part.values, first + pointers
     return sp.csr_array((data, indices, indptr), shape=matrix.shape)
 
 

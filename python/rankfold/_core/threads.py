@@ -13,8 +13,8 @@ from .. import _rankfold
 
 #: No job is cut into more tasks than this.
 MAX_THREADS = 256
-#: Converting fewer cells takes too little time for Ctrl-C to be felt waiting.
-BRIEF_CELLS = 1 << 20
+#: Converting fewer entries takes too little time for Ctrl-C to be felt waiting.
+BRIEF_ENTRIES = 1 << 20
 
 Result = TypeVar("Result")
 
@@ -38,9 +38,9 @@ def resolve_threads(n_threads: int | None) -> int:
     return min(int(n_threads or _limit or _unlimited_threads()), MAX_THREADS)
 
 
-def interruptibly(call: Callable[[], Result], cells: int) -> Result:
+def interruptibly(call: Callable[[], Result], entries: int) -> Result:
     """Run a conversion by NumPy or SciPy, which heed no signal, so that Ctrl-C can abandon it."""
-    if cells < BRIEF_CELLS or threading.current_thread() is not threading.main_thread():
+    if entries < BRIEF_ENTRIES or threading.current_thread() is not threading.main_thread():
         return call()
     outcome: Future[Result] = Future()
 

@@ -6,7 +6,7 @@ from .._core.types import Array
 from .._input.values import FINITE, statistics_of
 from .._rankfold import Statistics, ensure_room
 
-#: Multiply-adds in one step of a product, writing a new cell being worth 64: about 20 ms.
+#: Multiply-adds in one step of a product, writing a new entry being worth 64: about 20 ms.
 PRODUCT_WORK = 1 << 29
 LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
 

@@ -12,13 +12,13 @@ from .._core.params import ParameterError
 from .._core.types import Array, MatrixLike
 from .base import Estimator
 
-#: The most cells of a dense block, which is what may have to wait in memory.
-DENSE_BLOCK_CELLS = 1 << 25
+#: The most entries of a dense block, which is what may have to wait in memory.
+DENSE_BLOCK_ENTRIES = 1 << 25
 
 
 def block_rows_for(wanted: int, rows: Data) -> int:
     """`wanted`, or fewer if dense rows are so long that a block of them would be huge."""
-    return wanted if rows.is_sparse else max(16, min(wanted, DENSE_BLOCK_CELLS // rows.shape[1]))
+    return wanted if rows.is_sparse else max(16, min(wanted, DENSE_BLOCK_ENTRIES // rows.shape[1]))
 
 
 def decay_of(half_life: float | None) -> float:

@@ -32,7 +32,7 @@ def unmasked(X: Array, name: str, *, masked_as_nan: bool = False) -> Array:
     if not masked_as_nan:
         advice = ', or use NMF(missing="nan") to treat them as unobserved' if name == "X" else ""
         raise ValueError(
-            f"{name} is a masked array with {np.ma.count_masked(X)} masked cells. "
+            f"{name} is a masked array with {np.ma.count_masked(X)} masked entries. "
             f"Fill them{advice}."
         )
     return np.asarray(np.ma.filled(X.astype(working_dtype(X.dtype)), np.nan))

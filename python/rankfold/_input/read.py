@@ -72,8 +72,8 @@ def as_factor(values: MatrixLike, name: str, *, min_rows: int = 1) -> Array:
     return array
 
 
-def as_weights(sample_weight: MatrixLike, n_rows: int) -> Array | None:
-    """The rows' weights, as float64."""
+def as_sample_weight(sample_weight: MatrixLike, n_rows: int) -> Array | None:
+    """The sample weights, as float64."""
     if sample_weight is None:
         return None
     weights = unmasked(as_numpy(sample_weight, "sample_weight"), "sample_weight")

@@ -20,10 +20,10 @@ class Domain(NamedTuple):
     #: Whether zeros are refused too, as a loss with β ≤ 0 must.
     is_positive: bool = False
     allows_nan: bool = False
-    #: Whether a sparse matrix's unstored cells are unobserved, and so no zeros.
+    #: Whether a sparse matrix's unstored entries are unobserved, and so no zeros.
     is_stored_only: bool = False
     #: What to do about NaN.
-    nan_advice: str = "Fill or drop such cells first."
+    nan_advice: str = "Fill or drop such entries first."
 
     def check(
         self, data: Data, statistics: Statistics, *, name: str = "X", first_row: int = 0
@@ -33,10 +33,12 @@ class Domain(NamedTuple):
             self.refuse_first_bad(data, name=name, first_row=first_row)
             raise ValueError(f"{name} changed while it was being read.")
         refuses_unstored = self.is_positive and data.is_sparse and not self.is_stored_only
-        if refuses_unstored and data.summarize(_has_unstored_cells, operator.or_):
+        if refuses_unstored and data.summarize(_has_unstored_entries, operator.or_):
             raise ValueError(f"{name} is sparse, and so holds zeros. {_ZERO_ADVICE}")
 
-    def survey(self, block: InMemory, *, name: str = "X", first_row: int = 0) -> Statistics:
+    def checked_statistics(
+        self, block: InMemory, *, name: str = "X", first_row: int = 0
+    ) -> Statistics:
         """The statistics of a block that passes the check."""
         statistics = block.source().statistics()
         self.check(block, statistics, name=name, first_row=first_row)
@@ -99,7 +101,7 @@ def _earlier(first: str | None, second: str | None) -> str | None:
     return first or second
 
 
-def _has_unstored_cells(data: Data, first_row: int) -> bool:
+def _has_unstored_entries(data: Data, first_row: int) -> bool:
     return any(block.matrix.stored < math.prod(block.shape) for block in data.blocks())
 
 

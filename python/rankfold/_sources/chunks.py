@@ -54,9 +54,9 @@ class Band(NamedTuple):
             return block, self
         return block, self._replace(fingerprint=_fingerprint(block))
 
-    def state(self, weights: Array | None, *, is_resident: bool) -> BlockState:
-        # Weights that were sent to a worker need not arrive aligned.
-        aligned = None if weights is None else np.require(weights, None, "A")
+    def state(self, sample_weight: Array | None, *, is_resident: bool) -> BlockState:
+        # Sample weights that were sent to a worker need not arrive aligned.
+        aligned = None if sample_weight is None else np.require(sample_weight, None, "A")
         return BlockState(self.first_row, aligned, is_resident)
 
     def rows_of(self, values: Array | None) -> Array | None:
@@ -72,7 +72,7 @@ class Band(NamedTuple):
                 )
             if np.ma.is_masked(chunk):
                 raise ValueError(
-                    "Some cells are masked. Fill them with dask.array.ma.filled: with NaN, if "
+                    "Some entries are masked. Fill them with dask.array.ma.filled: with NaN, if "
                     'NMF(missing="nan") is to treat them as unobserved.'
                 )
             is_as_declared = working_dtype(chunk.dtype) == self.dtype
@@ -108,25 +108,25 @@ class Size(NamedTuple):
     """What a block turned out to hold."""
 
     is_sparse: bool
-    cells: int
+    entries: int
     #: Roughly what it takes as a resident block, with the copies that a solver prepares.
     memory: int
 
     @classmethod
     def of(cls, matrix: Matrix) -> "Size":
         value = 4 if matrix.is_single else 8
-        cell = 3 * value + 8 if matrix.is_sparse else value
-        return cls(matrix.is_sparse, matrix.stored, cell * matrix.stored)
+        entry = 3 * value + 8 if matrix.is_sparse else value
+        return cls(matrix.is_sparse, matrix.stored, entry * matrix.stored)
 
 
 def sparse_entries(sizes: Sequence[Size]) -> int | None:
-    """How many cells the blocks store if they are sparse, and None if they are dense."""
+    """How many entries the blocks store if they are sparse, and None if they are dense."""
     if len({size.is_sparse for size in sizes}) > 1:
         raise ValueError(
             "Some chunks of X are sparse and some are dense. Make them all of one kind, for "
             "example with X.map_blocks(scipy.sparse.csr_array)."
         )
-    return sum(size.cells for size in sizes) if sizes[0].is_sparse else None
+    return sum(size.entries for size in sizes) if sizes[0].is_sparse else None
 
 
 def add_all(*answers: bytes) -> bytes:

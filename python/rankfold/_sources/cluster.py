@@ -76,9 +76,14 @@ class ClusterPasses:
     """The shards of one fit."""
 
     def __init__(
-        self, client: Any, bands: list[Band], chunks: list[list[Any]], weights: Array | None
+        self, client: Any, bands: list[Band], chunks: list[list[Any]], sample_weight: Array | None
     ) -> None:
-        self.client, self.bands, self.chunks, self.weights = client, bands, chunks, weights
+        self.client, self.bands, self.chunks, self.sample_weight = (
+            client,
+            bands,
+            chunks,
+            sample_weight,
+        )
         self.placements: list[_Placement] = []
         #: The threads of each worker, when they were last listed.
         self.workers: dict[str, int] = {}
@@ -190,7 +195,7 @@ class ClusterPasses:
 
     def _build(self, placement: _Placement, chunks: dict[int, list[Any]]) -> None:
         bands = [self.bands[index] for index in placement.bands]
-        build = partial(Shard, bands, [band.rows_of(self.weights) for band in bands])
+        build = partial(Shard, bands, [band.rows_of(self.sample_weight) for band in bands])
         own = [chunks[index] for index in placement.bands]
         placement.release()
         placement.future = self._submit("shard", build, own, on=placement.worker)
@@ -221,7 +226,7 @@ def _deal(
     bands: list[Band], sizes: Sequence[Size], workers: dict[str, int], memory_limit: float
 ) -> list[_Placement]:
     """Cut the bands into a stretch for each worker, and that into shards for its threads."""
-    work = np.array([size.cells + band.shape[0] for band, size in zip(bands, sizes, strict=True)])
+    work = np.array([size.entries + band.shape[0] for band, size in zip(bands, sizes, strict=True)])
     placements = []
     for worker, own in zip(workers, _stretches(work, list(workers.values())), strict=True):
         fullness = sum(size.memory for size in sizes[own]) / memory_limit

@@ -45,14 +45,14 @@ class DaskData(Data):
         self.fingerprints: dict[int, int | None] = {}
 
     @contextmanager
-    def open(self, weights: Array | None = None) -> Iterator[Source]:
-        with self._waiting(), closing(self._passes(weights)) as passes:
-            cells = sparse_entries(passes.start())
+    def open(self, sample_weight: Array | None = None) -> Iterator[Source]:
+        with self._waiting(), closing(self._passes(sample_weight)) as passes:
+            entries = sparse_entries(passes.start())
             self.fingerprints = {band.first_row: band.fingerprint for band in passes.bands}
             # An array's `meta` is only a claim about its chunks.
-            self.is_sparse = cells is not None
+            self.is_sparse = entries is not None
             yield Source.remote(
-                passes.run, self.shape, self.dtype == np.float32, cells, self.threads
+                passes.run, self.shape, self.dtype == np.float32, entries, self.threads
             )
 
     def blocks(self) -> Iterator[InMemory]:
@@ -129,16 +129,16 @@ class DaskData(Data):
         bands = self._bands()
         return [bands[index] for index in filled], array.to_delayed()[filled].tolist()
 
-    def _passes(self, weights: Array | None) -> Any:
+    def _passes(self, sample_weight: Array | None) -> Any:
         if self.client is not None:
             from .cluster import ClusterPasses
 
-            return ClusterPasses(self.client, *self._filled_bands(self.array), weights)
+            return ClusterPasses(self.client, *self._filled_bands(self.array), sample_weight)
         array, get = self.array, get_scheduler(collections=[self.array])
         if get not in (get_sync, get_threaded):
             # Other processes can make the chunks, but cannot keep W from one pass to the next.
             array, get = array.persist(), get_threaded
-        return LocalPasses(get, *self._filled_bands(array), weights, self.threads)
+        return LocalPasses(get, *self._filled_bands(array), sample_weight, self.threads)
 
     def _task_threads(self) -> int:
         """The threads for a task on one band, while the scheduler runs as many as it can."""

@@ -38,8 +38,8 @@ class OnDisk(Data):
         self.reads: Counter[Span] = Counter()
 
     @contextmanager
-    def open(self, weights: Array | None = None) -> Iterator[Source]:
-        with self.unchanged(), self._open(weights) as source:
+    def open(self, sample_weight: Array | None = None) -> Iterator[Source]:
+        with self.unchanged(), self._open(sample_weight) as source:
             yield source
 
     @contextmanager
@@ -52,13 +52,15 @@ class OnDisk(Data):
                 self._read_whole(span)
 
     @contextmanager
-    def _open(self, weights: Array | None) -> Iterator[Source]:
+    def _open(self, sample_weight: Array | None) -> Iterator[Source]:
         spans = self._spans()
         if len(spans) == 1:
-            yield InMemory(self._read(spans[0]), self.threads).source(weights)
+            yield InMemory(self._read(spans[0]), self.threads).source(sample_weight)
             return
         states = {
-            span: BlockState(span[0], None if weights is None else weights[slice(*span)], False)
+            span: BlockState(
+                span[0], None if sample_weight is None else sample_weight[slice(*span)], False
+            )
             for span in spans
         }
         lanes = min(self.threads, len(spans), MAX_LANES)
@@ -75,9 +77,9 @@ class OnDisk(Data):
             def transport(request: bytes) -> bytes:
                 return reduce(add_sums, _in_order(pool, partial(answer, request), spans, 2 * lanes))
 
-            cells = None if self.rows.pointers is None else int(self.rows.pointers[-1])
+            entries = None if self.rows.pointers is None else int(self.rows.pointers[-1])
             yield Source.remote(
-                transport, self.shape, self.dtype == np.float32, cells, self.threads
+                transport, self.shape, self.dtype == np.float32, entries, self.threads
             )
 
     def blocks(self) -> Iterator[InMemory]:

@@ -27,7 +27,7 @@ class LocalPasses:
         get: Callable[..., Any],
         bands: list[Band],
         chunks: list[list[Any]],
-        weights: Array | None,
+        sample_weight: Array | None,
         threads: int,
     ) -> None:
         allowed = 1 if get is get_sync else dask.config.get("num_workers", None) or threads
@@ -36,7 +36,12 @@ class LocalPasses:
         self.options = {"scheduler": get, "pool": self.pool, "optimize_graph": False}
         share = KEPT_BYTES / sum(band.shape[0] for band in bands)
         self.blocks = [
-            _Block(band, band.rows_of(weights), share * band.shape[0], threads_each(threads, lanes))
+            _Block(
+                band,
+                band.rows_of(sample_weight),
+                share * band.shape[0],
+                threads_each(threads, lanes),
+            )
             for band in bands
         ]
         self.bands, self.chunks = bands, chunks
@@ -71,15 +76,15 @@ class _Block:
     state: BlockState
     kept: Matrix | None = None
 
-    def __init__(self, band: Band, weights: Array | None, room: float, threads: int) -> None:
-        self.band, self.weights, self.room, self.threads = band, weights, room, threads
+    def __init__(self, band: Band, sample_weight: Array | None, room: float, threads: int) -> None:
+        self.band, self.sample_weight, self.room, self.threads = band, sample_weight, room, threads
 
     def start(self, chunks: Sequence[MatrixLike]) -> Size:
         block, self.band = self.band.measure(chunks, self.threads)
         matrix = block.matrix
         size = Size.of(matrix)
         self.kept = matrix if size.memory <= self.room else None
-        self.state = self.band.state(self.weights, is_resident=self.kept is not None)
+        self.state = self.band.state(self.sample_weight, is_resident=self.kept is not None)
         return size
 
     def run(self, request: bytes, chunks: Sequence[MatrixLike]) -> bytes:

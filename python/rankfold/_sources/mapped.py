@@ -56,9 +56,9 @@ class Mapped(InMemory):
             yield
 
     @contextmanager
-    def open(self, weights: Array | None = None) -> Iterator[Source]:
+    def open(self, sample_weight: Array | None = None) -> Iterator[Source]:
         with self.unchanged():
-            yield self.source(weights)
+            yield self.source(sample_weight)
 
     def blocks(self) -> Iterator[InMemory]:
         with self.unchanged():

@@ -16,11 +16,11 @@ class Shard:
     def __init__(
         self,
         bands: list[Band],
-        weights: list[Array | None],
+        sample_weight: list[Array | None],
         chunks: Sequence[Sequence[MatrixLike]],
         is_resident: bool = True,
     ) -> None:
-        self.bands, self.weights, self.is_resident = bands, weights, is_resident
+        self.bands, self.sample_weight, self.is_resident = bands, sample_weight, is_resident
         self.matrices = [band.load(own, 1).matrix for band, own in zip(bands, chunks, strict=True)]
         self.lock = threading.Lock()
         self.states: list[BlockState] = []
@@ -35,8 +35,8 @@ class Shard:
                 return self.last[1]
             if self.last is None or self.last[0] != number - 1:
                 self.states = [
-                    band.state(weights, is_resident=self.is_resident)
-                    for band, weights in zip(self.bands, self.weights, strict=True)
+                    band.state(sample_weight, is_resident=self.is_resident)
+                    for band, sample_weight in zip(self.bands, self.sample_weight, strict=True)
                 ]
             self.last = None
             total = self.states[0].run(request, self.matrices[0], threads)
@@ -55,4 +55,4 @@ class Shard:
             band._replace(shape=block.shape, columns=None, fingerprint=None)
             for band, block in zip(self.bands, blocks, strict=True)
         ]
-        return Shard, (bands, self.weights, [[block.to_array()] for block in blocks], False)
+        return Shard, (bands, self.sample_weight, [[block.to_array()] for block in blocks], False)

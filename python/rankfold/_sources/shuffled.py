@@ -16,14 +16,14 @@ from .._core.pending import Pending
 from .._core.types import Array
 from .._rankfold import Matrix
 from .disk import OnDisk
-from .stored import BLOCK_CELLS, StoredRows
+from .stored import BLOCK_ENTRIES, StoredRows
 
 #: A shuffled block has this many runs of rows, which are quicker to read than single rows.
 RUNS_IN_BLOCK = 32
 #: A file's blocks are read in this many pieces each, so that more of the file is mixed at once.
 PIECES_IN_BLOCK = 16
 #: Pieces are mixed once there are this many stored entries, and this many pieces.
-MIXED_ENTRIES, FEWEST_MIXED = 2 * BLOCK_CELLS, 4
+MIXED_ENTRIES, FEWEST_MIXED = 2 * BLOCK_ENTRIES, 4
 GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 
 

@@ -23,14 +23,14 @@ from .._rankfold import Matrix
 from .changes import changed
 from .mapped import Guard
 
-#: The stored cells of a block: 16 MB or so, enough to hide the cost of a call to read or to run.
-BLOCK_CELLS = 1 << 21
+#: The stored entries of a block: 16 MB or so, enough to hide the cost of a call to read or to run.
+BLOCK_ENTRIES = 1 << 21
 #: A block's sums have a row for each column, and must be cheap beside the block itself.
-CELLS_PER_COLUMN = 128
-#: How many times `BLOCK_CELLS` a block may grow to, for that or to hold whole chunks of a file.
+ENTRIES_PER_COLUMN = 128
+#: How many times `BLOCK_ENTRIES` a block may grow to, for that or to hold whole chunks of a file.
 MAX_GROWTH = 8
-#: Reading this many unwanted cells costs about as much as one more call to read.
-GAP_CELLS = 1 << 16
+#: Reading this many unwanted entries costs about as much as one more call to read.
+GAP_ENTRIES = 1 << 16
 
 
 class StoredRows(ABC):
@@ -39,14 +39,14 @@ class StoredRows(ABC):
     shape: tuple[int, int]
     #: float32 or float64: what the values are read as.
     dtype: np.dtype[Any]
-    #: For a sparse matrix, the number of cells that are stored before each row, and in all.
+    #: For a sparse matrix, the number of entries that are stored before each row, and in all.
     pointers: Array | None = None
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Matrix:
         """These rows, checked, using one thread."""
 
-    def cells_before(self, rows: Array) -> Array:
+    def entries_before(self, rows: Array) -> Array:
         return rows * self.shape[1] if self.pointers is None else self.pointers[rows]
 
     def cuts(self) -> list[int]:
@@ -54,13 +54,17 @@ class StoredRows(ABC):
         n_rows, n_columns = self.shape
         if self.pointers is None:
             return [*range(0, n_rows, self._dense_height()), n_rows]
-        cells = min(max(BLOCK_CELLS, CELLS_PER_COLUMN * n_columns), MAX_GROWTH * BLOCK_CELLS)
+        entries = min(
+            max(BLOCK_ENTRIES, ENTRIES_PER_COLUMN * n_columns), MAX_GROWTH * BLOCK_ENTRIES
+        )
         total = int(self.pointers[-1])
-        starts = np.searchsorted(self.pointers, np.linspace(0, total, -(-total // cells) + 1)[:-1])
+        starts = np.searchsorted(
+            self.pointers, np.linspace(0, total, -(-total // entries) + 1)[:-1]
+        )
         return np.union1d(starts, [0, n_rows]).tolist()
 
     def _dense_height(self) -> int:
-        return max(1, BLOCK_CELLS // self.shape[1])
+        return max(1, BLOCK_ENTRIES // self.shape[1])
 
 
 class DenseRows(StoredRows):
@@ -140,9 +144,9 @@ class SelectedRows(StoredRows):
     def read(self, start: int, stop: int) -> Matrix:
         rows, order = np.unique(self.rows[start:stop], return_inverse=True)
         # Rows that lie close together are read in one span, but never more than a block at once.
-        gaps = self.whole.cells_before(rows[1:]) - self.whole.cells_before(rows[:-1] + 1)
+        gaps = self.whole.entries_before(rows[1:]) - self.whole.entries_before(rows[:-1] + 1)
         blocks = np.searchsorted(self.whole_cuts, rows, side="right")
-        breaks = np.flatnonzero((gaps > GAP_CELLS) | (np.diff(blocks) > 0)) + 1
+        breaks = np.flatnonzero((gaps > GAP_ENTRIES) | (np.diff(blocks) > 0)) + 1
         parts = [self._read_span(rows[a:b]) for a, b in pairwise([0, *breaks, len(rows)])]
         if self.pointers is None:
             return Matrix.dense(np.concatenate(parts)[order])

@@ -29,7 +29,7 @@ class Density:
         n_rows, n_columns = block.shape
         others = n_columns - len(self.variances)
         if self.variances.min(initial=1.0) == 0 or (others > 0 and self.noise == 0):
-            FINITE.survey(block, first_row=first_row)
+            FINITE.checked_statistics(block, first_row=first_row)
             return np.full((n_rows, 1), -np.inf, block.dtype)
         noise = self.noise if others > 0 else np.inf
         total = quadratic_form(

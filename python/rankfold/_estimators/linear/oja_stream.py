@@ -46,7 +46,7 @@ class OjaStream(Stream):
         if self.noted is None and self.rows() > 1:
             stream = self._noting(threads)
         for first_row, block in data.numbered_blocks():
-            FINITE.survey(block, first_row=first_row)
+            FINITE.checked_statistics(block, first_row=first_row)
             start, end = 0, block.shape[0]
             while start < end:
                 due = start + rows_to_next_note(stream.rows(), settings.decay, settings.block_rows)
@@ -59,7 +59,7 @@ class OjaStream(Stream):
         """As `fed`, for a fit: nobody sees its components on the way, so none are noted."""
         stream = self
         for start, block in data.numbered_blocks(first_row):
-            FINITE.survey(block, first_row=start)
+            FINITE.checked_statistics(block, first_row=start)
             stream = stream._followed_by(block)
         return stream
 

@@ -11,7 +11,7 @@ from ..._input.values import FINITE
 from ..product import product
 
 #: By bytes in a value: how many times the spread a mean may be, and still be taken off after the
-#: product without loss. That saves centring each cell.
+#: product without loss. That saves centring each entry.
 HARMLESS_MEAN = {4: 30.0, 8: 1e4}
 
 
@@ -33,7 +33,7 @@ class Projection(NamedTuple):
     def apply(self, block: InMemory, first_row: int = 0) -> Array:
         vectors = self.components.T
         if vectors.shape[1] == 0:
-            FINITE.survey(block, first_row=first_row)
+            FINITE.checked_statistics(block, first_row=first_row)
             return np.empty((block.shape[0], 0), block.dtype)
         if self.deviations is not None:
             vectors = vectors * inverse_or_zero(self.deviations)

@@ -25,8 +25,10 @@ def refined(stream: OjaStream, data: Data, tol: float, max_passes: int) -> tuple
     if ((rule.keeps_whole or is_held) and is_resolved) or settings.n_components > data.shape[0]:
         return unchanged(), 0
     moments, gains = summary.moments(), rule.gains(summary)
-    weights = settings.decay ** np.arange(data.shape[0] - 1, -1, -1) if settings.decay < 1 else None
-    with data.open(weights) as source:
+    sample_weight = (
+        settings.decay ** np.arange(data.shape[0] - 1, -1, -1) if settings.decay < 1 else None
+    )
+    with data.open(sample_weight) as source:
         exact = exact_spectrum(
             data,
             source,

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from ..._core.data import Data
 from ..._core.types import Array, MatrixLike
-from ..._input.read import as_factor, as_weights
+from ..._input.read import as_factor, as_sample_weight
 from ..._input.values import NON_NEGATIVE, check_magnitude
 from ..._rankfold import Source, Statistics
 from ..base import Estimator
@@ -17,11 +17,11 @@ from .entries import predicted_entries
 from .holdout import held_out_losses
 from .settings import Settings, gain_of
 
-#: Beyond this factor from 1, the rows' weights could overflow or vanish in single precision.
+#: Beyond this factor from 1, the sample weights could overflow or vanish in single precision.
 MODERATE = 1e6
 
 
-class Surveyed(NamedTuple):
+class ScaledStatistics(NamedTuple):
     """What a fit must know of X before it starts."""
 
     #: What each column is divided by, if anything.
@@ -30,31 +30,33 @@ class Surveyed(NamedTuple):
     statistics: Statistics
 
 
-def survey(data: Data, source: Source, settings: Settings, scale: str | None) -> Surveyed:
+def scaled_statistics(
+    data: Data, source: Source, settings: Settings, scale: str | None
+) -> ScaledStatistics:
     """Check the values, and find the columns' scales."""
     check_storage(data, settings)
     statistics = source.statistics()
     settings.domain().check(data, statistics)
     check_magnitude(statistics.greatest)
     if scale is None:
-        return Surveyed(None, statistics)
+        return ScaledStatistics(None, statistics)
     moments = source.moments(stored_only=settings.missing == "unstored")
     divisors = divisors_of(moments.weight, moments.mean, moments.scatter, data.dtype)
-    return Surveyed(divisors, source.statistics(gain_of(divisors)))
+    return ScaledStatistics(divisors, source.statistics(gain_of(divisors)))
 
 
-def moderated(weights: Array | None) -> tuple[Array | None, float]:
-    """The rows' weights in a unit that suits the solvers, and that unit."""
-    if weights is None or 1 / MODERATE <= weights.max() <= MODERATE:
-        return weights, 1.0
-    return weights / weights.max(), float(weights.max())
+def moderated(sample_weight: Array | None) -> tuple[Array | None, float]:
+    """The sample weights in a unit that suits the solvers, and that unit."""
+    if sample_weight is None or 1 / MODERATE <= sample_weight.max() <= MODERATE:
+        return sample_weight, 1.0
+    return sample_weight / sample_weight.max(), float(sample_weight.max())
 
 
 def check_storage(data: Data, settings: Settings) -> None:
     if settings.missing == "unstored" and not data.is_sparse:
         raise ValueError(
-            'missing="unstored" needs a sparse X, whose stored cells are the observed ones. '
-            'For a dense X, mark the unobserved cells with NaN and pass missing="nan".'
+            'missing="unstored" needs a sparse X, whose stored entries are the observed ones. '
+            'For a dense X, mark the unobserved entries with NaN and pass missing="nan".'
         )
 
 
@@ -65,7 +67,7 @@ class NonNegativeModel(Estimator):
     scale_: Array | None
 
     def transform(self, X: MatrixLike) -> Array:
-        """Find the weights of new rows, with the components held fixed.
+        """Find W for new rows, with the components held fixed.
 
         It uses the loss, solver and penalties of the fit. The default solver takes each row to
         its own optimum, whatever rows come with it.
@@ -88,10 +90,10 @@ class NonNegativeModel(Estimator):
         array([[3., 0.],
                [0., 4.]])
         """
-        return self._weights_of(self._read_new_rows(X))
+        return self._solve_W(self._read_new_rows(X))
 
     def inverse_transform(self, X: MatrixLike) -> Array:
-        """Return the rows that these weights stand for, in the units of the original data.
+        """Return the rows that this W stands for, in the units of the original data.
 
         Parameters
         ----------
@@ -107,10 +109,10 @@ class NonNegativeModel(Estimator):
         >>> NMF.from_components([[1, 1, 0], [0, 0, 2]]).inverse_transform([[3, 4]])
         array([[3., 3., 8.]])
         """
-        weights, components = self._read_scores(X), self._components()
+        W, components = self._read_scores(X), self._components()
         if self.scale_ is not None:
             components = components * self.scale_
-        return product(weights, components)
+        return product(W, components)
 
     def predict_entries(self, W: MatrixLike, rows: ArrayLike, columns: ArrayLike) -> Array:
         """Return ``inverse_transform(W)[rows, columns]``, without forming the whole product.
@@ -135,15 +137,15 @@ class NonNegativeModel(Estimator):
         array([8., 5.])
         """
         self._check_fitted()
-        weights, components = as_factor(W, "W"), self._components()
-        if weights.shape[1] != len(components):
+        W, components = as_factor(W, "W"), self._components()
+        if W.shape[1] != len(components):
             raise ValueError(
-                f"W has {weights.shape[1]} columns, but the model has {len(components)} components."
+                f"W has {W.shape[1]} columns, but the model has {len(components)} components."
             )
-        return predicted_entries(weights, components, self.scale_, rows, columns, self._threads())
+        return predicted_entries(W, components, self.scale_, rows, columns, self._threads())
 
     def score(self, X: MatrixLike, y: object = None, sample_weight: MatrixLike = None) -> float:
-        """Return minus the mean loss on cells that were hidden while the weights were solved.
+        """Return minus the mean loss on entries that were hidden while W was solved.
 
         A seeded fifth of each row is hidden. Unlike the reconstruction error, this does not keep
         improving with the number of components, so cross-validation can choose it.
@@ -169,15 +171,15 @@ class NonNegativeModel(Estimator):
         >>> rising.score(X) > flat.score(X)
         True
         """
-        losses, cells = self._held_out(X, sample_weight)
-        return -float(losses.sum() / cells.sum()) if cells.any() else 0.0
+        losses, entries = self._held_out(X, sample_weight)
+        return -float(losses.sum() / entries.sum()) if entries.any() else 0.0
 
     def _held_out(self, X: MatrixLike, sample_weight: MatrixLike = None) -> tuple[Array, Array]:
-        """The loss on the hidden cells, and their number, for each group of rows."""
+        """The loss on the hidden entries, and their number, for each group of rows."""
         data = self._read_new_rows(X)
-        row_weights, _ = moderated(as_weights(sample_weight, data.shape[0]))
+        sample_weight, _ = moderated(as_sample_weight(sample_weight, data.shape[0]))
         components = self._checked_components()
-        return held_out_losses(data, self._settings_, components, self.scale_, row_weights)
+        return held_out_losses(data, self._settings_, components, self.scale_, sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -195,7 +197,7 @@ class NonNegativeModel(Estimator):
         NON_NEGATIVE.check_array(components, "components_", self._threads())
         return components
 
-    def _weights_of(self, data: Data) -> Array:
+    def _solve_W(self, data: Data) -> Array:
         components = self._checked_components()
         solve = partial(self._settings_.transform, components, self.scale_)
         return data.map_rows(solve, len(components))

@@ -10,22 +10,22 @@ from ..._core.params import seed_of
 from ..._core.progress import progress_bar
 from ..._core.types import Array, Seed
 from ..._rankfold import NmfFit, Source, ensure_room
-from .base import Surveyed
+from .base import ScaledStatistics
 from .diagnostics import check_representable
-from .refit import weights_of
+from .refit import solve_W
 from .replayed_start import replayed_start
 from .settings import Settings, gain_of
 from .start import Start
 
 
 class Batch(NamedTuple):
-    """An open, surveyed matrix, and how it is to be factorized."""
+    """An open, checked matrix, and how it is to be factorized."""
 
     data: Data
     source: Source
-    surveyed: Surveyed
+    scaled: ScaledStatistics
     settings: Settings
-    #: The sum of the rows' weights.
+    #: The sum of the sample weights.
     total_weight: float
     #: How many repeats a row of weight 1 stands for, if a prior is to be learnt.
     repeats: float | None = None
@@ -52,7 +52,7 @@ class Batch(NamedTuple):
         with progress_bar(verbose, "NMF", *steps) as progress:
             fit = settings.native().fit(
                 self.source,
-                self.surveyed.statistics,
+                self.scaled.statistics,
                 start.k,
                 init=start.init,
                 seeds=[seed, *self._seeds(seed, n_init - 1, start.k)],
@@ -74,7 +74,7 @@ class Batch(NamedTuple):
         with progress_bar(verbose, "ConsensusNMF", count, "run") as progress:
             return self.settings.native().restarts(
                 self.source,
-                self.surveyed.statistics,
+                self.scaled.statistics,
                 start.k,
                 seeds,
                 progress=progress,
@@ -88,7 +88,7 @@ class Batch(NamedTuple):
         return np.random.SeedSequence(seed).generate_state(count).tolist()
 
     def _options(self, start: Start) -> dict[str, Any]:
-        scale = self.surveyed.scale
+        scale = self.scaled.scale
         # Known components are in the units of X, since the user cannot foresee the scales.
         fixed = start.fixed if start.fixed is None or scale is None else start.fixed / scale
         return {
@@ -105,7 +105,7 @@ class Batch(NamedTuple):
         """
         if self.settings.is_penalised or self.settings.missing or start.fixed is not None:
             return start._replace(init="random")
-        moments, scale = self.source.moments(stored_only=False), self.surveyed.scale
+        moments, scale = self.source.moments(stored_only=False), self.scaled.scale
         lengths = np.sqrt(moments.scatter + moments.weight * moments.mean**2)
         if not lengths.all():
             return start._replace(init="random")
@@ -115,16 +115,16 @@ class Batch(NamedTuple):
 
     def _both_factors(self, start: Start, random_state: Seed) -> tuple[Array, Array]:
         """The W and H that a replayed solver starts from."""
-        scale = self.surveyed.scale
+        scale = self.scaled.scale
         if start.H is None:
-            mean = self.surveyed.statistics.sum / (self.total_weight * self.data.shape[1])
+            mean = self.scaled.statistics.sum / (self.total_weight * self.data.shape[1])
             return replayed_start(
                 self.source, start.k, start.init, mean, gain_of(scale), random_state
             )
         if start.W is not None:
             return start.W, start.H
         exact = self.settings._replace(solver="auto")
-        W = np.asarray(weights_of(self.data, exact, start.H, scale))
+        W = np.asarray(solve_W(self.data, exact, start.H, scale))
         if self.settings.solver == "mu":
             # A multiplicative update could never leave an exact zero.
             W = np.maximum(W, 1e-4 * W.mean(axis=0))

@@ -17,7 +17,7 @@ def divisors_of(weight: Array | float, mean: Array, scatter: Array, dtype: np.dt
 
 
 class ColumnMoments(NamedTuple):
-    """Of all the rows so far, with their weights."""
+    """Of all the rows so far, with their sample weights."""
 
     weight: float
     mean: Array

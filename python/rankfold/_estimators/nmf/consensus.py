@@ -8,11 +8,11 @@ import numpy as np
 from ..._core.data import Data
 from ..._core.params import BOOLEAN, integer, number
 from ..._core.types import Array, MatrixLike, Seed
-from ..._input.read import as_weights
+from ..._input.read import as_sample_weight
 from ..._rankfold import NmfFit, ensure_room
 from ..._storage import storable
 from . import consensus_samples as samples
-from .base import NonNegativeModel, moderated, survey
+from .base import NonNegativeModel, moderated, scaled_statistics
 from .batch import Batch
 from .consensus_match import FAILED, agreement, bytes_to_combine, medians
 from .diagnostics import warn_of_dead_components
@@ -24,7 +24,7 @@ from .parameters import (
     repeats_for_prior,
     settings_of,
 )
-from .refit import weights_of
+from .refit import solve_W
 from .settings import Settings
 from .start import Start, fixed_factor, plan_start
 
@@ -189,13 +189,13 @@ class ConsensusNMF(NonNegativeModel):
         >>> ConsensusNMF(1, random_state=0).fit([[3, 4], [6, 8]]).components_.round(2)
         array([[0.6, 0.8]])
         """
-        self._fit(X, sample_weight, wants_weights=False)
+        self._fit(X, sample_weight, wants_W=False)
         return self
 
     def fit_transform(
         self, X: MatrixLike, y: object = None, sample_weight: MatrixLike = None
     ) -> Array:
-        """Learn the components, and return the weights of X. The parameters are those of `fit`.
+        """Learn the components, and return W for X. The parameters are those of `fit`.
 
         Returns
         -------
@@ -209,19 +209,19 @@ class ConsensusNMF(NonNegativeModel):
         array([[ 5.],
                [10.]])
         """
-        return self._fit(X, sample_weight, wants_weights=True)
+        return self._fit(X, sample_weight, wants_W=True)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = isinstance(self.missing, str) and self.missing == "nan"
         return tags
 
-    def _fit(self, X: MatrixLike, sample_weight: MatrixLike, *, wants_weights: bool) -> Any:
+    def _fit(self, X: MatrixLike, sample_weight: MatrixLike, *, wants_W: bool) -> Any:
         self._check_parameters()
         data = self._read_to_fit(X, masked_as_nan=self.missing == "nan")
         (n_samples, n_features), k, n_runs = data.shape, int(self.n_components), int(self.n_runs)
-        row_weights, unit = moderated(as_weights(sample_weight, n_samples))
-        total_weight = float(n_samples if row_weights is None else row_weights.sum())
+        sample_weight, unit = moderated(as_sample_weight(sample_weight, n_samples))
+        total_weight = float(n_samples if sample_weight is None else sample_weight.sum())
         ensure_room(bytes_to_combine(n_runs, k, n_features))
         if self.consensus_matrix:
             _ensure_room_to_compare(n_samples)
@@ -230,31 +230,31 @@ class ConsensusNMF(NonNegativeModel):
         start = plan_start(data.shape, k, "random", settings, fixed=fixed)
         distance = float(self.outlier_distance)
 
-        with data.open(row_weights) as source:
-            surveyed = survey(data, source, settings, self.scale)
-            repeats = repeats_for_prior(self.prior, settings, row_weights, unit)
-            batch = Batch(data, source, surveyed, settings, total_weight, repeats)
+        with data.open(sample_weight) as source:
+            scaled = scaled_statistics(data, source, settings, self.scale)
+            repeats = repeats_for_prior(self.prior, settings, sample_weight, unit)
+            batch = Batch(data, source, scaled, settings, total_weight, repeats)
             fits = batch.restarts(start, n_runs, self.random_state, self.verbose)
             runs = np.array([fit.components.T for fit in fits])
             fit = _consensus(batch, start, runs, np.array([f.objective for f in fits]), distance)
         settings.warn_unless_converged(2 * sum(run.is_converged for run in fits) > n_runs)
-        components, weights = fit.components.T, fit.weights
+        components, W = fit.components.T, fit.weights
         solvers = [settings.with_prior_of(run) for run in fits]
         settings = frozen(settings, self.random_state).with_prior_of(fit)
-        if wants_weights and weights is None:
-            weights = weights_of(data, settings, components, surveyed.scale)
-        if settings.is_penalised and surveyed.statistics.greatest > 0:
+        if wants_W and W is None:
+            W = solve_W(data, settings, components, scaled.scale)
+        if settings.is_penalised and scaled.statistics.greatest > 0:
             warn_of_dead_components(fit.is_used)
         # The search brings runs together even on noise, so each is judged where it first settled.
         settled = [(run.components if run.tied is None else run.tied).T for run in fits]
         stability, support = agreement(components, settled, distance)
-        compared = _compare(data, solvers, runs, surveyed.scale) if self.consensus_matrix else {}
+        compared = _compare(data, solvers, runs, scaled.scale) if self.consensus_matrix else {}
         self._commit(
             n_features,
             data.names,
             _settings_=settings,
             components_=components,
-            scale_=surveyed.scale,
+            scale_=scaled.scale,
             stability_=stability,
             support_=support,
             n_components_=k,
@@ -263,7 +263,7 @@ class ConsensusNMF(NonNegativeModel):
             run_errors_=np.array([run.error for run in fits]) * math.sqrt(unit),
             **compared,
         )
-        return weights
+        return W
 
 
 def _consensus(

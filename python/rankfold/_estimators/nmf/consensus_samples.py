@@ -12,9 +12,9 @@ def bytes_to_compare(n_samples: int) -> float:
     return 3 * 8.0 * n_samples**2
 
 
-def largest_component(weights: Array) -> Array:
+def largest_component(W: Array) -> Array:
     """Each row's cluster. Rows without any weight form one of their own."""
-    return np.where(weights.any(axis=1), weights.argmax(axis=1), -1)
+    return np.where(W.any(axis=1), W.argmax(axis=1), -1)
 
 
 def consensus_matrix(labels: Array) -> Array:

@@ -8,10 +8,10 @@ import numpy as np
 from ..._core.params import BOOLEAN, ParameterError, integer, one_of
 from ..._core.types import Array, MatrixLike, Seed
 from ..._input.names import names_of
-from ..._input.read import as_factor, as_weights
+from ..._input.read import as_factor, as_sample_weight
 from ..._input.values import NON_NEGATIVE
 from ..._storage import storable
-from .base import NonNegativeModel, moderated, survey
+from .base import NonNegativeModel, moderated, scaled_statistics
 from .batch import Batch
 from .diagnostics import warn_of_dead_components
 from .parameters import (
@@ -23,7 +23,7 @@ from .parameters import (
     repeats_for_prior,
     settings_of,
 )
-from .refit import weights_of
+from .refit import solve_W
 from .start import fixed_factor, given_factors, plan_start, resumed
 
 
@@ -71,7 +71,7 @@ class NMF(NonNegativeModel):
     shuffle : bool, default=False
         Whether "cd" visits the components in random order.
     missing : {"nan", "unstored"} or None, default=None
-        Which cells are unobserved, in `fit` and `transform`: those that hold NaN (or are masked),
+        Which entries are unobserved, in `fit` and `transform`: those that hold NaN (or are masked),
         or those that a sparse matrix does not store. Needs ``solver="auto"``.
     prior : "auto" or None, default="auto"
         With `missing` and no penalty, "auto" learns a prior for each component of W and H,
@@ -244,7 +244,7 @@ class NMF(NonNegativeModel):
         >>> NMF(1, random_state=0).fit([[3, 4], [6, 8]]).components_.round(2)
         array([[0.6, 0.8]])
         """
-        self._fit(X, W, H, sample_weight, wants_weights=False)
+        self._fit(X, W, H, sample_weight, wants_W=False)
         return self
 
     def fit_transform(
@@ -255,7 +255,7 @@ class NMF(NonNegativeModel):
         H: MatrixLike = None,
         sample_weight: MatrixLike = None,
     ) -> Array:
-        """Learn the components, and return the weights of X. The parameters are those of `fit`.
+        """Learn the components, and return W for X. The parameters are those of `fit`.
 
         Returns
         -------
@@ -269,7 +269,7 @@ class NMF(NonNegativeModel):
         array([[ 5.],
                [10.]])
         """
-        return self._fit(X, W, H, sample_weight, wants_weights=True)
+        return self._fit(X, W, H, sample_weight, wants_W=True)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -277,14 +277,14 @@ class NMF(NonNegativeModel):
         return tags
 
     def _fit(
-        self, X: MatrixLike, W: Any, H: Any, sample_weight: MatrixLike, *, wants_weights: bool
+        self, X: MatrixLike, W: Any, H: Any, sample_weight: MatrixLike, *, wants_W: bool
     ) -> Any:
         self._check_parameters()
         is_warm = self.warm_start and self.__sklearn_is_fitted__() and W is None and H is None
         read = self._read_as_fitted if is_warm else self._read_to_fit
         data = read(X, masked_as_nan=self.missing == "nan")
-        row_weights, unit = moderated(as_weights(sample_weight, data.shape[0]))
-        total_weight = float(data.shape[0] if row_weights is None else row_weights.sum())
+        sample_weight, unit = moderated(as_sample_weight(sample_weight, data.shape[0]))
+        total_weight = float(data.shape[0] if sample_weight is None else sample_weight.sum())
         settings = settings_of(vars(self), data.shape[1], total_weight)
         W, H = (None, self._warm_components()) if is_warm else given_factors(data, self.init, W, H)
         fixed = fixed_factor(data, self.fixed_components)
@@ -292,33 +292,33 @@ class NMF(NonNegativeModel):
             data.shape, self.n_components, self.init, settings, W=W, H=H, fixed=fixed
         )
 
-        with data.open(row_weights) as source:
-            surveyed = survey(data, source, settings, self.scale)
+        with data.open(sample_weight) as source:
+            scaled = scaled_statistics(data, source, settings, self.scale)
             if is_warm:
-                start = start._replace(H=resumed(H, source, surveyed.scale))
-            repeats = repeats_for_prior(self.prior, settings, row_weights, unit)
-            batch = Batch(data, source, surveyed, settings, total_weight, repeats)
+                start = start._replace(H=resumed(H, source, scaled.scale))
+            repeats = repeats_for_prior(self.prior, settings, sample_weight, unit)
+            batch = Batch(data, source, scaled, settings, total_weight, repeats)
             fit = batch.fit(start, self.random_state, self.verbose, n_init=int(self.n_init))
 
         settings = frozen(settings, self.random_state).with_prior_of(fit)
-        components, weights = fit.components.T, fit.weights
-        if wants_weights and weights is None:
-            weights = weights_of(data, settings, components, surveyed.scale)
+        components, W = fit.components.T, fit.weights
+        if wants_W and W is None:
+            W = solve_W(data, settings, components, scaled.scale)
         settings.warn_unless_converged(fit.is_converged)
-        if settings.is_penalised and surveyed.statistics.greatest > 0:
+        if settings.is_penalised and scaled.statistics.greatest > 0:
             warn_of_dead_components(fit.is_used)
         self._commit(
             data.shape[1],
             self._names() if is_warm else data.names,
             _settings_=settings,
             components_=components,
-            scale_=surveyed.scale,
+            scale_=scaled.scale,
             n_components_=start.k,
             n_iter_=fit.iterations,
             reconstruction_err_=fit.error * math.sqrt(unit),
             loss_curve_=np.append(fit.curve[:-1], fit.error) * math.sqrt(unit),
         )
-        return weights
+        return W
 
     def _warm_components(self) -> Array:
         """The last fit's components in the units of X, since the next may have other scales."""

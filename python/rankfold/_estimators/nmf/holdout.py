@@ -1,4 +1,4 @@
-"""The loss on cells that were hidden while W was solved.
+"""The loss on entries that were hidden while W was solved.
 
 The rows go in groups, and each group hides its own share of the columns. That needs no mask of
 the size of X, so sparse input stays sparse.
@@ -25,38 +25,38 @@ def held_out_losses(
     settings: Settings,
     components: Array,
     scale: Array | None,
-    row_weights: Array | None = None,
+    sample_weight: Array | None = None,
 ) -> tuple[Array, Array]:
-    """Each group's loss on its hidden cells, and how many they are, with the rows' weights."""
+    """Each group's loss on its hidden entries, and how many they are, under the sample weights."""
     n_rows, n_columns = data.shape
     random = np.random.default_rng(settings.seed)
     folds = [random.permutation(n_columns) % FOLDS for _ in range(GROUPS // FOLDS)]
     scale = np.ones(n_columns) if scale is None else scale
     components = components.astype(np.float64)
     n_groups, end = min(GROUPS, n_rows), 0
-    losses, cells = np.zeros(n_groups), np.zeros(n_groups)
+    losses, entries = np.zeros(n_groups), np.zeros(n_groups)
     for group, rows in _groups(data, settings, n_groups):
         first, end = end, end + rows.shape[0]
-        counts = None if row_weights is None else row_weights[first:end]
+        counts = None if sample_weight is None else sample_weight[first:end]
         is_hidden = folds[group // FOLDS] == group % min(FOLDS, n_columns)
-        weights = _solve_on(np.flatnonzero(~is_hidden), rows, settings, components, scale)
+        W = _solve_on(np.flatnonzero(~is_hidden), rows, settings, components, scale)
         columns = np.flatnonzero(is_hidden)
-        weights, model = _smoothed(weights, components, settings.beta)
+        W, model = _smoothed(W, components, settings.beta)
         hidden, gain = rows.take_columns(columns), gain_of(scale[columns])
         source = hidden.source(counts)
         losses[group] += settings.native().divergence(
-            source, source.statistics(gain), weights, model[:, columns].T, gain=gain
+            source, source.statistics(gain), W, model[:, columns].T, gain=gain
         )
-        observed = _observed_cells(hidden, settings)
-        cells[group] += observed.sum() if counts is None else observed @ counts
-    return losses, cells
+        observed = _observed_entries(hidden, settings)
+        entries[group] += observed.sum() if counts is None else observed @ counts
+    return losses, entries
 
 
 def _groups(data: Data, settings: Settings, count: int) -> Iterator[tuple[int, InMemory]]:
     """Each group's number and its checked rows, in as many pieces as the blocks cut it into."""
     cuts = np.arange(count + 1) * data.shape[0] // count
     for first_row, block in data.numbered_blocks():
-        settings.domain().survey(block, first_row=first_row)
+        settings.domain().checked_statistics(block, first_row=first_row)
         local = np.clip(cuts - first_row, 0, block.shape[0])
         for group in np.flatnonzero(np.diff(local)):
             yield int(group), block.rows(local[group], local[group + 1])
@@ -73,17 +73,17 @@ def _solve_on(
     return exact.transform(components[:, columns], scale[columns], rows.take_columns(columns))
 
 
-def _smoothed(weights: Array, components: Array, beta: float) -> tuple[Array, Array]:
+def _smoothed(W: Array, components: Array, beta: float) -> tuple[Array, Array]:
     """The factors with one more component, which is positive everywhere."""
     if beta >= 2:
-        return weights, components
-    totals = weights @ components.sum(axis=1)
+        return W, components
+    totals = W @ components.sum(axis=1)
     levels = SMOOTHING * np.where(totals > 0, totals, totals.mean() or 1.0)
     background = np.full(components.shape[1], 1 / components.shape[1])
-    return np.column_stack([(1 - SMOOTHING) * weights, levels]), np.vstack([components, background])
+    return np.column_stack([(1 - SMOOTHING) * W, levels]), np.vstack([components, background])
 
 
-def _observed_cells(rows: InMemory, settings: Settings) -> Array:
+def _observed_entries(rows: InMemory, settings: Settings) -> Array:
     """How many each row has."""
     if settings.missing is None:
         return np.full(rows.shape[0], rows.shape[1])

@@ -15,13 +15,13 @@ from ..._rankfold import ensure_room
 from ..._storage import storable
 from ..stream import StreamingMixin, block_rows_for, decay_of
 from ..stream_attribute import StreamAttribute
-from .base import NonNegativeModel, survey
+from .base import NonNegativeModel, scaled_statistics
 from .column_scale import ColumnMoments
 from .diagnostics import warn_of_dead_components, warn_of_iteration_limit
 from .online_passes import StopRule, make_passes
 from .online_stream import OnlineSettings, OnlineStream
 from .parameters import DATA_RULES, OBJECTIVE_RULES, START_RULES, STOP_RULES, frozen, settings_of
-from .refit import solve_weights, weights_of
+from .refit import refit_of, solve_W
 from .settings import Settings
 from .start import fixed_factor, given_factors, plan_start
 
@@ -198,7 +198,7 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
         array([[0.6, 0.8]])
         """
         if not isinstance(X, Iterator):
-            self._fit(self._read_to_fit(X), W, H, wants_weights=False)
+            self._fit(self._read_to_fit(X), W, H, wants_W=False)
             return self
         if W is not None or H is not None:
             raise TypeError("An iterator cannot take W or H. Pass them to partial_fit instead.")
@@ -207,7 +207,7 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
     def fit_transform(
         self, X: MatrixLike, y: object = None, W: MatrixLike = None, H: MatrixLike = None
     ) -> Array:
-        """Learn the components of a matrix, and return its weights. X cannot be an iterator.
+        """Learn the components of a matrix, and return its W. X cannot be an iterator.
 
         Returns
         -------
@@ -226,7 +226,7 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
                 "fit_transform needs the rows twice, and an iterator gives them once. Call fit, "
                 "and then transform each batch."
             )
-        return self._fit(self._read_to_fit(X), W, H, wants_weights=True)
+        return self._fit(self._read_to_fit(X), W, H, wants_W=True)
 
     @locked
     def partial_fit(
@@ -276,7 +276,7 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
             )
 
     def _decay(self, *, is_repeated: bool) -> float:
-        """What each row multiplies the earlier weights by, in a stream or in repeated passes."""
+        """What each row multiplies the earlier sample weights by, in a stream or in passes."""
         return decay_of(self.half_life)
 
     def _stop_rule(self, n_blocks: int) -> StopRule:
@@ -318,26 +318,26 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
             moments=None if self.scale is None else ColumnMoments.empty(n_features),
         )
 
-    def _fit(self, data: Data, W: MatrixLike, H: MatrixLike, *, wants_weights: bool) -> Any:
+    def _fit(self, data: Data, W: MatrixLike, H: MatrixLike, *, wants_W: bool) -> Any:
         stream = self._new_stream(data, W, H, is_repeated=True)
         objective = self._objective(data.shape[1])
         with data.open() as source:
-            statistics = survey(data, source, objective, self.scale).statistics
+            statistics = scaled_statistics(data, source, objective, self.scale).statistics
         stop = self._stop_rule(math.ceil(data.shape[0] / stream.settings.block_rows))
         stream, passes, is_converged = make_passes(
             stream, data, statistics, stop, type(self).__name__, self.verbose
         )
         components, scale = stream.read(data.threads)["components_"], stream.scale(data.threads)
-        refit = solve_weights(data, None, objective, components, scale)
-        weights = refit.weights
-        if wants_weights and weights is None:
-            weights = weights_of(data, objective, components, scale)
+        refit = refit_of(data, None, objective, components, scale)
+        W = refit.W
+        if wants_W and W is None:
+            W = solve_W(data, objective, components, scale)
         if not is_converged and self.tol > 0:
             warn_of_iteration_limit(self.max_iter)
         if objective.is_penalised and statistics.greatest > 0:
-            warn_of_dead_components((refit.weight_squares > 0).tolist())
+            warn_of_dead_components((refit.W_squares > 0).tolist())
         self._begin(stream, data, n_iter_=passes, reconstruction_err_=refit.error)
-        return weights
+        return W
 
     def _begin(self, stream: OnlineStream, data: Data, **fitted: Any) -> None:
         settings = frozen(self._objective(data.shape[1]), self.random_state)

@@ -58,7 +58,7 @@ class OnlineStream(Stream):
         """The stream after the rows of `data`, which are checked."""
         stream, greatest, domain = self, 0.0, Settings(self.settings.beta).domain()
         for first_row, block in data.numbered_blocks():
-            greatest = max(greatest, domain.survey(block, first_row=first_row).greatest)
+            greatest = max(greatest, domain.checked_statistics(block, first_row=first_row).greatest)
             stream = stream.followed_by([block], data.threads)
         if self.rows() == 0:
             check_magnitude(greatest)

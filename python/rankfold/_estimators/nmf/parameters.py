@@ -68,16 +68,16 @@ def settings_of(parameters: Mapping[str, Any], n_features: int, total_weight: fl
 
 
 def repeats_for_prior(
-    prior: str | None, settings: Settings, row_weights: Array | None, unit: float
+    prior: str | None, settings: Settings, sample_weight: Array | None, unit: float
 ) -> float | None:
     """How many repeats a row of weight 1 stands for, or None if no prior is to be learnt.
 
-    `row_weights` are in `unit`. Weights whose mean is under 1, such as shares that sum to 1, would
-    leave H to its prior, so they count as if it were 1.
+    `sample_weight` is in `unit`. Weights whose mean is under 1, such as shares that sum to 1,
+    would leave H to its prior, so they count as if it were 1.
     """
     if prior is None or settings.missing is None or settings.is_penalised:
         return None
-    return unit if row_weights is None else max(unit, 1 / row_weights[row_weights > 0].mean())
+    return unit if sample_weight is None else max(unit, 1 / sample_weight[sample_weight > 0].mean())
 
 
 def frozen(settings: Settings, random_state: Seed) -> Settings:

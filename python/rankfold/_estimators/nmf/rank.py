@@ -1,4 +1,4 @@
-"""Choosing the number of components by how well each predicts cells that it has not seen."""
+"""Choosing the number of components by how well each predicts entries that it has not seen."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from ..._core.progress import progress_bar
 from ..._core.threads import interruptibly
 from ..._core.types import Array, MatrixLike, Seed
 from ...plot import rank_curve
-from .base import survey
+from .base import scaled_statistics
 from .estimator import NMF
 from .parameters import settings_of
 
@@ -45,8 +45,8 @@ class RankSelection:
         Columns with an entry for each rank, which ``pandas.DataFrame(table)`` accepts.
 
         - "rank", in rising order.
-        - "held_out_loss": the mean loss of a hidden cell, or minus `NMF.score`.
-        - "standard_error": of the gap between that loss and the lowest, on the same cells.
+        - "held_out_loss": the mean loss of a hidden entry, or minus `NMF.score`.
+        - "standard_error": of the gap between that loss and the lowest, on the same entries.
         - "training_error": the fits' mean `reconstruction_err_`, which falls with the rank.
     n_folds : int
         How many fifths of the rows were held out in turn.
@@ -109,9 +109,9 @@ def select_rank(
 ) -> RankSelection:
     """Choose the number of components of an `NMF` by cross-validation.
 
-    Each rank is fitted to four fifths of the rows. In the other rows some cells are hidden, the
-    weights are solved from the rest, and the hidden cells are scored, as in `NMF.score`. Every
-    rank meets the same rows and cells. Too few components miss structure and too many fit noise,
+    Each rank is fitted to four fifths of the rows. In the other rows some entries are hidden,
+    W is solved from the rest, and the hidden entries are scored, as in `NMF.score`. Every
+    rank meets the same rows and entries. Too few components miss structure and too many fit noise,
     and both raise this loss.
 
     Parameters
@@ -124,7 +124,7 @@ def select_rank(
         How many fifths of the rows are held out in turn. None takes as many as it needs to hold
         out 500 rows and 250,000 non-zeros: all five for a small matrix, one for a large.
     random_state : int, RandomState or None, default=None
-        For the folds, the hidden cells and the starts.
+        For the folds, the hidden entries and the starts.
     verbose : bool or int, default=0
         Show a progress bar.
     **parameters
@@ -152,20 +152,20 @@ def select_rank(
     n_folds = min(_folds_needed(data) if n_folds is None else int(n_folds), data.shape[0])
 
     losses: list[list[Array]] = [[] for _ in tried]
-    cells, training_errors = [], np.zeros(len(tried))
+    entries, training_errors = [], np.zeros(len(tried))
     bar = progress_bar(verbose, "select_rank", n_folds * len(tried), "fit")
     with data.unchanged(), bar as progress:
         for training, held_out, fold_seed in _folds(data, n_folds, seed):
             for i, rank in enumerate(tried):
                 model = NMF(rank, random_state=fold_seed, **parameters).fit(training)
-                group_losses, group_cells = model._held_out(held_out)
+                group_losses, group_entries = model._held_out(held_out)
                 losses[i].append(group_losses)
                 training_errors[i] += model.reconstruction_err_ / n_folds
                 if progress is not None:
                     progress(None)
-            cells.append(group_cells)
+            entries.append(group_entries)
 
-    means, errors = _compare(np.array([np.concatenate(row) for row in losses]), np.hstack(cells))
+    means, errors = _compare(np.array([np.concatenate(row) for row in losses]), np.hstack(entries))
     table = {
         "rank": np.array(tried),
         "held_out_loss": means,
@@ -207,7 +207,9 @@ def _read(X: MatrixLike, model: NMF) -> InMemory:
             f"select_rank needs at least 2 rows and 2 columns, but X has shape {data.shape}."
         )
     # Before the rows are shuffled, so that a message gives the place in the caller's matrix.
-    survey(data, data.source(), settings_of(vars(model), data.shape[1], data.shape[0]), None)
+    scaled_statistics(
+        data, data.source(), settings_of(vars(model), data.shape[1], data.shape[0]), None
+    )
     return data
 
 
@@ -237,20 +239,20 @@ def _folds(data: InMemory, count: int, seed: int) -> Iterator[tuple[InMemory, In
         )
 
 
-def _compare(losses: Array, cells: Array) -> tuple[Array, Array]:
+def _compare(losses: Array, entries: Array) -> tuple[Array, Array]:
     """Each rank's mean loss, and the standard error of its gap to the lowest.
 
     `losses` has a row for each rank and a column for each group of rows. The groups differ far
     more than the ranks do, so the ranks are compared within each group.
     """
-    losses, cells = losses[:, cells > 0], cells[cells > 0]
-    if len(cells) == 0:
-        raise ValueError("X has too few observed cells to hold any out.")
-    means = losses.sum(axis=1) / cells.sum()
+    losses, entries = losses[:, entries > 0], entries[entries > 0]
+    if len(entries) == 0:
+        raise ValueError("X has too few observed entries to hold any out.")
+    means = losses.sum(axis=1) / entries.sum()
     lowest = np.argmin(means)
-    surprises = (losses - losses[lowest]) - np.outer(means - means[lowest], cells)
-    variances = np.sum(surprises**2, axis=1) * len(cells) / max(len(cells) - 1, 1)
-    return means, np.sqrt(variances) / cells.sum()
+    surprises = (losses - losses[lowest]) - np.outer(means - means[lowest], entries)
+    variances = np.sum(surprises**2, axis=1) * len(entries) / max(len(entries) - 1, 1)
+    return means, np.sqrt(variances) / entries.sum()
 
 
 def _first_tied(means: Array, errors: Array) -> int:

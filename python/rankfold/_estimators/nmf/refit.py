@@ -1,4 +1,4 @@
-"""The weights and the error of components that no single solver run produced."""
+"""W and the error of components that no single solver run produced."""
 
 import math
 from functools import partial
@@ -14,19 +14,19 @@ from .settings import Settings, gain_of
 class Refit(NamedTuple):
     error: float
     #: The sum of squares of each column of W.
-    weight_squares: Array
+    W_squares: Array
     #: W, if X is in memory.
-    weights: Array | None
+    W: Array | None
 
 
-def weights_of(data: Data, settings: Settings, components: Array, scale: Array | None) -> Array:
+def solve_W(data: Data, settings: Settings, components: Array, scale: Array | None) -> Array:
     """W with H held at `components`. It is a lazy Dask array if X is one."""
     return data.map_rows(partial(settings.transform, components, scale), len(components))
 
 
-def solve_weights(
+def refit_of(
     data: Data,
-    row_weights: Array | None,
+    sample_weight: Array | None,
     settings: Settings,
     components: Array,
     scale: Array | None,
@@ -34,12 +34,12 @@ def solve_weights(
     """Solve W with H held at `components`, a block of rows at a time."""
     loss, squares, gain = 0.0, np.zeros(len(components)), gain_of(scale)
     for first_row, block in data.numbered_blocks():
-        counts = None if row_weights is None else row_weights[first_row:][: block.shape[0]]
-        weights, source = settings.transform(components, scale, block), block.source(counts)
+        counts = None if sample_weight is None else sample_weight[first_row:][: block.shape[0]]
+        W, source = settings.transform(components, scale, block), block.source(counts)
         loss += settings.native().divergence(
-            source, source.statistics(gain), weights, components.T, gain=gain
+            source, source.statistics(gain), W, components.T, gain=gain
         )
-        row_squares = np.square(weights, dtype=np.float64)
+        row_squares = np.square(W, dtype=np.float64)
         squares += (row_squares if counts is None else counts[:, None] * row_squares).sum(axis=0)
     error = math.sqrt(2 * max(loss, 0.0))
-    return Refit(error, squares, weights if isinstance(data, InMemory) else None)
+    return Refit(error, squares, W if isinstance(data, InMemory) else None)

@@ -15,7 +15,7 @@ NEGLIGIBLE = 1e-6
 def replayed_start(
     source: Source, k: int, init: str, mean: float, gain: Array | None, random_state: Seed
 ) -> tuple[Array, Array]:
-    """W and H, given the mean of all the cells."""
+    """W and H, given the mean of all the entries."""
     n_rows, n_columns = source.shape
     ensure_room(32.0 * k * (n_rows + n_columns + k))
     if init == "random":

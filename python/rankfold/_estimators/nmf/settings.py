@@ -48,7 +48,7 @@ class Settings(NamedTuple):
     tol: float = 1e-4
     #: Whether a replayed sweep visits the components in random order.
     shuffle: bool = False
-    #: For the draws that come after the fit: those orders, and the cells that `score` hides.
+    #: For the draws that come after the fit: those orders, and the entries that `score` hides.
     seed: int = 0
     #: Whether a row that many W fit gets the shortest.
     breaks_ties: bool = True
@@ -68,7 +68,7 @@ class Settings(NamedTuple):
             is_positive=self.beta <= 0,
             allows_nan=self.missing == "nan",
             is_stored_only=self.missing == "unstored",
-            nan_advice='NMF(missing="nan") treats such cells as unobserved.',
+            nan_advice='NMF(missing="nan") treats such entries as unobserved.',
         )
 
     def native(self) -> NmfSolver:
@@ -98,11 +98,14 @@ class Settings(NamedTuple):
                 f"components_ has {len(components)} rows, but the prior was learnt for "
                 f"{len(self.prior.means)}. Fit again, or use NMF.from_components, which has none."
             )
-        statistics, gain = self.domain().survey(block, first_row=first_row), gain_of(scale)
+        statistics, gain = (
+            self.domain().checked_statistics(block, first_row=first_row),
+            gain_of(scale),
+        )
         source = block.source()
         if gain is not None and self.solver != "auto":
             statistics = source.statistics(gain)
-        weights, is_converged = self.native().transform(
+        W, is_converged = self.native().transform(
             source,
             statistics,
             components.T,
@@ -111,6 +114,6 @@ class Settings(NamedTuple):
             prior=self.prior,
             breaks_ties=self.breaks_ties,
         )
-        check_representable(weights)
+        check_representable(W)
         self.warn_unless_converged(is_converged)
-        return weights
+        return W

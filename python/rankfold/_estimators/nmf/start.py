@@ -56,7 +56,7 @@ def resumed(H: Array, source: Source, scale: Array | None) -> Array:
     is_new = ~H.any(axis=0)
     if not is_new.any():
         return H
-    # Rows that have only new features would get no weight, and so those features no gradient.
+    # Rows that have only new features would get zeros in W, and so those features no gradient.
     is_new &= source.moments().greatest > 0
     return np.where(is_new, H.mean(axis=1, keepdims=True), H)
 
@@ -122,7 +122,7 @@ def _default_method(settings: Settings, k: int, shape: tuple[int, int]) -> str:
     if settings.solver != "auto":
         return "nndsvda" if k <= min(shape) else "random"
     if settings.missing == "unstored":
-        # A decomposition would describe which cells are stored, and not what they hold.
+        # A decomposition would describe which entries are stored, and not what they hold.
         return "random"
     return "nndsvd" if k <= min(shape) else "identity" if k == shape[1] else "random"
 
