@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ._core.axes import axes_or_new, whole_numbers
 from ._core.params import ParameterError, integer
 from ._core.types import Array, MatrixLike
 from ._estimators.base import Estimator
 from ._estimators.nmf.consensus_samples import tree_order
+from ._estimators.nmf.rank import RankSelection
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from ._estimators.nmf.rank import RankSelection
 
 __all__ = [
     "component_images",
@@ -63,12 +63,12 @@ def loss_curve(model: Estimator, *, ax: "Axes | None" = None) -> "Axes":
     'Iteration'
     """
     curve = _attribute(model, "loss_curve_", "Pass an NMF that was fitted to data.")
-    ax = _axes(ax)
+    ax = axes_or_new(ax)
     # A solver that computes only its last error has a curve shorter than its run.
     last = model.n_iter_ if len(curve) == 1 else len(curve)
     ax.plot(np.arange(last - len(curve), last) + 1, curve, marker="." if len(curve) < 60 else None)
     ax.set(xlabel="Iteration", ylabel="Reconstruction error")
-    _whole_numbers(ax)
+    whole_numbers(ax)
     return ax
 
 
@@ -93,16 +93,16 @@ def explained_variance(model: Estimator, *, ax: "Axes | None" = None) -> "Axes":
     2
     """
     shares = _attribute(model, "explained_variance_ratio_", "Pass a PCA, OjaPCA or TruncatedSVD.")
-    ax = _axes(ax)
+    ax = axes_or_new(ax)
     ax.bar(np.arange(len(shares)), shares, label="Each")
     ax.plot(np.cumsum(shares), color="C1", marker=".", label="Cumulative")
     ax.set(xlabel="Component", ylabel="Share of the variance")
     ax.legend(frameon=False)
-    _whole_numbers(ax)
+    whole_numbers(ax)
     return ax
 
 
-def rank_curve(selection: "RankSelection", *, ax: "Axes | None" = None) -> "Axes":
+def rank_curve(selection: RankSelection, *, ax: "Axes | None" = None) -> "Axes":
     """Draw the held-out loss against the rank, and mark the best rank.
 
     The bars are one standard error of each rank's gap to the lowest loss.
@@ -125,14 +125,9 @@ def rank_curve(selection: "RankSelection", *, ax: "Axes | None" = None) -> "Axes
     >>> plot.rank_curve(select_rank(X, [1, 2, 3], random_state=0)).get_xlabel()
     'Rank'
     """
-    if not hasattr(selection, "best_rank"):
+    if not isinstance(selection, RankSelection):
         raise TypeError(f"Pass the result of select_rank. Got {type(selection).__name__}.")
-    table, best, ax = selection.table, selection.best_rank, _axes(ax)
-    ax.errorbar(table["rank"], table["held_out_loss"], table["standard_error"], marker="o", ms=4)
-    ax.axvline(best, color="C1", linestyle="--", zorder=0)
-    ax.set(xlabel="Rank", ylabel="Held-out loss per entry", title=f"Best rank: {best}")
-    _whole_numbers(ax)
-    return ax
+    return selection.plot(ax)
 
 
 def top_features(
@@ -176,7 +171,7 @@ def top_features(
     pitch = len(leading[0]) + 2
     longest = max(len(name) for a in chosen for name, _ in leading[a])
     width = max(1.6, 0.4 + 0.085 * min(longest, _LONGEST_NAME))
-    ax = _axes(ax, (max(width * columns, 3.0), 0.2 * pitch * rows + 0.2))
+    ax = axes_or_new(ax, (max(width * columns, 3.0), 0.2 * pitch * rows + 0.2))
     for place, a in enumerate(chosen):
         left, top = place % columns, place // columns * pitch
         labels, weights = zip(*leading[a], strict=True)
@@ -237,7 +232,7 @@ def component_images(
     height, width = np.divide(shape, max(shape))
     # Room for a gutter beside each image and for its number above.
     across, down = width + 0.08, height + 0.2
-    ax = _axes(ax, (1.3 * across * columns + 0.2, 1.3 * down * rows + 0.2))
+    ax = axes_or_new(ax, (1.3 * across * columns + 0.2, 1.3 * down * rows + 0.2))
     colours, least = ("RdBu_r", -1) if values.min() < 0 else ("gray_r", 0)
     for place, (a, component) in enumerate(zip(chosen, _peak_scaled(values), strict=True)):
         left, top = place % columns * across, place // columns * down
@@ -286,7 +281,7 @@ def component_spectra(
     places = np.arange(values.shape[1]) if x is None else np.asarray(x, dtype=np.float64)
     if places.shape != values.shape[1:]:
         raise ValueError(f"x has shape {places.shape}, but there are {values.shape[1]} features.")
-    ax = _axes(ax, (6.4, max(3.0, 0.8 + 0.4 * len(chosen))))
+    ax = axes_or_new(ax, (6.4, max(3.0, 0.8 + 0.4 * len(chosen))))
     baselines = -np.arange(len(chosen)) * (2.1 if values.min() < 0 else 1.1)
     for baseline, component in zip(baselines, _peak_scaled(values), strict=True):
         (line,) = ax.plot(places, baseline + component, linewidth=1)
@@ -330,7 +325,7 @@ def consensus_heatmap(
     if names is not None and len(names) != len(matrix):
         raise ValueError(f"labels has {len(names)} entries, but there are {len(matrix)} samples.")
     order = tree_order(matrix)[:: math.ceil(len(matrix) / _MOST_SAMPLES)]
-    ax = _axes(ax, (7.0, 5.8))
+    ax = axes_or_new(ax, (7.0, 5.8))
     image = ax.imshow(matrix[np.ix_(order, order)], "Blues", vmin=0, vmax=1, origin="upper")
     ax.figure.colorbar(image, ax=ax, shrink=0.8, label="Share of runs in the same cluster")
     ax.set(xticks=[], yticks=[], xlabel="Samples")
@@ -360,22 +355,6 @@ def _label_ticks(names: Array) -> tuple[list[float], list[str]]:
             places.append(float(np.concatenate(list(bands)).mean()))
             texts.append(name)
     return places, texts
-
-
-def _axes(ax: "Axes | None", size: tuple[float, float] | None = None) -> "Axes":
-    if ax is not None:
-        return ax
-    try:
-        from matplotlib import pyplot
-    except ModuleNotFoundError as error:
-        raise ImportError('Plots need matplotlib: pip install "rankfold[plot]".') from error
-    return pyplot.subplots(figsize=size, layout="constrained")[1]
-
-
-def _whole_numbers(ax: "Axes") -> None:
-    from matplotlib.ticker import MaxNLocator
-
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 
 
 def _check_model(model: Estimator) -> None:

@@ -6,6 +6,7 @@ AnnData is an AnnData, so that would end only when memory does.
 
 import array
 import math
+import sys
 from collections import deque
 from collections.abc import Iterator
 from itertools import chain
@@ -86,3 +87,8 @@ def _refusal(value: object, name: str, container: str) -> ValueError:
     found = container + found
     article = "an" if found[0] in "AEIOUaeiou" else "a"
     return ValueError(f"Expected an array for {name}, got {article} {found}. {advice}")
+
+
+def is_instance(X: object, module: str, name: str) -> bool:
+    """For a class of an optional package: if that was never imported, X is not one of its."""
+    return isinstance(X, getattr(sys.modules.get(module), name, ()))

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn import get_config
 
+from .._core.array_like import is_instance
 from .._core.types import MatrixLike
-from .._input.dense import is_instance
 from .._sources.annotated import is_annotated
 
 #: Where `set_output` keeps its choice.

@@ -1,7 +1,6 @@
 """The way to a dense array from lists and other array-likes."""
 
 import os
-import sys
 
 import numpy as np
 from sklearn.utils import check_array
@@ -36,8 +35,3 @@ def unmasked(X: Array, name: str, *, masked_as_nan: bool = False) -> Array:
             f"Fill them{advice}."
         )
     return np.asarray(np.ma.filled(X.astype(working_dtype(X.dtype)), np.nan))
-
-
-def is_instance(X: object, module: str, name: str) -> bool:
-    """For a class of an optional package: if that was never imported, X is not one of its."""
-    return isinstance(X, getattr(sys.modules.get(module), name, ()))

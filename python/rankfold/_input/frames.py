@@ -11,10 +11,10 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse as sp
 
+from .._core.array_like import is_instance
 from .._core.sparse import converted, working_dtype
 from .._core.types import Array, MatrixLike
 from .._rankfold import ensure_room
-from .dense import is_instance
 
 #: Beside the numeric types, those whose values may turn out to be numbers.
 MAY_BE_NUMBERS = (nw.Boolean, nw.Object, nw.Categorical, nw.Enum, nw.Unknown)

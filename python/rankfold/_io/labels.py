@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._input.dense import is_instance
+from .._core.array_like import is_instance
 
 
 class Kind(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from .._core.array_like import is_instance
 from .._core.sparse import CsrMatrix
 from .._core.types import Array
-from .._input.dense import is_instance
 from .._input.names import names_of
 from .._input.read import as_factor
 from .labels import read_label, write_label

@@ -6,10 +6,10 @@ An optional package is looked up in `sys.modules`: if it was never imported, X i
 import numpy as np
 import scipy.sparse as sp
 
+from .._core.array_like import is_instance
 from .._core.data import Data
 from .._core.sparse import checked_csr, working_dtype
 from .._core.types import MatrixLike
-from .._input.dense import is_instance
 from .._rankfold import Matrix
 from .annotated import is_annotated, open_view
 from .disk import OnDisk

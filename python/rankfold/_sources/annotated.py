@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from .._core.array_like import is_instance
 from .._core.data import Data
 from .._core.types import Array, MatrixLike
-from .._input.dense import is_instance
 from .disk import OnDisk
 from .stored import SelectedRows, stored_rows
 

@@ -18,10 +18,10 @@ from dask.delayed import delayed
 from dask.local import get_sync
 from dask.threaded import get as get_threaded
 
+from .._core.array_like import is_instance
 from .._core.data import Data, InMemory, Summary
 from .._core.sparse import working_dtype
 from .._core.types import Array, MatrixLike
-from .._input.dense import is_instance
 from .._rankfold import Source
 from .chunks import FAN_IN, Band, sparse_entries, threads_each, tree
 from .local import LocalPasses

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from .._core.array_like import is_instance
 from .._core.data import InMemory
 from .._core.sparse import (
     as_indices,
@@ -18,7 +19,6 @@ from .._core.sparse import (
     working_dtype,
 )
 from .._core.types import Array, MatrixLike
-from .._input.dense import is_instance
 from .._rankfold import Matrix
 from .changes import changed
 from .mapped import Guard

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..._core.axes import axes_or_new, whole_numbers
 from ..._core.data import InMemory
 from ..._core.params import NONE, ParameterError, check_parameters, integer, seed_of
 from ..._core.progress import progress_bar
 from ..._core.threads import interruptibly
 from ..._core.types import Array, MatrixLike, Seed
-from ...plot import rank_curve
 from .base import scaled_statistics
 from .estimator import NMF
 from .parameters import settings_of
@@ -83,7 +83,14 @@ class RankSelection:
         >>> X = np.random.default_rng(0).poisson(np.kron(np.eye(2), np.full((30, 20), 9)))
         >>> ax = select_rank(X, [1, 2, 3], random_state=0).plot()
         """
-        return rank_curve(self, ax=ax)
+        table, best, ax = self.table, self.best_rank, axes_or_new(ax)
+        ax.errorbar(
+            table["rank"], table["held_out_loss"], table["standard_error"], marker="o", ms=4
+        )
+        ax.axvline(best, color="C1", linestyle="--", zorder=0)
+        ax.set(xlabel="Rank", ylabel="Held-out loss per entry", title=f"Best rank: {best}")
+        whole_numbers(ax)
+        return ax
 
     def __repr__(self) -> str:
         lines = ["rank  held_out_loss  standard_error  training_error"]
