@@ -15,7 +15,7 @@ import zarr
 
 from beyond_memory import counts
 from rankfold import PCA, OjaPCA, _rankfold, select_rank
-from rankfold._sources import local, mapped, stored
+from rankfold._sources import dask_local, mapped, stored
 from suite import (
     assert_close,
     assert_same_bits,
@@ -127,8 +127,8 @@ def test_a_single_pass_is_read_again_to_be_sure(make, files, monkeypatch):
 @each(lambda subject: subject.name not in ("OjaPCA", "IncrementalPCA"))
 def test_a_dask_chunk_must_come_out_the_same_each_time(make, files, monkeypatch):
     (on_disk, change), model = files("h5py"), brief(make, 3).fit(X)
-    monkeypatch.setattr(local, "KEPT_BYTES", 0)
-    after_call(monkeypatch, local.LocalPasses, "start", 1, change)
+    monkeypatch.setattr(dask_local, "KEPT_BYTES", 0)
+    after_call(monkeypatch, dask_local.DaskPasses, "start", 1, change)
     assert_refused(model, "fit", da.from_array(on_disk, chunks=(80, -1)))
 
 

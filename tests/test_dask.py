@@ -19,7 +19,7 @@ from sklearn.base import clone
 from beyond_memory import COLUMNS, ESTIMATORS, ROWS, VARIANTS, assert_same_fit, counts, nmf
 from dask_arrays import RAGGED, X, chunked
 from rankfold import NMF, PCA, OjaPCA, OnlineNMF, TruncatedSVD
-from rankfold._sources import local
+from rankfold._sources import dask_local
 
 KINDS = {"dense": np.asarray, "sparse": sp.csr_array}
 
@@ -149,7 +149,7 @@ def test_locally_chunks_are_kept_only_if_there_is_room(watched, monkeypatch):
     array, computed = watched
     assert_same_fit(nmf(), array, X)
     assert len(computed) == 4
-    monkeypatch.setattr(local, "KEPT_BYTES", X.nbytes // 2)
+    monkeypatch.setattr(dask_local, "KEPT_BYTES", X.nbytes // 2)
     assert_same_fit(nmf(), array, X)
     assert len(computed) > 4 * nmf().max_iter
     assert not [thread for thread in threading.enumerate() if "rankfold" in thread.name]

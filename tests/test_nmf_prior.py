@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from dask_arrays import chunked
 from rankfold import NMF, ConsensusNMF, OnlineNMF, load, select_rank
+from rankfold._rankfold import BlockState
 from rankfold._sources.local import LocalPasses
 
 BRIEF = {"tol": 0, "max_iter": 8}
@@ -136,8 +137,7 @@ def test_blocks_that_lose_their_state_recover(monkeypatch):
     def forgetful(blocks, request):
         passes.append(request)
         if len(passes) in lost:
-            for block in blocks.blocks:
-                block.state = block.band.state(block.sample_weight, is_resident=True)
+            blocks.states = {span: BlockState(span[0], None, True) for span in blocks.states}
         return run(blocks, request)
 
     monkeypatch.setattr(LocalPasses, "run", forgetful)

@@ -56,6 +56,11 @@ class Data(ABC):
         """Stack `function(block, first_row)`, which has `width` columns, for all the blocks."""
         return self._stacked(self.blocks(), function, width)
 
+    def _remote(self, transport: Callable[[bytes], bytes], sparse_entries: int | None) -> Source:
+        """A source whose passes `transport` carries to the blocks."""
+        is_single = self.dtype == np.float32
+        return Source.remote(transport, self.shape, is_single, sparse_entries, self.threads)
+
     def _stacked(
         self, blocks: Iterable["InMemory"], function: Callable[["InMemory", int], Array], width: int
     ) -> Array:

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from .._core.data import InMemory
 from .._core.sparse import from_scipy, to_scipy, working_dtype
 from .._core.types import Array, MatrixLike
-from .._rankfold import BlockState, Matrix, add_sums, fingerprint
+from .._rankfold import Matrix, add_sums, fingerprint
 from .changes import changed
 from .stored import dense_matrix
 
@@ -30,6 +30,10 @@ class Band(NamedTuple):
     columns: Array | None
     #: That of its block, if it has been computed before.
     fingerprint: int | None = None
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return self.first_row, self.first_row + self.shape[0]
 
     def load(self, chunks: Sequence[MatrixLike], threads: int) -> InMemory:
         """Check the chunks, and join them from left to right."""
@@ -54,14 +58,9 @@ class Band(NamedTuple):
             return block, self
         return block, self._replace(fingerprint=_fingerprint(block))
 
-    def state(self, sample_weight: Array | None, *, is_resident: bool) -> BlockState:
-        # Sample weights that were sent to a worker need not arrive aligned.
-        aligned = None if sample_weight is None else np.require(sample_weight, None, "A")
-        return BlockState(self.first_row, aligned, is_resident)
-
     def rows_of(self, values: Array | None) -> Array | None:
         """This band's share of values that go with the rows of X."""
-        return None if values is None else values[self.first_row :][: self.shape[0]]
+        return None if values is None else values[slice(*self.span)]
 
     def _checked(self, chunk: MatrixLike, threads: int) -> Matrix:
         try:

@@ -24,7 +24,7 @@ from .._core.sparse import working_dtype
 from .._core.types import Array, MatrixLike
 from .._rankfold import Source
 from .chunks import FAN_IN, Band, sparse_entries, threads_each, tree
-from .local import LocalPasses
+from .dask_local import DaskPasses
 
 
 class DaskData(Data):
@@ -51,9 +51,7 @@ class DaskData(Data):
             self.fingerprints = {band.first_row: band.fingerprint for band in passes.bands}
             # An array's `meta` is only a claim about its chunks.
             self.is_sparse = entries is not None
-            yield Source.remote(
-                passes.run, self.shape, self.dtype == np.float32, entries, self.threads
-            )
+            yield self._remote(passes.run, entries)
 
     def blocks(self) -> Iterator[InMemory]:
         bands, chunks = self._filled_bands(self.array)
@@ -138,7 +136,7 @@ class DaskData(Data):
         if get not in (get_sync, get_threaded):
             # Other processes can make the chunks, but cannot keep W from one pass to the next.
             array, get = array.persist(), get_threaded
-        return LocalPasses(get, *self._filled_bands(array), sample_weight, self.threads)
+        return DaskPasses(get, *self._filled_bands(array), sample_weight, self.threads)
 
     def _task_threads(self) -> int:
         """The threads for a task on one band, while the scheduler runs as many as it can."""

@@ -1,24 +1,18 @@
 """Passes over a file: some blocks are worked on while the next is read."""
 
-import threading
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import partial, reduce
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from itertools import pairwise
-from typing import Any, TypeVar
-
-import numpy as np
+from typing import Any
 
 from .._core.data import Data, InMemory
 from .._core.types import Array
-from .._rankfold import BlockState, Matrix, Source, add_sums, fingerprint
+from .._rankfold import Matrix, Source, fingerprint
 from .changes import changed
+from .local import LocalPasses, Span, in_order
 from .stored import StoredRows
-
-Result = TypeVar("Result")
-Span = tuple[int, int]
 
 #: The most blocks that are worked on at once, which bounds the memory. Whole blocks share out
 #: better than the scatter within one does.
@@ -39,8 +33,16 @@ class OnDisk(Data):
 
     @contextmanager
     def open(self, sample_weight: Array | None = None) -> Iterator[Source]:
-        with self.unchanged(), self._open(sample_weight) as source:
-            yield source
+        spans, pointers = self._spans(), self.rows.pointers
+        with self.unchanged():
+            if len(spans) == 1:
+                yield InMemory(self._read(spans[0]), self.threads).source(sample_weight)
+                return
+            lanes = min(len(spans), MAX_LANES)
+            with closing(LocalPasses(self._read, sample_weight, lanes, self.threads, 1)) as passes:
+                for span in spans:
+                    passes.add(span, is_resident=False)
+                yield self._remote(passes.run, None if pointers is None else int(pointers[-1]))
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
@@ -50,37 +52,6 @@ class OnDisk(Data):
         for span in self._spans():
             if self.reads[span] == 1:
                 self._read_whole(span)
-
-    @contextmanager
-    def _open(self, sample_weight: Array | None) -> Iterator[Source]:
-        spans = self._spans()
-        if len(spans) == 1:
-            yield InMemory(self._read(spans[0]), self.threads).source(sample_weight)
-            return
-        states = {
-            span: BlockState(
-                span[0], None if sample_weight is None else sample_weight[slice(*span)], False
-            )
-            for span in spans
-        }
-        lanes = min(self.threads, len(spans), MAX_LANES)
-        turns = threading.Semaphore(lanes)
-
-        def answer(request: bytes, span: Span) -> bytes:
-            matrix = self._read(span)
-            with turns:
-                return states[span].run(request, matrix, self.threads // lanes)
-
-        # The one thread that has no turn reads ahead.
-        with _pool(lanes + 1) as pool:
-
-            def transport(request: bytes) -> bytes:
-                return reduce(add_sums, _in_order(pool, partial(answer, request), spans, 2 * lanes))
-
-            entries = None if self.rows.pointers is None else int(self.rows.pointers[-1])
-            yield Source.remote(
-                transport, self.shape, self.dtype == np.float32, entries, self.threads
-            )
 
     def blocks(self) -> Iterator[InMemory]:
         with self.unchanged():
@@ -93,8 +64,8 @@ class OnDisk(Data):
 
     def read_once(self) -> Iterator[InMemory]:
         """As `blocks`, without the second reading that would show a change."""
-        with _pool(1) as pool:
-            for matrix in _in_order(pool, self._read, self._spans(), 1):
+        with ThreadPoolExecutor(1, thread_name_prefix="rankfold-file") as pool:
+            for matrix in in_order(pool, self._read, self._spans(), 1):
                 yield InMemory(matrix, self.threads)
 
     def take_columns(self, columns: Array) -> "OnDisk":
@@ -130,26 +101,3 @@ class OnDisk(Data):
         if others and not self.fingerprints:
             self._read_whole(last)
             self.reads.clear()
-
-
-@contextmanager
-def _pool(threads: int) -> Iterator[Executor]:
-    """Threads that end with the block of code, and start nothing more if that fails."""
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="rankfold-file")
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _in_order(
-    pool: Executor, function: Callable[[Span], Result], spans: list[Span], ahead: int
-) -> Iterator[Result]:
-    """`function` of each span, with at most `ahead` more under way while one is in use."""
-    started: deque[Future[Result]] = deque()
-    for span in spans:
-        started.append(pool.submit(function, span))
-        if len(started) > ahead:
-            yield started.popleft().result()
-    while started:
-        yield started.popleft().result()

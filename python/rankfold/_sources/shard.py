@@ -4,6 +4,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from .._core.data import InMemory
 from .._core.types import Array, MatrixLike
 from .._rankfold import BlockState, add_sums
@@ -20,7 +22,9 @@ class Shard:
         chunks: Sequence[Sequence[MatrixLike]],
         is_resident: bool = True,
     ) -> None:
-        self.bands, self.sample_weight, self.is_resident = bands, sample_weight, is_resident
+        self.bands, self.is_resident = bands, is_resident
+        # What was sent to a worker need not arrive aligned.
+        self.sample_weight = [w if w is None else np.require(w, None, "A") for w in sample_weight]
         self.matrices = [band.load(own, 1).matrix for band, own in zip(bands, chunks, strict=True)]
         self.lock = threading.Lock()
         self.states: list[BlockState] = []
@@ -35,7 +39,7 @@ class Shard:
                 return self.last[1]
             if self.last is None or self.last[0] != number - 1:
                 self.states = [
-                    band.state(sample_weight, is_resident=self.is_resident)
+                    BlockState(band.first_row, sample_weight, self.is_resident)
                     for band, sample_weight in zip(self.bands, self.sample_weight, strict=True)
                 ]
             self.last = None

@@ -90,9 +90,7 @@ class _Pieces(StoredRows):
 
     def __init__(self, whole: StoredRows, random: np.random.Generator) -> None:
         self.whole, self.shape, self.dtype = whole, whole.shape, whole.dtype
-        # A compressed chunk is unpacked whole for every piece that it reaches into.
-        chunks = getattr(getattr(whole, "array", None), "chunks", None)
-        unit = chunks[0] if chunks else 1
+        unit = whole.chunk_height
         pieces: list[tuple[int, int]] = []
         for start, stop in pairwise(whole.cuts()):
             height = unit * math.ceil((stop - start) / (PIECES_IN_BLOCK * unit))

@@ -41,6 +41,8 @@ class StoredRows(ABC):
     dtype: np.dtype[Any]
     #: For a sparse matrix, the number of entries that are stored before each row, and in all.
     pointers: Array | None = None
+    #: A compressed chunk is unpacked whole for every read that reaches into it.
+    chunk_height = 1
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Matrix:
@@ -53,7 +55,9 @@ class StoredRows(ABC):
         """The first row of each block, and then the number of rows."""
         n_rows, n_columns = self.shape
         if self.pointers is None:
-            return [*range(0, n_rows, self._dense_height()), n_rows]
+            height, unit = max(1, BLOCK_ENTRIES // n_columns), self.chunk_height
+            height = height - height % unit or min(unit, MAX_GROWTH * height)
+            return [*range(0, n_rows, height), n_rows]
         entries = min(
             max(BLOCK_ENTRIES, ENTRIES_PER_COLUMN * n_columns), MAX_GROWTH * BLOCK_ENTRIES
         )
@@ -62,9 +66,6 @@ class StoredRows(ABC):
             self.pointers, np.linspace(0, total, -(-total // entries) + 1)[:-1]
         )
         return np.union1d(starts, [0, n_rows]).tolist()
-
-    def _dense_height(self) -> int:
-        return max(1, BLOCK_ENTRIES // self.shape[1])
 
 
 class DenseRows(StoredRows):
@@ -76,7 +77,7 @@ class DenseRows(StoredRows):
         self.guard = Guard(array) if isinstance(array, np.memmap) else None
         self.array = array if self.guard is None else self.guard.array()
         self.shape = array.shape
-        self.dtype = working_dtype(array.dtype)
+        self.dtype, self.chunk_height = working_dtype(array.dtype), _chunk_height(array)
 
     def read(self, start: int, stop: int) -> Matrix:
         matrix = dense_matrix(self.array[start:stop], self.dtype)
@@ -85,11 +86,6 @@ class DenseRows(StoredRows):
         if matrix.shape != (stop - start, self.shape[1]) or _is_cut_short(self.array):
             raise changed()
         return matrix
-
-    def _dense_height(self) -> int:
-        # A compressed chunk is unpacked whole for every block that it reaches into.
-        height, chunk_height = super()._dense_height(), _chunk_height(self.array)
-        return height - height % chunk_height or min(chunk_height, MAX_GROWTH * height)
 
 
 class CsrRows(StoredRows):
