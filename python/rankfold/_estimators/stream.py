@@ -98,11 +98,12 @@ class StreamingMixin(Estimator):
         """Refuse settings that rule out a stream."""
 
     @locked
-    def _continue(self, X: MatrixLike) -> Self:
+    def _continue(self, X: MatrixLike, **start: Any) -> Self:
+        """Learn from a batch. The first hands `start` to `_new_stream`."""
         if not self.__sklearn_is_fitted__():
             data = self._read_to_fit(X)
             self._check_streams()
-            self._begin(self._new_stream(data).fed(data), data)
+            self._begin(self._new_stream(data, **start).fed(data), data)
             return self
         self._check_streams()
         for name, frozen in self._frozen_.items():

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core.data import Data, InMemory
+from ..._core.data import Data
 from ..._core.types import Array
 from ..._input.values import FINITE
-from ..._rankfold import OjaRule, OjaSummary
+from ..._rankfold import Matrix, OjaRule, OjaSummary
 from ..stream_state import Stream
 from .attributes import scaled_attributes
 from .signs import note_of, oriented, rows_to_next_note
@@ -50,7 +50,7 @@ class OjaStream(Stream):
             start, end = 0, block.shape[0]
             while start < end:
                 due = start + rows_to_next_note(stream.rows(), settings.decay, settings.block_rows)
-                stream, start = stream._followed_by(block.rows(start, min(due, end))), due
+                stream, start = stream.followed_by(block.rows(start, min(due, end))), due
                 if due <= end:
                     stream = stream._noting(threads)
         return stream
@@ -60,21 +60,18 @@ class OjaStream(Stream):
         stream = self
         for start, block in data.numbered_blocks(first_row):
             FINITE.checked_statistics(block, first_row=start)
-            stream = stream._followed_by(block)
+            stream = stream.followed_by(block)
         return stream
 
     def flushed(self, threads: int) -> "OjaStream":
-        if self.pending.count == 0:
-            return self
         # An older note, set beside the summary, would tell of the few rows between the two.
-        return OjaStream(self.settings, self.whole_summary(threads), self.noted)._noting(threads)
+        return super().flushed(threads)._noting(threads) if self.pending.count else self
 
     def whole_summary(self, threads: int) -> OjaSummary:
         """The summary of every row, the waiting ones too."""
-        if self.pending.count == 0 and self.summary is not None:
-            return self.summary
-        rows = self.pending.matrix(self.settings.n_features, threads)
-        return self.settings.rule().absorb(self.summary, rows, threads)
+        summary = super().flushed(threads).summary
+        assert summary is not None, "a stream is read only after its first row"
+        return summary
 
     def is_short(self) -> bool:
         """Whether the rows so far all wait, and are so few that they are best read as they are."""
@@ -85,8 +82,7 @@ class OjaStream(Stream):
         """As `whole_summary`, but for a short stream in a form that no stream can go on from."""
         if not self.is_short():
             return self.whole_summary(threads)
-        rows = self.pending.matrix(self.settings.n_features, threads)
-        return self.settings.rule().hold(rows, threads)
+        return self.settings.rule().hold(self.waiting(threads), threads)
 
     def joined(self, other: "OjaStream", *, is_later: bool, threads: int) -> "OjaStream":
         """Both streams as one. If `is_later`, the rows of `other` age those of this one."""
@@ -123,12 +119,6 @@ class OjaStream(Stream):
         axes = stream._axes(stream.summary_to_read(threads), threads)
         return replace(self, noted=note_of(axes.vectors[:count]))
 
-    def _followed_by(self, rows: InMemory) -> "OjaStream":
-        absorb = self.settings.rule().absorb
-        pending, summary = self.pending.feed(
-            rows,
-            self.settings.block_rows,
-            self.summary,
-            lambda summary, block: absorb(summary, block, rows.threads),
-        )
-        return OjaStream(self.settings, summary, self.noted, pending=pending)
+    def _absorbed(self, block: Matrix, threads: int) -> "OjaStream":
+        summary = self.settings.rule().absorb(self.summary, block, threads)
+        return OjaStream(self.settings, summary, self.noted)

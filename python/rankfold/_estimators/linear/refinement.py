@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..._core.data import Data
+from ..stream_state import faded
 from .oja_stream import OjaStream
 from .spectrum import TIGHT_TOLERANCE, Axes, centring, exact_spectrum
 
@@ -25,10 +26,7 @@ def refined(stream: OjaStream, data: Data, tol: float, max_passes: int) -> tuple
     if ((rule.keeps_whole or is_held) and is_resolved) or settings.n_components > data.shape[0]:
         return unchanged(), 0
     moments, gains = summary.moments(), rule.gains(summary)
-    sample_weight = (
-        settings.decay ** np.arange(data.shape[0] - 1, -1, -1) if settings.decay < 1 else None
-    )
-    with data.open(sample_weight) as source:
+    with data.open(faded(settings.decay, data.shape[0])) as source:
         exact = exact_spectrum(
             data,
             source,

@@ -7,6 +7,7 @@ import numpy as np
 from ..._core.data import InMemory
 from ..._core.types import Array
 from ..._rankfold import Matrix
+from ..stream_state import faded
 
 
 def divisors_of(weight: Array | float, mean: Array, scatter: Array, dtype: np.dtype[Any]) -> Array:
@@ -31,8 +32,7 @@ class ColumnMoments(NamedTuple):
     def followed_by(self, block: Matrix, decay: float, threads: int) -> "ColumnMoments":
         """With the rows of `block`, each of which multiplies the earlier weights by `decay`."""
         n_rows = block.shape[0]
-        weights = None if decay == 1 else decay ** np.arange(n_rows - 1.0, -1, -1)
-        new, kept = InMemory(block, threads).source(weights).moments(), decay**n_rows
+        new, kept = InMemory(block, threads).source(faded(decay, n_rows)).moments(), decay**n_rows
         past, added = kept * self.weight, float(new.weight[0])
         shift, share = new.mean - self.mean, added / (past + added)
         scatter = kept * self.scatter + new.scatter + past * share * shift**2

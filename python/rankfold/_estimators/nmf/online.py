@@ -256,11 +256,7 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
         """
         if self.__sklearn_is_fitted__():
             self._check_fixed_components()
-        elif W is not None or H is not None:
-            data = self._read_to_fit(X)
-            self._begin(self._new_stream(data, W, H).fed(data), data)
-            return self
-        return self._continue(X)
+        return self._continue(X, W=W, H=H)
 
     def _check_fixed_components(self) -> None:
         """Refuse a change in mid-stream, which `!=` cannot tell of arrays."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -55,7 +56,7 @@ def make_passes(
             is_lenient = count == 0 and stop.max_iter > 1
             stream = replace(stream, settings=free if is_lenient else settings)
             before = stream.loss()
-            stream = stream.followed_by(parts, data.threads).flushed(data.threads)
+            stream = reduce(OnlineStream.followed_by, parts, stream).flushed(data.threads)
             count, loss = count + 1, max(stream.loss() - before, 0.0)
             if progress is not None:
                 progress(math.sqrt(2 * loss))

@@ -1,10 +1,9 @@
 """The state of an `OnlineNMF`, and the components that follow from it."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..._core.data import Data, InMemory
+from ..._core.data import Data
 from ..._core.types import Array
 from ..._input.values import check_magnitude
 from ..._rankfold import Matrix, OnlineMemory, OnlineRule
@@ -59,25 +58,10 @@ class OnlineStream(Stream):
         stream, greatest, domain = self, 0.0, Settings(self.settings.beta).domain()
         for first_row, block in data.numbered_blocks():
             greatest = max(greatest, domain.checked_statistics(block, first_row=first_row).greatest)
-            stream = stream.followed_by([block], data.threads)
+            stream = stream.followed_by(block)
         if self.rows() == 0:
             check_magnitude(greatest)
         return stream
-
-    def followed_by(self, parts: Iterable[InMemory], threads: int) -> "OnlineStream":
-        """The stream after rows that are known to be valid."""
-        pending, stream = self.pending, self
-        for part in parts:
-            pending, stream = pending.feed(
-                part, self.settings.block_rows, stream, lambda s, rows: s._absorbed(rows, threads)
-            )
-        return replace(stream, pending=pending, attributes={})
-
-    def flushed(self, threads: int) -> "OnlineStream":
-        """The stream with the waiting rows taken as one short block."""
-        if self.pending.count == 0:
-            return self
-        return self._absorbed(self.pending.matrix(self.settings.n_features, threads), threads)
 
     def _attributes(self, threads: int) -> dict[str, Any]:
         whole, is_single = self.flushed(threads), self.settings.dtype == "float32"
@@ -92,8 +76,7 @@ class OnlineStream(Stream):
         """What the columns are divided by, with the waiting rows counted."""
         settings, moments = self.settings, self.moments
         if moments is not None and self.pending.count > 0:
-            waiting = self.pending.matrix(settings.n_features, threads)
-            moments = moments.followed_by(waiting, settings.decay, threads)
+            moments = moments.followed_by(self.waiting(threads), settings.decay, threads)
         return None if moments is None else moments.scale(settings.dtype)
 
     def _rule(self, scale: Array | None) -> OnlineRule:
