@@ -1,6 +1,5 @@
 """What a fitted non-negative model does with new rows, however it was fitted."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
@@ -90,7 +89,8 @@ class NonNegativeModel(Estimator):
         array([[3., 0.],
                [0., 4.]])
         """
-        return self._solve_W(self._read_new_rows(X))
+        data = self._read_new_rows(X)
+        return self._settings_.solve_W(data, self._checked_components(), self.scale_)
 
     def inverse_transform(self, X: MatrixLike) -> Array:
         """Return the rows that this W stands for, in the units of the original data.
@@ -184,6 +184,8 @@ class NonNegativeModel(Estimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = True
+        missing = vars(self).get("missing")
+        tags.input_tags.allow_nan = isinstance(missing, str) and missing == "nan"
         return tags
 
     def _read_new_rows(self, X: MatrixLike) -> Data:
@@ -196,8 +198,3 @@ class NonNegativeModel(Estimator):
         components = self._components()
         NON_NEGATIVE.check_array(components, "components_", self._threads())
         return components
-
-    def _solve_W(self, data: Data) -> Array:
-        components = self._checked_components()
-        solve = partial(self._settings_.transform, components, self.scale_)
-        return data.map_rows(solve, len(components))

@@ -8,14 +8,12 @@ from sklearn.utils import check_random_state
 from ..._core.data import Data
 from ..._core.params import seed_of
 from ..._core.progress import progress_bar
-from ..._core.types import Array, Seed
+from ..._core.types import Seed
 from ..._rankfold import NmfFit, Source, ensure_room
 from .base import ScaledStatistics
 from .diagnostics import check_representable
-from .refit import solve_W
-from .replayed_start import replayed_start
 from .settings import Settings, gain_of
-from .start import Start
+from .start import Start, completed_start, identity_start, replayed_start
 
 
 class Batch(NamedTuple):
@@ -40,12 +38,15 @@ class Batch(NamedTuple):
         sorts: bool = False,
     ) -> NmfFit:
         """The best of `n_init` fits. Given components keep their order, unless it `sorts`."""
-        settings = self.settings
+        settings, scale = self.settings, self.scaled.scale
         if start.init == "identity":
-            start = self._identity(start)
+            start = identity_start(start, self.source, scale, settings)
         W, H = start.W, start.H
-        if settings.solver != "auto":
-            W, H = self._both_factors(start, random_state)
+        if settings.solver != "auto" and H is None:
+            mean = self.scaled.statistics.sum / (self.total_weight * self.data.shape[1])
+            W, H = replayed_start(start, self.source, mean, gain_of(scale), random_state)
+        elif settings.solver != "auto" and H is not None and W is None:
+            W, H = completed_start(self.data, H, scale, settings)
         shuffler = check_random_state(random_state) if settings.shuffle else None
         seed = seed_of(random_state) if H is None or n_init > 1 else 0
         steps = (settings.max_iter, "it") if n_init == 1 else (n_init, "start")
@@ -97,35 +98,3 @@ class Batch(NamedTuple):
             "fixed": None if fixed is None else fixed.T,
             "repeats": self.repeats,
         }
-
-    def _identity(self, start: Start) -> Start:
-        """X = X I is exact, where a random start would drift among countless exact fits.
-
-        It will not do if it is not the optimum, or if an empty column would waste a component.
-        """
-        if self.settings.is_penalised or self.settings.missing or start.fixed is not None:
-            return start._replace(init="random")
-        moments, scale = self.source.moments(stored_only=False), self.scaled.scale
-        lengths = np.sqrt(moments.scatter + moments.weight * moments.mean**2)
-        if not lengths.all():
-            return start._replace(init="random")
-        order = np.argsort(-lengths if scale is None else -lengths / scale, kind="stable")
-        ensure_room(16.0 * start.k**2)
-        return start._replace(init="custom", H=np.eye(start.k)[order])
-
-    def _both_factors(self, start: Start, random_state: Seed) -> tuple[Array, Array]:
-        """The W and H that a replayed solver starts from."""
-        scale = self.scaled.scale
-        if start.H is None:
-            mean = self.scaled.statistics.sum / (self.total_weight * self.data.shape[1])
-            return replayed_start(
-                self.source, start.k, start.init, mean, gain_of(scale), random_state
-            )
-        if start.W is not None:
-            return start.W, start.H
-        exact = self.settings._replace(solver="auto")
-        W = np.asarray(solve_W(self.data, exact, start.H, scale))
-        if self.settings.solver == "mu":
-            # A multiplicative update could never leave an exact zero.
-            W = np.maximum(W, 1e-4 * W.mean(axis=0))
-        return W, start.H

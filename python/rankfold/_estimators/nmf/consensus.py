@@ -24,7 +24,6 @@ from .parameters import (
     repeats_for_prior,
     settings_of,
 )
-from .refit import solve_W
 from .settings import Settings
 from .start import Start, fixed_factor, plan_start
 
@@ -211,11 +210,6 @@ class ConsensusNMF(NonNegativeModel):
         """
         return self._fit(X, sample_weight, wants_W=True)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = isinstance(self.missing, str) and self.missing == "nan"
-        return tags
-
     def _fit(self, X: MatrixLike, sample_weight: MatrixLike, *, wants_W: bool) -> Any:
         self._check_parameters()
         data = self._read_to_fit(X, masked_as_nan=self.missing == "nan")
@@ -242,7 +236,7 @@ class ConsensusNMF(NonNegativeModel):
         solvers = [settings.with_prior_of(run) for run in fits]
         settings = frozen(settings, self.random_state).with_prior_of(fit)
         if wants_W and W is None:
-            W = solve_W(data, settings, components, scaled.scale)
+            W = settings.solve_W(data, components, scaled.scale)
         if settings.is_penalised and scaled.statistics.greatest > 0:
             warn_of_dead_components(fit.is_used)
         # The search brings runs together even on noise, so each is judged where it first settled.

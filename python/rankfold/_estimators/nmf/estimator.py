@@ -23,7 +23,6 @@ from .parameters import (
     repeats_for_prior,
     settings_of,
 )
-from .refit import solve_W
 from .start import fixed_factor, given_factors, plan_start, resumed
 
 
@@ -271,11 +270,6 @@ class NMF(NonNegativeModel):
         """
         return self._fit(X, W, H, sample_weight, wants_W=True)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = isinstance(self.missing, str) and self.missing == "nan"
-        return tags
-
     def _fit(
         self, X: MatrixLike, W: Any, H: Any, sample_weight: MatrixLike, *, wants_W: bool
     ) -> Any:
@@ -303,7 +297,7 @@ class NMF(NonNegativeModel):
         settings = frozen(settings, self.random_state).with_prior_of(fit)
         components, W = fit.components.T, fit.weights
         if wants_W and W is None:
-            W = solve_W(data, settings, components, scaled.scale)
+            W = settings.solve_W(data, components, scaled.scale)
         settings.warn_unless_converged(fit.is_converged)
         if settings.is_penalised and scaled.statistics.greatest > 0:
             warn_of_dead_components(fit.is_used)

@@ -21,7 +21,7 @@ from .diagnostics import warn_of_dead_components, warn_of_iteration_limit
 from .online_passes import StopRule, make_passes
 from .online_stream import OnlineSettings, OnlineStream
 from .parameters import DATA_RULES, OBJECTIVE_RULES, START_RULES, STOP_RULES, frozen, settings_of
-from .refit import refit_of, solve_W
+from .refit import refit_of
 from .settings import Settings
 from .start import fixed_factor, given_factors, plan_start
 
@@ -327,7 +327,7 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
         refit = refit_of(data, None, objective, components, scale)
         W = refit.W
         if wants_W and W is None:
-            W = solve_W(data, objective, components, scale)
+            W = objective.solve_W(data, components, scale)
         if not is_converged and self.tol > 0:
             warn_of_iteration_limit(self.max_iter)
         if objective.is_penalised and statistics.greatest > 0:

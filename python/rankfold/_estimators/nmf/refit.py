@@ -1,7 +1,6 @@
 """W and the error of components that no single solver run produced."""
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +16,6 @@ class Refit(NamedTuple):
     W_squares: Array
     #: W, if X is in memory.
     W: Array | None
-
-
-def solve_W(data: Data, settings: Settings, components: Array, scale: Array | None) -> Array:
-    """W with H held at `components`. It is a lazy Dask array if X is one."""
-    return data.map_rows(partial(settings.transform, components, scale), len(components))
 
 
 def refit_of(

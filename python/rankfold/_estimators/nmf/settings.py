@@ -1,11 +1,12 @@
 """The settings that a fit freezes, so that `set_params` cannot change what `transform` does."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ..._core.data import InMemory
+from ..._core.data import Data, InMemory
 from ..._core.params import number, one_of
 from ..._core.types import Array
 from ..._input.values import Domain
@@ -88,6 +89,10 @@ class Settings(NamedTuple):
     def warn_unless_converged(self, is_converged: bool) -> None:
         if not is_converged and self.tol > 0:
             warn_of_iteration_limit(self.max_iter)
+
+    def solve_W(self, data: Data, components: Array, scale: Array | None) -> Array:
+        """W with H held at `components`. It is a lazy Dask array if X is one."""
+        return data.map_rows(partial(self.transform, components, scale), len(components))
 
     def transform(
         self, components: Array, scale: Array | None, block: InMemory, first_row: int = 0

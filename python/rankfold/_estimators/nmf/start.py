@@ -4,15 +4,21 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from ..._core.data import Data
-from ..._core.types import Array, MatrixLike
+from ..._core.types import Array, MatrixLike, Seed
 from ..._core.warn import warn
 from ..._input.names import LISTED, match_columns, names_of
 from ..._input.read import as_factor
 from ..._input.values import NON_NEGATIVE
-from ..._rankfold import Source
+from ..._rankfold import NmfSolver, Source, ensure_room
+from ..linear.draws import default_power_steps, sketch_draws
 from .settings import Settings
+
+OVERSAMPLES = 10
+#: NNDSVD's entries below this count as zeros.
+NEGLIGIBLE = 1e-6
 
 
 class Start(NamedTuple):
@@ -138,3 +144,54 @@ def _check_method(init: str, settings: Settings, k: int, shape: tuple[int, int])
             "The multiplicative update ('mu') solver cannot update zeros, and "
             "init='nndsvd' starts with many. Use init='nndsvda' or solver='auto'."
         )
+
+
+def identity_start(start: Start, source: Source, scale: Array | None, settings: Settings) -> Start:
+    """X = X I is exact, where a random start would drift among countless exact fits.
+
+    It will not do if it is not the optimum, or if an empty column would waste a component.
+    """
+    if settings.is_penalised or settings.missing or start.fixed is not None:
+        return start._replace(init="random")
+    moments = source.moments(stored_only=False)
+    lengths = np.sqrt(moments.scatter + moments.weight * moments.mean**2)
+    if not lengths.all():
+        return start._replace(init="random")
+    order = np.argsort(-lengths if scale is None else -lengths / scale, kind="stable")
+    ensure_room(16.0 * start.k**2)
+    return start._replace(init="custom", H=np.eye(start.k)[order])
+
+
+def replayed_start(
+    start: Start, source: Source, mean: float, gain: Array | None, random_state: Seed
+) -> tuple[Array, Array]:
+    """W and H on the NumPy draws that scikit-learn makes, given the mean of all the entries."""
+    (n_rows, n_columns), k, init = source.shape, start.k, start.init
+    ensure_room(32.0 * k * (n_rows + n_columns + k))
+    if init == "random":
+        random, size = check_random_state(random_state), np.sqrt(mean / k)
+        H = np.abs(size * random.standard_normal((k, n_columns)))
+        return np.abs(size * random.standard_normal((n_rows, k))), H
+
+    draws = sketch_draws(source.shape, k + OVERSAMPLES, random_state)
+    steps = default_power_steps(source.shape, k)
+    W, transposed = NmfSolver.nndsvd(source, k, draws=draws, steps=steps, gain=gain)
+    H = transposed.T
+    # A seed starts over here, while a generator goes on.
+    random = check_random_state(random_state) if init == "nndsvdar" else None
+    for factor in (W, H):
+        is_zero = factor < NEGLIGIBLE
+        if random is not None:
+            factor[is_zero] = np.abs(mean * random.standard_normal(is_zero.sum()) / 100)
+        else:
+            np.copyto(factor, mean if init == "nndsvda" else 0.0, where=is_zero)
+    return W, H
+
+
+def completed_start(
+    data: Data, H: Array, scale: Array | None, settings: Settings
+) -> tuple[Array, Array]:
+    """W and H for a replayed solver that was given H alone."""
+    W = np.asarray(settings._replace(solver="auto").solve_W(data, H, scale))
+    # A multiplicative update could never leave an exact zero.
+    return np.maximum(W, 1e-4 * W.mean(axis=0)) if settings.solver == "mu" else W, H
