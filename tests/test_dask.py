@@ -19,7 +19,7 @@ from sklearn.base import clone
 from beyond_memory import COLUMNS, ESTIMATORS, ROWS, VARIANTS, assert_same_fit, counts, nmf
 from dask_arrays import RAGGED, X, chunked
 from rankfold import NMF, PCA, OjaPCA, OnlineNMF, TruncatedSVD
-from rankfold._sources import local
+from rankfold._sources import dask_local
 
 KINDS = {"dense": np.asarray, "sparse": sp.csr_array}
 
@@ -69,7 +69,7 @@ def test_large_fits_agree_when_run_to_convergence(shape, client):
 
 
 @pytest.mark.parametrize("solver", ["auto", "cd"])
-def test_row_weights_and_a_given_start_reach_their_chunks(solver, scheduler):
+def test_sample_weight_and_a_given_start_reach_their_chunks(solver, scheduler):
     random = np.random.default_rng(1)
     start = {"W": random.random((ROWS, 4)), "H": random.random((4, COLUMNS))}
     start["sample_weight"] = np.arange(ROWS) // 70
@@ -149,7 +149,7 @@ def test_locally_chunks_are_kept_only_if_there_is_room(watched, monkeypatch):
     array, computed = watched
     assert_same_fit(nmf(), array, X)
     assert len(computed) == 4
-    monkeypatch.setattr(local, "KEPT_BYTES", X.nbytes // 2)
+    monkeypatch.setattr(dask_local, "KEPT_BYTES", X.nbytes // 2)
     assert_same_fit(nmf(), array, X)
     assert len(computed) > 4 * nmf().max_iter
     assert not [thread for thread in threading.enumerate() if "rankfold" in thread.name]

@@ -13,8 +13,9 @@ import threadpoolctl
 from joblib import Parallel, cpu_count, delayed
 from joblib.externals.loky import get_reusable_executor
 
-from rankfold import NMF, TruncatedSVD, _threads
-from rankfold._threads import interruptibly, resolve_threads
+from rankfold import NMF, TruncatedSVD
+from rankfold._core import threads as _threads
+from rankfold._core.threads import interruptibly, resolve_threads
 from suite import (
     SUBJECTS,
     B,
@@ -165,7 +166,7 @@ def test_python_runs_while_rust_works(in_child):
 
 
 def test_a_long_conversion_returns_or_raises_as_itself():
-    assert interruptibly(threading.current_thread, cells=10) is threading.main_thread()
-    assert interruptibly(threading.current_thread, cells=10**9) is not threading.main_thread()
+    assert interruptibly(threading.current_thread, entries=10) is threading.main_thread()
+    assert interruptibly(threading.current_thread, entries=10**9) is not threading.main_thread()
     with pytest.raises(ValueError, match="could not convert"):
-        interruptibly(lambda: np.array(["a"], object).astype(float), cells=10**9)
+        interruptibly(lambda: np.array(["a"], object).astype(float), entries=10**9)

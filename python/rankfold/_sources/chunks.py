@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import scipy.sparse as sp
 
-from .._data import InMemory
-from .._rankfold import BlockState, Matrix, add_sums, fingerprint
-from .._sparse import from_scipy, to_scipy, working_dtype
-from .._types import Array, MatrixLike
+from .._core.data import InMemory
+from .._core.sparse import from_scipy, to_scipy, working_dtype
+from .._core.types import Array, MatrixLike
+from .._rankfold import Matrix, add_sums, fingerprint
 from .changes import changed
 from .stored import dense_matrix
 
@@ -30,6 +30,10 @@ class Band(NamedTuple):
     columns: Array | None
     #: That of its block, if it has been computed before.
     fingerprint: int | None = None
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return self.first_row, self.first_row + self.shape[0]
 
     def load(self, chunks: Sequence[MatrixLike], threads: int) -> InMemory:
         """Check the chunks, and join them from left to right."""
@@ -54,14 +58,9 @@ class Band(NamedTuple):
             return block, self
         return block, self._replace(fingerprint=_fingerprint(block))
 
-    def state(self, weights: Array | None, *, is_resident: bool) -> BlockState:
-        # Weights that were sent to a worker need not arrive aligned.
-        aligned = None if weights is None else np.require(weights, None, "A")
-        return BlockState(self.first_row, aligned, is_resident)
-
     def rows_of(self, values: Array | None) -> Array | None:
         """This band's share of values that go with the rows of X."""
-        return None if values is None else values[self.first_row :][: self.shape[0]]
+        return None if values is None else values[slice(*self.span)]
 
     def _checked(self, chunk: MatrixLike, threads: int) -> Matrix:
         try:
@@ -72,7 +71,7 @@ class Band(NamedTuple):
                 )
             if np.ma.is_masked(chunk):
                 raise ValueError(
-                    "Some cells are masked. Fill them with dask.array.ma.filled: with NaN, if "
+                    "Some entries are masked. Fill them with dask.array.ma.filled: with NaN, if "
                     'NMF(missing="nan") is to treat them as unobserved.'
                 )
             is_as_declared = working_dtype(chunk.dtype) == self.dtype
@@ -108,25 +107,25 @@ class Size(NamedTuple):
     """What a block turned out to hold."""
 
     is_sparse: bool
-    cells: int
+    entries: int
     #: Roughly what it takes as a resident block, with the copies that a solver prepares.
     memory: int
 
     @classmethod
     def of(cls, matrix: Matrix) -> "Size":
         value = 4 if matrix.is_single else 8
-        cell = 3 * value + 8 if matrix.is_sparse else value
-        return cls(matrix.is_sparse, matrix.stored, cell * matrix.stored)
+        entry = 3 * value + 8 if matrix.is_sparse else value
+        return cls(matrix.is_sparse, matrix.stored, entry * matrix.stored)
 
 
 def sparse_entries(sizes: Sequence[Size]) -> int | None:
-    """How many cells the blocks store if they are sparse, and None if they are dense."""
+    """How many entries the blocks store if they are sparse, and None if they are dense."""
     if len({size.is_sparse for size in sizes}) > 1:
         raise ValueError(
             "Some chunks of X are sparse and some are dense. Make them all of one kind, for "
             "example with X.map_blocks(scipy.sparse.csr_array)."
         )
-    return sum(size.cells for size in sizes) if sizes[0].is_sparse else None
+    return sum(size.entries for size in sizes) if sizes[0].is_sparse else None
 
 
 def add_all(*answers: bytes) -> bytes:

@@ -18,13 +18,13 @@ from dask.delayed import delayed
 from dask.local import get_sync
 from dask.threaded import get as get_threaded
 
-from .._data import Data, InMemory, Summary
-from .._dense import is_instance
+from .._core.array_like import is_instance
+from .._core.data import Data, InMemory, Summary
+from .._core.sparse import working_dtype
+from .._core.types import Array, MatrixLike
 from .._rankfold import Source
-from .._sparse import working_dtype
-from .._types import Array, MatrixLike
 from .chunks import FAN_IN, Band, sparse_entries, threads_each, tree
-from .local import LocalPasses
+from .dask_local import DaskPasses
 
 
 class DaskData(Data):
@@ -45,15 +45,13 @@ class DaskData(Data):
         self.fingerprints: dict[int, int | None] = {}
 
     @contextmanager
-    def open(self, weights: Array | None = None) -> Iterator[Source]:
-        with self._waiting(), closing(self._passes(weights)) as passes:
-            cells = sparse_entries(passes.start())
+    def open(self, sample_weight: Array | None = None) -> Iterator[Source]:
+        with self._waiting(), closing(self._passes(sample_weight)) as passes:
+            entries = sparse_entries(passes.start())
             self.fingerprints = {band.first_row: band.fingerprint for band in passes.bands}
             # An array's `meta` is only a claim about its chunks.
-            self.is_sparse = cells is not None
-            yield Source.remote(
-                passes.run, self.shape, self.dtype == np.float32, cells, self.threads
-            )
+            self.is_sparse = entries is not None
+            yield self._remote(passes.run, entries)
 
     def blocks(self) -> Iterator[InMemory]:
         bands, chunks = self._filled_bands(self.array)
@@ -129,16 +127,16 @@ class DaskData(Data):
         bands = self._bands()
         return [bands[index] for index in filled], array.to_delayed()[filled].tolist()
 
-    def _passes(self, weights: Array | None) -> Any:
+    def _passes(self, sample_weight: Array | None) -> Any:
         if self.client is not None:
             from .cluster import ClusterPasses
 
-            return ClusterPasses(self.client, *self._filled_bands(self.array), weights)
+            return ClusterPasses(self.client, *self._filled_bands(self.array), sample_weight)
         array, get = self.array, get_scheduler(collections=[self.array])
         if get not in (get_sync, get_threaded):
             # Other processes can make the chunks, but cannot keep W from one pass to the next.
             array, get = array.persist(), get_threaded
-        return LocalPasses(get, *self._filled_bands(array), weights, self.threads)
+        return DaskPasses(get, *self._filled_bands(array), sample_weight, self.threads)
 
     def _task_threads(self) -> int:
         """The threads for a task on one band, while the scheduler runs as many as it can."""

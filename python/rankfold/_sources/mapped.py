@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._data import InMemory
+from .._core.data import InMemory
+from .._core.types import Array
 from .._rankfold import Mapping, Matrix, Source, fingerprint
-from .._types import Array
 from .changes import changed
 
 
@@ -56,9 +56,9 @@ class Mapped(InMemory):
             yield
 
     @contextmanager
-    def open(self, weights: Array | None = None) -> Iterator[Source]:
+    def open(self, sample_weight: Array | None = None) -> Iterator[Source]:
         with self.unchanged():
-            yield self.source(weights)
+            yield self.source(sample_weight)
 
     def blocks(self) -> Iterator[InMemory]:
         with self.unchanged():

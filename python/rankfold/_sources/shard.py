@@ -4,9 +4,11 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from .._data import InMemory
+import numpy as np
+
+from .._core.data import InMemory
+from .._core.types import Array, MatrixLike
 from .._rankfold import BlockState, add_sums
-from .._types import Array, MatrixLike
 from .chunks import Band, Size
 
 
@@ -16,11 +18,13 @@ class Shard:
     def __init__(
         self,
         bands: list[Band],
-        weights: list[Array | None],
+        sample_weight: list[Array | None],
         chunks: Sequence[Sequence[MatrixLike]],
         is_resident: bool = True,
     ) -> None:
-        self.bands, self.weights, self.is_resident = bands, weights, is_resident
+        self.bands, self.is_resident = bands, is_resident
+        # What was sent to a worker need not arrive aligned.
+        self.sample_weight = [w if w is None else np.require(w, None, "A") for w in sample_weight]
         self.matrices = [band.load(own, 1).matrix for band, own in zip(bands, chunks, strict=True)]
         self.lock = threading.Lock()
         self.states: list[BlockState] = []
@@ -35,8 +39,8 @@ class Shard:
                 return self.last[1]
             if self.last is None or self.last[0] != number - 1:
                 self.states = [
-                    band.state(weights, is_resident=self.is_resident)
-                    for band, weights in zip(self.bands, self.weights, strict=True)
+                    BlockState(band.first_row, sample_weight, self.is_resident)
+                    for band, sample_weight in zip(self.bands, self.sample_weight, strict=True)
                 ]
             self.last = None
             total = self.states[0].run(request, self.matrices[0], threads)
@@ -55,4 +59,4 @@ class Shard:
             band._replace(shape=block.shape, columns=None, fingerprint=None)
             for band, block in zip(self.bands, blocks, strict=True)
         ]
-        return Shard, (bands, self.weights, [[block.to_array()] for block in blocks], False)
+        return Shard, (bands, self.sample_weight, [[block.to_array()] for block in blocks], False)

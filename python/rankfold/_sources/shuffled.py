@@ -11,19 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from .._data import Data, InMemory
-from .._pending import Pending
+from .._core.data import Data, InMemory
+from .._core.pending import Pending
+from .._core.types import Array
 from .._rankfold import Matrix
-from .._types import Array
 from .disk import OnDisk
-from .stored import BLOCK_CELLS, StoredRows
+from .stored import BLOCK_ENTRIES, StoredRows
 
 #: A shuffled block has this many runs of rows, which are quicker to read than single rows.
 RUNS_IN_BLOCK = 32
 #: A file's blocks are read in this many pieces each, so that more of the file is mixed at once.
 PIECES_IN_BLOCK = 16
 #: Pieces are mixed once there are this many stored entries, and this many pieces.
-MIXED_ENTRIES, FEWEST_MIXED = 2 * BLOCK_CELLS, 4
+MIXED_ENTRIES, FEWEST_MIXED = 2 * BLOCK_ENTRIES, 4
 GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 
 
@@ -90,9 +90,7 @@ class _Pieces(StoredRows):
 
     def __init__(self, whole: StoredRows, random: np.random.Generator) -> None:
         self.whole, self.shape, self.dtype = whole, whole.shape, whole.dtype
-        # A compressed chunk is unpacked whole for every piece that it reaches into.
-        chunks = getattr(getattr(whole, "array", None), "chunks", None)
-        unit = chunks[0] if chunks else 1
+        unit = whole.chunk_height
         pieces: list[tuple[int, int]] = []
         for start, stop in pairwise(whole.cuts()):
             height = unit * math.ceil((stop - start) / (PIECES_IN_BLOCK * unit))
