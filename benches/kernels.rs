@@ -11,7 +11,7 @@ use rankfold::kernels::{
     SWEEP_ROWS, Strided, SweepScratch, Write,
 };
 use rankfold::matrix::{self, ColumnSums, ColumnTotals, Csr, Factor, Pattern};
-use rankfold::model::Terms;
+use rankfold::model::{Divergence, Terms};
 use rankfold::runtime::{Real, Workers};
 use rankfold::simd::{Isa, Level, Pack};
 use std::any::type_name;
@@ -182,7 +182,7 @@ fn sparse_products<T: Real>(bench: &mut Bench, x: Csr<T>, k: usize) {
         kernels::gather_and_scatter(by_column.view_mut(), (x, None), h.view(), None, &mut scores);
     });
 
-    let terms = Terms::exact::<T>(1.0);
+    let terms = Terms::exact::<T>(Divergence::KullbackLeibler);
     let factors = EntryFactors { rows: w.view(), columns: h.view(), summed: h.view() };
     for (name, with_loss) in [("gather_terms", false), ("gather_terms with loss", true)] {
         bench.arithmetic(name, 2 * work, || {
@@ -221,7 +221,7 @@ fn tiles<T: Real>(bench: &mut Bench) {
             bench.entries(&format!("{name}, beta {beta}"), count, || {
                 let losses = with_loss.then_some(&mut losses[..]);
                 kernels::dense_terms(
-                    Terms::exact::<T>(beta),
+                    Terms::exact::<T>(Divergence::of(beta)),
                     None,
                     x.view_mut(),
                     y.view_mut(),
@@ -295,7 +295,8 @@ fn doubles(bench: &mut Bench) {
     bench.arithmetic("oja_epoch", 4 * count, || {
         kernels::oja_epoch(w.view_mut(), x.view(), 1e-4, black_box(&mut [0.0; SWEEP_ROWS]));
     });
-    let (entries, terms) = ((x.row(0), x.row(1), TILE_COLUMNS), Terms::exact::<f64>(1.0));
+    let (entries, terms) =
+        ((x.row(0), x.row(1), TILE_COLUMNS), Terms::exact::<f64>(Divergence::KullbackLeibler));
     let [mut numerator, mut denominator] = [0, 1].map(|row| x.row(row).to_vec());
     bench.entries("model_change", TILE_COLUMNS, || kernels::model_change(entries, x.row(2)));
     bench.entries("row_loss", TILE_COLUMNS, || kernels::row_loss(terms, entries, x.row(2), 0.5));

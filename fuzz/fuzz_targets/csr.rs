@@ -157,7 +157,7 @@ fn run_kernels<T: Real>(x: Csr<T>, entries: &Entries, k: usize, band: &Range<usi
     assert_product(&both, by_row(0).map(|(i, j, x)| (j, i, x)), &gathered);
 
     // Kullback-Leibler has a kernel of its own, without denominators.
-    let (loss, has_denominator) = (Terms::exact::<T>(beta), beta != 1.0);
+    let (loss, has_denominator) = (Terms::exact::<T>(Divergence::of(beta)), beta != 1.0);
     let factors = EntryFactors { rows: w.view(), columns: h.view(), summed: h.view() };
     let (mut numerator, mut denominator) = (zeros(rows), zeros(rows));
     let sums = EntrySums { numerator: numerator.view_mut(), denominator: has_denominator.then(|| denominator.view_mut()) };

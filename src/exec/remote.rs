@@ -1,12 +1,11 @@
 //! Passes for blocks that are kept elsewhere: both they and their sums travel as bytes.
 
 use super::cpu::{Block, Run};
+#[allow(clippy::wildcard_imports)]
 use crate::passes::*;
 use crate::runtime::Error;
 use crate::runtime::Result;
 use postcard::{from_bytes, take_from_bytes, to_stdvec};
-#[allow(clippy::wildcard_imports)]
-
 /// Takes a request to every block, and returns their answers, added in order by [`add_answers`].
 pub type Transport<'a> = &'a (dyn Fn(&[u8]) -> Result<Vec<u8>> + Sync);
 

@@ -1,7 +1,4 @@
-//! The β-divergence of one entry and its derivatives. A new loss starts here.
-//!
-//! With x the data and y the model, the derivative in y is `denominator - numerator`, where
-//! `denominator = y^(β-1)` and `numerator = x y^(β-2)`. An x of -1 or NaN marks an unobserved entry.
+//! The loss and its gradient over a dense tile. An x of -1 or NaN marks an unobserved entry.
 
 use crate::matrix::PanelMut;
 use crate::model::Terms;
@@ -9,23 +6,17 @@ use crate::runtime::Real;
 use crate::simd::{Isa, Pack, dispatch};
 use ndarray::{ArrayView2, Axis};
 
-/// Evaluates `$body` with a literal β in `$terms` for the common losses, which removes the other
-/// losses' branches from its loops.
-macro_rules! with_literal_beta {
-    ($terms:ident => $body:expr) => {
-        with_literal_beta!($terms => $body, 0.0 1.0 2.0)
-    };
-    ($terms:ident => $body:expr, $($beta:literal)*) => {
-        match $terms.beta {
-            $($beta => {
-                let $terms = Terms { beta: $beta, ..$terms };
-                $body
-            })*
-            _ => $body,
-        }
-    };
+/// Evaluates `$body` with the divergence in `$terms` as a constant.
+macro_rules! with_literal_loss {
+    ($terms:ident => $body:expr) => {{
+        use $crate::model::with_formula;
+        with_formula!($terms.divergence => |divergence, _| {
+            let $terms = Terms { divergence, ..$terms };
+            $body
+        })
+    }};
 }
-pub(super) use with_literal_beta;
+pub(super) use with_literal_loss;
 
 /// The x that marks a lane as holding no entry.
 #[inline(always)]
@@ -43,7 +34,7 @@ pub fn dense_terms<T: Real>(
     losses: Option<&mut [f64]>,
 ) {
     assert!(x.shape() == y.shape() && source.is_none_or(|source| source.dim() == x.shape()));
-    dispatch!(isa => with_literal_beta!(terms => tile_terms(isa, terms, source, x, y, losses)));
+    dispatch!(isa => with_literal_loss!(terms => tile_terms(isa, terms, source, x, y, losses)));
 }
 
 #[inline(always)]

@@ -1,7 +1,7 @@
 //! The pieces of Newton's method on one row of X. The lanes run across the row's entries, so a
 //! component at zero costs nothing, and `basis` holds one component of H in each row.
 
-use super::entries::{unobserved, with_literal_beta};
+use super::entries::{unobserved, with_literal_loss};
 use crate::matrix::{Panel, PanelMut};
 use crate::model::{Terms, if_observed};
 use crate::runtime::{Real, steps};
@@ -73,10 +73,10 @@ pub fn row_gradient(
     numerator: &mut [f64],
     denominator: &mut [f64],
 ) {
-    dispatch!(isa => with_literal_beta!(terms => for_entries!(isa, entries, |at, x, y| {
+    dispatch!(isa => with_literal_loss!(terms => for_entries!(isa, entries, |at, x, y| {
         let gradient = terms.gradient(x, y);
         gradient.0.store(&mut numerator[at..]);
-        if terms.beta != 1.0 {
+        if !terms.divergence.has_unit_denominator() {
             gradient.1.store(&mut denominator[at..]);
         }
     })));
@@ -87,7 +87,7 @@ pub fn row_loss(terms: Terms, entries: RowEntries, other: &[f64], share: f64) ->
     dispatch!(isa => {
         let mut loss = Pack::<f64, _>::zero(isa);
         let (moved, kept) = (loss.constant(share), loss.constant(1.0 - share));
-        with_literal_beta!(terms => for_entries!(isa, entries, |at, x, y| {
+        with_literal_loss!(terms => for_entries!(isa, entries, |at, x, y| {
             let y = Pack::load(isa, &other[at..]).mul_add(moved, y * kept);
             loss += terms.loss(x, y, terms.gradient(x, y));
         }));
@@ -105,10 +105,10 @@ pub fn curvatures(
 ) {
     /// What a smaller y is raised to, so that the quotient stays finite.
     const FLOOR: f64 = 1e-120;
-    dispatch!(isa => with_literal_beta!(terms => for_entries!(isa, entries, |at, x, y| {
+    dispatch!(isa => with_literal_loss!(terms => for_entries!(isa, entries, |at, x, y| {
         let (numerator, denominator) = terms.gradient(x, y);
         let mixed = numerator.mul_add(x.constant(of_numerator), denominator * x.constant(of_denominator));
-        let curvature = if terms.beta == 2.0 {
+        let curvature = if terms.divergence.is_squared() {
             if_observed(x, x.constant(1.0))
         } else {
             mixed / y.max(x.constant(FLOOR))

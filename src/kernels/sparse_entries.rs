@@ -6,7 +6,7 @@
 use super::entries::unobserved;
 use super::indexed::{Width, with_width};
 use crate::matrix::{Csr, Panel, PanelMut};
-use crate::model::Terms;
+use crate::model::{Divergence, Terms};
 use crate::runtime::{Real, steps};
 use crate::simd::{Isa, MAX_LANES, Pack, dispatch};
 use std::ops::Range;
@@ -58,7 +58,7 @@ macro_rules! specialised {
             $kernel::<_, _, _, true>($isa, width, $terms, $factors, $sums, $($rest),*)
         } else {
             with_width!($isa, $factors.columns, width => {
-                let counts = Terms { beta: 1.0, ..$terms };
+                let counts = Terms { divergence: Divergence::KullbackLeibler, ..$terms };
                 $kernel::<_, _, _, false>($isa, width, counts, $factors, $sums, $($rest),*)
             })
         }

@@ -5,7 +5,7 @@ use crate::exec::cpu::TILE_ROWS;
 use crate::kernels::{Floor, Rescale, accelerate, rescale};
 use crate::linalg::{self};
 use crate::matrix::{ColumnTotals, Factor, PanelMut, padded};
-use crate::model::{Loss, Penalty};
+use crate::model::{Constraint, Loss, Penalty};
 use crate::runtime::{Real, Result, Workers, steps};
 use crate::simd::dispatch;
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,20 @@ pub struct Update {
     pub flush: f64,
     /// Its size, and the share of a row that its [`Floor`] keeps spread over the components.
     pub momentum: Option<(f64, f64)>,
+}
+
+/// The power of the update at full speed. With momentum, it is stable below 4/3.
+pub const OVER_RELAXATION: f64 = 1.3;
+/// What is left of a run of successes after the objective has risen.
+pub const SETBACK: f64 = 0.25;
+
+impl Update {
+    /// Over-relaxed and with Nesterov's momentum, after a `run` of successes.
+    pub fn accelerated(loss: Loss, run: f64, floor: f64, flush: f64) -> Self {
+        let exponent =
+            if run >= 1.0 { loss.exponent(OVER_RELAXATION) } else { loss.safe_exponent() };
+        Self { exponent, empty: 1.0, flush, momentum: Some((run / (run + 3.0), floor)) }
+    }
 }
 
 /// An [`Update`] laid out for one penalty.
@@ -52,12 +66,12 @@ impl<T: Real> RatioStep<T> {
     }
 }
 
-/// Applies `update` to H, with the first `fixed` components held, and gives its column totals.
+/// Applies `update` to H, within `constraint`, and gives its column totals.
 pub fn update_components<T: Real>(
     (h, previous): (&mut Factor<T>, Option<&mut Factor<T>>),
     (numerators, denominators, w_sums): (&Factor<T>, &Factor<T>, &[f64]),
     (update, loss, penalty): (&Update, Loss, &Penalty),
-    fixed: &Factor<T>,
+    constraint: &Constraint,
     workers: &Workers,
 ) -> Result<ColumnTotals> {
     let (k, step) = (h.width(), RatioStep::new(update, loss, penalty, w_sums)?);
@@ -79,9 +93,7 @@ pub fn update_components<T: Real>(
                 &step.rule,
             );
             step.accelerate(tile.reborrow(), previous);
-            for (local, row) in rows.enumerate().filter(|_| fixed.width() > 0) {
-                tile.row_mut(local)[..fixed.width()].copy_from_slice(fixed.row(row));
-            }
+            constraint.enforce_on_tile(tile.reborrow(), rows);
             totals.include(tile.view(), tile.view());
         }
         Ok(totals)

@@ -4,6 +4,7 @@ use super::{TOUCH, add_inner, clip, for_tiles, inner, scaled};
 use crate::kernels::{Affine, add_outer, convert_values, scale_rows};
 use crate::linalg::{self};
 use crate::matrix::{ColumnTotals, Factor, Panel};
+use crate::model::Divergence;
 use crate::runtime::{Real, Result, Workers};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow::{self};
@@ -125,16 +126,16 @@ pub fn curved_gram<T: Real>(
     factor: &Factor<T>,
     totals: &[f64],
     rows: Option<(f64, Option<&[f64]>)>,
-    beta: f64,
+    divergence: Divergence,
     workers: &Workers,
 ) -> Result<Factor<f64>> {
     let (mean, weights) =
         rows.unwrap_or_else(|| (totals.iter().sum::<f64>() / totals.len() as f64, None));
-    if beta == 2.0 && weights.is_none() {
+    if divergence.is_squared() && weights.is_none() {
         return inner(factor.view(), factor.view(), workers);
     }
     let root = |i: usize| {
-        let curvature = (totals[i] / mean).max(FAINT).powf(beta.clamp(0.0, 4.0) - 2.0);
+        let curvature = (totals[i] / mean).max(FAINT).powf(divergence.curvature_power());
         (curvature * weights.map_or(1.0, |weights| weights[i])).sqrt()
     };
     let mut curved = scaled::<T, T>(factor, None, workers)?;

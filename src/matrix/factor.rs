@@ -87,13 +87,6 @@ impl<T: Real> Factor<T> {
         Self::from_fn(self.rows, columns.len(), |row, column| self[(row, columns[column])].wide())
     }
 
-    /// Replaces the first columns by those of `first`, which may be empty.
-    pub fn overwrite_columns(&mut self, first: &Self) {
-        for row in 0..first.rows {
-            self.view_mut().row_mut(row)[..first.width].copy_from_slice(first.row(row));
-        }
-    }
-
     /// Makes this a matrix of the given shape, keeping the buffer if it has that shape already.
     pub fn ensure_shape(&mut self, rows: usize, width: usize) -> Result<()> {
         if self.shape() != (rows, width) {

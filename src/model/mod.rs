@@ -1,11 +1,13 @@
 //! What is minimised, as types.
 
+mod constraint;
 mod loss;
 mod normalization;
 mod penalty;
 mod prior;
 mod scaling;
 
+pub use constraint::*;
 pub use loss::*;
 pub use normalization::*;
 pub use penalty::*;

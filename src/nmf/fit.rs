@@ -8,7 +8,7 @@ use super::start::{Init, Starter};
 use crate::exec::Source;
 use crate::linalg::{column_totals, inner, inverse_cholesky, scaled, unit_columns};
 use crate::matrix::{Factor, Statistics, padded};
-use crate::model::{Loss, Model, Normalization, Penalty, Scaling, Strengths, error_of};
+use crate::model::{Constraint, Loss, Model, Normalization, Penalty, Scaling, Strengths, error_of};
 use crate::passes::{SolveW, TakeW};
 use crate::runtime::{Result, Workers, ensure_room};
 
@@ -29,8 +29,7 @@ pub struct Job<'a> {
     pub statistics: Statistics,
     /// The sum of the rows' weights.
     pub weight: f64,
-    /// The first components, which are held fixed, as columns.
-    pub fixed: &'a Factor<f64>,
+    pub constraint: &'a Constraint,
     /// Whether H will be stored in single precision.
     pub is_single: bool,
     /// If a prior is to be learnt, how many repeats of a row a sample weight of 1 stands for.
@@ -134,15 +133,22 @@ impl Job<'_> {
         &self,
         scaling: &'p Scaling,
         normalization: &'p Normalization,
-        fixed: &'p Factor<f64>,
+        constraint: &'p Constraint,
     ) -> Problem<'p> {
         let statistics = self.statistics.times(scaling.factor);
-        Problem { scaling, loss: self.loss, normalization, statistics, weight: self.weight, fixed }
+        Problem {
+            scaling,
+            loss: self.loss,
+            normalization,
+            statistics,
+            weight: self.weight,
+            constraint,
+        }
     }
 
     fn starts_single(&self, scaling: &Scaling) -> bool {
         let normalization =
-            Normalization::new(self.strengths, scaling.factor, self.loss.beta, Vec::new());
+            Normalization::new(self.strengths, scaling.factor, self.loss.beta(), Vec::new());
         // Overwhelming penalties drive a factor below the range of single precision.
         let (on_w, on_h) = (self.strengths.on_w, self.strengths.on_h);
         let is_mild = (on_w.0 + on_w.1 + on_h.0 + on_h.1) * scaling.factor.max(1.0)
@@ -150,7 +156,7 @@ impl Job<'_> {
         self.statistics.positives >= SINGLE_FROM
             && is_mild
             && self.statistics.greatest * scaling.factor < 1e15
-            && self.problem(scaling, &normalization, self.fixed).fits_single()
+            && self.problem(scaling, &normalization, self.constraint).fits_single()
     }
 
     /// Whether a row's optimum is the same from any start, so that Newton's method may begin at the
@@ -173,14 +179,14 @@ impl Job<'_> {
         report: &dyn Fn(f64) -> Result<()>,
     ) -> Result<(Fit, Vec<f64>)> {
         let (scaling, workers) = (self.working_scaling(), source.workers.clone());
-        let (fixed, lengths) = unit_columns(self.fixed, &workers)?;
+        let (components, lengths) = unit_columns(&self.constraint.components, &workers)?;
+        let constraint = &Constraint { components };
         let fixed_scales = lengths.iter().map(|length| length.recip()).collect();
         let normalization =
-            Normalization::new(self.strengths, scaling.factor, self.loss.beta, fixed_scales);
-        let problem = self.problem(&scaling, &normalization, &fixed);
-        let starter =
-            Starter { scaling: &scaling, loss: self.loss, k: self.k, fixed: &fixed, seed };
-        let user_error = |loss: f64| error_of(loss) * scaling.factor.powf(-self.loss.beta / 2.0);
+            Normalization::new(self.strengths, scaling.factor, self.loss.beta(), fixed_scales);
+        let problem = self.problem(&scaling, &normalization, constraint);
+        let starter = Starter { scaling: &scaling, loss: self.loss, k: self.k, constraint, seed };
+        let user_error = |loss: f64| error_of(loss) * scaling.factor.powf(-self.loss.beta() / 2.0);
         let report = |loss| report(user_error(loss));
 
         let (problem, starter, limits) = (&problem, &starter, self.limits);
@@ -215,15 +221,15 @@ impl Job<'_> {
         } else {
             scaled(&reached.components, Some(&scales), &workers)?
         };
-        components.overwrite_columns(self.fixed);
+        self.constraint.enforce(&mut components);
         if let Some(prior) = &mut prior {
             // Under a prior, even a fixed component's length drifts.
             let after = column_totals(&components, &components, &workers)?.products;
             for a in 0..self.k {
                 let stretch = (totals.products[a] / after[a]).sqrt();
                 prior.means[a] *= if stretch.is_normal() { stretch } else { 1.0 } / scaling.factor;
-                prior.barriers[a] *= scaling.factor.powf(-self.loss.beta);
-                prior.springs[a] *= scaling.factor.powf(-self.loss.beta);
+                prior.barriers[a] *= scaling.factor.powf(-self.loss.beta());
+                prior.springs[a] *= scaling.factor.powf(-self.loss.beta());
             }
         }
         let curve = Vec::from_iter(run.losses.into_iter().map(user_error));

@@ -3,7 +3,7 @@
 use crate::exec::Source;
 use crate::linalg::column_totals;
 use crate::matrix::{ColumnTotals, Factor, Statistics};
-use crate::model::{Model, Prior, Terms};
+use crate::model::{Divergence, Model, Prior, Terms};
 use crate::passes::TotalLoss;
 use crate::runtime::{Real, Result, Workers};
 
@@ -81,5 +81,9 @@ pub fn exact_if_cancelled<T: Real>(
     {
         return Ok(loss);
     }
-    source.run(&TotalLoss { model, terms: Terms::exact::<T>(2.0), by_gram: false })
+    source.run(&TotalLoss {
+        model,
+        terms: Terms::exact::<T>(Divergence::Frobenius),
+        by_gram: false,
+    })
 }

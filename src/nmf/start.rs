@@ -5,7 +5,7 @@ use super::run::Start;
 use crate::exec::{Moments, Source};
 use crate::linalg::{clip, column_totals, inner, random, scaled, unit_columns};
 use crate::matrix::{ColumnTotals, Factor, padded};
-use crate::model::{Loss, Missing, Model, Penalty, Scaling};
+use crate::model::{Constraint, Loss, Missing, Model, Penalty, Scaling};
 use crate::passes::{SetW, SolveW, StartW};
 use crate::runtime::{Real, Result, Workers};
 use crate::svd::range_of_columns;
@@ -41,8 +41,7 @@ pub struct Starter<'a> {
     pub scaling: &'a Scaling,
     pub loss: Loss,
     pub k: usize,
-    /// The first components, which are held fixed, at unit length.
-    pub fixed: &'a Factor<f64>,
+    pub constraint: &'a Constraint,
     pub seed: u64,
 }
 
@@ -64,14 +63,14 @@ impl Starter<'_> {
                     range_of_columns(source, scaling, draws, POWER_STEPS, self.k, is_frequent)?;
                 let fill = match self.loss {
                     loss if loss.is_quadratic() && !is_filled => 0.0,
-                    loss if loss.beta < 1.0 => HEAVY_FILL,
+                    loss if loss.divergence.weighs_faint_entries() => HEAVY_FILL,
                     _ => FILL,
                 };
                 let mut start = nndsvd(source, scaling, &sketch, fill)?;
                 if fill > 0.0 {
                     self.fill_zeros(&mut start.components, fill, workers)?;
                 }
-                if self.fixed.width() == 0 {
+                if self.constraint.fixed() == 0 {
                     return Ok(start);
                 }
                 self.make_room_for_fixed(&start.components, workers)?
@@ -79,7 +78,7 @@ impl Starter<'_> {
         };
         let lengths = column_totals(&components, &components, workers)?.products;
         components.update(|_, a, value| value.abs() / lengths[a].sqrt().max(f64::MIN_POSITIVE));
-        components.overwrite_columns(&self.fixed.cast()?);
+        self.constraint.enforce(&mut components);
         let totals = column_totals(&components, &components, workers)?;
         Ok(Start { components, w_totals: start_w_evenly::<T>(source, scaling, &totals)? })
     }
@@ -121,7 +120,7 @@ impl Starter<'_> {
         if !self.loss.is_quadratic() {
             self.fill_zeros(&mut h, GIVEN_FILL, workers)?;
         }
-        h.overwrite_columns(self.fixed);
+        self.constraint.enforce(&mut h);
         let w_totals = if let Some(w) = w {
             let mut w = scaled::<f64, T>(
                 w,
@@ -165,10 +164,11 @@ impl Starter<'_> {
         components: &Factor<T>,
         workers: &Workers,
     ) -> Result<Factor<T>> {
-        let overlaps = inner(self.fixed.cast::<T>()?.view(), components.view(), workers)?;
+        let overlaps =
+            inner(self.constraint.components.cast::<T>()?.view(), components.view(), workers)?;
         let squares = column_totals(components, components, workers)?.products;
         let mut order = Vec::from_iter(0..self.k);
-        for fixed in 0..self.fixed.width() {
+        for fixed in 0..self.constraint.fixed() {
             let cosine = |at: &usize| {
                 overlaps[(fixed, order[*at])] / squares[order[*at]].sqrt().max(f64::MIN_POSITIVE)
             };

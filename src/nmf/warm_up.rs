@@ -6,7 +6,7 @@ use super::start::{Init, Starter};
 use crate::exec::{Moments, Source};
 use crate::linalg::{add_row, column_totals, scale_each_row};
 use crate::matrix::Statistics;
-use crate::model::{Loss, Missing, Normalization, Scaling, Strengths};
+use crate::model::{Divergence, Loss, Missing, Normalization, Scaling, Strengths};
 use crate::passes::{KeptW, RescaleW};
 use crate::runtime::{Real, Result, Workers};
 
@@ -31,13 +31,13 @@ pub fn warmed<T: Real>(
 ) -> Result<Start<T>> {
     let Problem { loss, statistics, weight, .. } = *problem;
     let (rows, columns) = source.shape();
-    let is_free = starter.fixed.width() == 0 && !matches!(init, Init::Given { .. });
+    let is_free = starter.constraint.fixed() == 0 && !matches!(init, Init::Given { .. });
     let is_dense = loss.missing != Missing::Unstored
         && statistics.positives
             >= DENSE * weight * (columns as f64 - statistics.nans / rows as f64);
-    let normalization = &Normalization::new(Strengths::default(), 1.0, loss.beta, Vec::new());
+    let normalization = &Normalization::new(Strengths::default(), 1.0, loss.beta(), Vec::new());
     let problem = &Problem { normalization, ..*problem };
-    if is_free && loss.beta < 1.0 {
+    if is_free && loss.divergence.weighs_faint_entries() {
         by_race(source, starter, problem, init)
     } else if is_free && is_dense && !loss.is_quadratic() {
         by_frobenius(source, starter, problem, init)
@@ -55,7 +55,7 @@ fn by_frobenius<T: Real>(
     init: &Init,
 ) -> Result<Start<T>> {
     let levelled = Levelled::new(source, problem)?;
-    let (scaling, loss) = (&levelled.scaling, Loss { beta: 2.0, missing: Missing::None });
+    let (scaling, loss) = (&levelled.scaling, Loss::of(Divergence::Frobenius));
     let statistics = Statistics { squares: levelled.squares, ..problem.statistics };
     let start = Starter { scaling, loss, ..*starter }.start::<T>(source, init)?;
     let reached = descend_quietly(
@@ -85,7 +85,7 @@ impl Levelled {
         let means = Vec::from_iter((0..columns).map(|j| moments.mean[j] * gain(j)));
         let scale = |mean: &f64| {
             if *mean > 0.0 {
-                mean.max(FAINT).powf(loss.beta.clamp(0.0, 4.0) / 2.0 - 1.0)
+                mean.max(FAINT).powf(loss.divergence.curvature_power() / 2.0)
             } else {
                 1.0
             }
@@ -127,7 +127,7 @@ fn by_race<T: Real>(
     let plain = descend_quietly(source, problem, plain, TRIAL)?;
     source.run(&KeptW::Keep)?;
 
-    let loss = Loss { beta: 1.0, ..problem.loss };
+    let loss = Loss { divergence: Divergence::KullbackLeibler, ..problem.loss };
     let easier = Problem { loss, ..*problem };
     let start = warmed::<T>(source, &Starter { loss, ..*starter }, &easier, init)?;
     let reached = descend_quietly(source, &easier, start, TRIAL)?.start;

@@ -52,7 +52,9 @@ pub fn side_by_side(
             }
             target[first..first + later.width()].copy_from_slice(later.row(row));
             target[first + later.width()] = shift[row];
-            target.iter_mut().for_each(|value| *value *= gains[row]);
+            for value in target {
+                *value *= gains[row];
+            }
         }
     })?;
     Ok(joined)

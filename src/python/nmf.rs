@@ -7,8 +7,10 @@ use super::svd::sketch;
 use super::watcher::Watcher;
 use crate::exec::Source;
 use crate::exec::cpu::{Block, solve_w};
-use crate::matrix::{Factor, Statistics};
-use crate::model::{Loss, Missing, Model, Penalty, Prior, Scaling, Strengths, Terms};
+use crate::matrix::Statistics;
+use crate::model::{
+    Constraint, Divergence, Loss, Missing, Model, Penalty, Prior, Scaling, Strengths, Terms,
+};
 use crate::nmf::{
     Fit, Init, Job, Limits, Method, Observer, Replay, ensure_room_for_factors, fit, nndsvd,
     restarts,
@@ -60,7 +62,7 @@ impl NmfSolver {
         let limits = Limits { max_iterations: max_iter, tolerance: tol };
         Ok(Self {
             method,
-            loss: Loss { beta, missing },
+            loss: Loss { divergence: Divergence::of(beta), missing },
             strengths: Strengths { on_w, on_h },
             limits,
         })
@@ -120,14 +122,18 @@ impl NmfSolver {
                 array.map(|array| array.factor("A factor", rows, workers)).transpose()
             };
             let (h, w) = (factor(h, columns)?, factor(w, rows)?);
-            let fixed = &factor(fixed, columns)?.map_or_else(|| Factor::zeros(0, 0), Ok)?;
+            let constraint =
+                &Constraint { components: factor(fixed, columns)?.unwrap_or_default() };
             let init = match (&h, init) {
                 (Some(components), _) => Init::Given { components, w: w.as_ref() },
                 (None, "random") => Init::Random,
                 (None, name) => Init::Svd { is_filled: name != "nndsvd" },
             };
-            let job =
-                Job { is_single, repeats, ..self.job(k, scaling, statistics.0, weight, fixed) };
+            let job = Job {
+                is_single,
+                repeats,
+                ..self.job(k, scaling, statistics.0, weight, constraint)
+            };
             let fit = fit(source, &job, &init, &seeds, observer)?;
             Ready::new(fit, sorts.then_some(fixed_count), is_single, workers)
         });
@@ -155,12 +161,10 @@ impl NmfSolver {
         let (scaling, callbacks) = (&scaling(None, gain, source.shape.1)?, (progress, None));
         let ready = source.run_at_length(py, self.loss.skips_zeros(), |source, host| {
             let (columns, k) = (source.shape().1, k.get());
-            let fixed = &fixed.map_or_else(
-                || Factor::zeros(0, 0),
-                |fixed| fixed.factor("A factor", columns, &source.workers),
-            )?;
-            expect_shape("H", (k, columns), (k.max(fixed.width()), columns))?;
-            let job = Job { repeats, ..self.job(k, scaling, statistics.0, weight, fixed) };
+            let fixed = fixed.map(|fixed| fixed.factor("A factor", columns, &source.workers));
+            let constraint = &Constraint { components: fixed.transpose()?.unwrap_or_default() };
+            expect_shape("H", (k, columns), (k.max(constraint.fixed()), columns))?;
+            let job = Job { repeats, ..self.job(k, scaling, statistics.0, weight, constraint) };
             let fits = restarts(source, &job, &Init::Random, &seeds, &Watcher(host, &callbacks))?;
             fits.into_iter()
                 .map(|fit| Ready::new(fit, None, false, &source.workers))
@@ -239,7 +243,7 @@ impl NmfSolver {
             let model = Model::new(scaling, self.loss, &h, Penalty::none(k));
             let loss = source.run(&TotalLoss {
                 model,
-                terms: Terms::exact::<f64>(self.loss.beta),
+                terms: Terms::exact::<f64>(self.loss.divergence),
                 by_gram,
             })?;
             Ok(if by_gram { (loss + 0.5 * statistics.0.squares).max(0.0) } else { loss })
@@ -263,12 +267,7 @@ impl NmfSolver {
             ensure_room_for_factors(source, k)?;
             let sketch = sketch(source, scaling, draws, steps, k)?;
             let h = nndsvd(source, scaling, &sketch, 0.0)?.components;
-            let model = Model::new(
-                scaling,
-                Loss { beta: 2.0, missing: Missing::None },
-                &h,
-                Penalty::none(k),
-            );
+            let model = Model::new(scaling, Loss::of(Divergence::Frobenius), &h, Penalty::none(k));
             let w = source.run(&TakeW(model))?.joined()?;
             Ok((
                 Output::of(&w, is_single, &source.workers)?,
@@ -296,10 +295,10 @@ impl NmfSolver {
         statistics: Statistics,
         observer: &'a dyn Observer,
     ) -> Option<Replay<'a>> {
-        let Self { loss: Loss { beta, .. }, strengths, limits, .. } = *self;
+        let Self { loss, strengths, limits, .. } = *self;
         self.method.map(|method| Replay {
             method,
-            beta,
+            beta: loss.beta(),
             strengths,
             limits,
             scaling,
@@ -314,7 +313,7 @@ impl NmfSolver {
         scaling: &'a Scaling,
         statistics: Statistics,
         weight: f64,
-        fixed: &'a Factor<f64>,
+        constraint: &'a Constraint,
     ) -> Job<'a> {
         let Self { loss, strengths, limits, .. } = *self;
         Job {
@@ -325,7 +324,7 @@ impl NmfSolver {
             scaling,
             statistics,
             weight,
-            fixed,
+            constraint,
             is_single: false,
             repeats: None,
         }

@@ -5,7 +5,7 @@ use super::call::call;
 use super::matrix::PyMatrix;
 use crate::linalg::Totals;
 use crate::matrix::{ColumnTotals, Factor};
-use crate::model::{Loss, Missing, Strengths};
+use crate::model::{Constraint, Divergence, Loss, Strengths};
 use crate::nmf::{Memory, Online, Tally, Watch};
 use crate::runtime::{Result, expect_shape};
 use pyo3::prelude::*;
@@ -152,10 +152,12 @@ impl OnlineRule {
         };
         let settings = Online {
             k,
-            loss: Loss { beta, missing: Missing::None },
+            loss: Loss::of(Divergence::of(beta)),
             strengths: Strengths { on_w, on_h },
             decay,
-            fixed: copy("fixed_components", fixed, 1)?.unwrap_or_default(),
+            constraint: Constraint {
+                components: copy("fixed_components", fixed, 1)?.unwrap_or_default(),
+            },
             start: copy("H", start, k)?,
             is_random_start,
             seed,

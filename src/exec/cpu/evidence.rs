@@ -4,7 +4,7 @@ use super::{Block, Entries, HeldW, Rows, Run};
 use crate::kernels::scan;
 use crate::linalg::{FactorPrior, TOUCH, chunks, squares};
 use crate::matrix::Factor;
-use crate::model::{Missing, Terms, trust};
+use crate::model::{Divergence, Missing, Terms, trust};
 use crate::passes::{Evidence, EvidencePass};
 use crate::runtime::{Real, Result};
 
@@ -15,7 +15,7 @@ impl<T: Real> Run for EvidencePass<'_, T> {
         let trust = weights.take_trust(&x, model.loss)?;
         let (w, h) = (&weights.current, &*model.components);
         // The denominator of the next lower β is this one's curvature.
-        let terms = Terms::exact::<T>(model.loss.beta - 1.0);
+        let terms = Terms::exact::<T>(Divergence::of(model.loss.beta() - 1.0));
         let entries = Entries { x: &x, h: h.view(), loss: model.loss, terms };
         let curvatures = entries.push_rows(w, squares(h, &x.workers)?.view())?;
         if let Some(prior) = &model.prior {

@@ -16,7 +16,7 @@ impl<T: Real> Run for WorstRows<'_, T> {
         let weights = HeldW::take(block, &self.model)?;
         let (x, h, w) =
             (block.read(&self.model.scaling)?, &*self.model.components, &weights.current);
-        let terms = Terms::exact::<T>(self.model.loss.beta);
+        let terms = Terms::exact::<T>(self.model.loss.divergence);
         let mut losses =
             Entries { x: &x, h: h.view(), loss: self.model.loss, terms }.row_losses(w)?;
         // A weight above 1 stands for copies of the row, which are no worse for being many.
@@ -67,7 +67,7 @@ impl<T: Real> Run for GramOfW<'_, T> {
         let (w, h, workers) = (&weights.current, &*self.model.components, &block.workers);
         let totals = times_vector(w, &column_totals(h, h, workers)?.sums)?;
         let rows = Some((self.total, block.sample_weights));
-        *sums = curved_gram(w, &totals, rows, self.model.loss.beta, workers)?;
+        *sums = curved_gram(w, &totals, rows, self.model.loss.divergence, workers)?;
         weights.put_back(block);
         Ok(())
     }

@@ -3,7 +3,7 @@
 use super::{Case, Sparse, assert_close, assert_entries, at, stale, sum};
 use crate::kernels::{EntryFactors, EntrySums, dense_terms, gather_terms, scatter_terms};
 use crate::matrix::Factor;
-use crate::model::Terms;
+use crate::model::{Divergence, Terms};
 use crate::runtime::Real;
 use std::ops::Range;
 
@@ -71,7 +71,7 @@ fn run_dense<T: Real>(terms: Terms, x: &Factor<T>, y: &Factor<T>) -> ([Factor<T>
 
 fn dense_terms_follow_the_definition<T: Real>(case: &mut Case) {
     for beta in BETAS {
-        let (terms, rows) = (Terms::exact::<T>(beta), case.rows.min(5));
+        let (terms, rows) = (Terms::exact::<T>(Divergence::of(beta)), case.rows.min(5));
         let (mut x, mut y) =
             (data::<T>(case, beta, rows, case.k), case.matrix(rows, case.k, 0.5..2.0));
         let ([numerator, denominator], losses) = run_dense(terms, &x, &y);
@@ -93,7 +93,7 @@ fn dense_terms_stay_finite_where_the_model_is_zero<T: Real>(case: &mut Case) {
     for beta in BETAS {
         let (x, mut y) = (data::<T>(case, beta, 2, case.k), case.matrix(2, case.k, 0.5..2.0));
         case.sprinkle(&mut y, 0.0);
-        let (gradient, losses) = run_dense(Terms::exact::<T>(beta), &x, &y);
+        let (gradient, losses) = run_dense(Terms::exact::<T>(Divergence::of(beta)), &x, &y);
         let mut gradient = gradient.iter().flat_map(|gradient| gradient.view().values());
         assert!(gradient.all(|slope| slope.is_finite() && *slope >= T::zero()), "β = {beta}");
         assert!(losses.iter().all(|loss| loss.is_finite()), "β = {beta}");
@@ -104,7 +104,8 @@ fn dense_terms_obey_the_floor_and_the_cutoff<T: Real>(case: &mut Case) {
     let (floor, cutoff) = (0.75, 0.5);
     let (x, y) = (case.factor::<T>(0.1..3.0), case.factor::<T>(0.1..2.0));
     for beta in [0.5, 1.0, 1.5, 3.0] {
-        let ([numerator, denominator], losses) = run_dense(Terms { beta, floor, cutoff }, &x, &y);
+        let ([numerator, denominator], losses) =
+            run_dense(Terms { divergence: Divergence::of(beta), floor, cutoff }, &x, &y);
         // Only a negative power divides.
         let power = |i, j, exponent: f64| {
             at(&y, i, j).max(if exponent < 0.0 { floor } else { 0.0 }).powf(exponent)
@@ -169,7 +170,7 @@ impl<T: Real> Problem<T> {
         let ones = || Factor::from_fn(rows, self.w.width(), |_, _| 1.0).unwrap();
         let (mut numerator, mut denominator) = (ones(), ones());
         kernel(
-            Terms::exact::<T>(self.beta),
+            Terms::exact::<T>(Divergence::of(self.beta)),
             EntryFactors { rows: self.w.view(), columns: self.h.view(), summed: summed.view() },
             EntrySums {
                 numerator: numerator.view_mut(),

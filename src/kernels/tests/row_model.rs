@@ -6,7 +6,7 @@ use crate::kernels::{
     combine, curvatures, dots, model_change, row_gradient, row_loss, weighted_gram,
 };
 use crate::matrix::{Factor, padded};
-use crate::model::Terms;
+use crate::model::{Divergence, Terms};
 use crate::runtime::Real;
 
 in_both_precisions! {
@@ -66,7 +66,7 @@ fn gradients_curvatures_and_losses_follow_the_definition() {
     for_each_case(|case| {
         let beta = any_beta(case);
         let (terms, (entries, [x, y, other])) =
-            (Terms::exact::<f64>(beta), row_and_models(case, beta));
+            (Terms::exact::<f64>(Divergence::of(beta)), row_and_models(case, beta));
         let row = (x.row(0), y.row(0), entries);
         let [mut numerator, mut denominator, mut curved] =
             [(); 3].map(|()| vec![f64::NAN; x.width()]);

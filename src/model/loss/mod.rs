@@ -1,8 +1,18 @@
 //! The divergence of X from the model, over the observed entries.
 
+mod beta;
+mod divergence;
 mod entrywise;
+mod frobenius;
+mod itakura_saito;
+mod kullback_leibler;
 
+pub use beta::*;
+pub use divergence::*;
 pub use entrywise::*;
+pub use frobenius::*;
+pub use itakura_saito::*;
+pub use kullback_leibler::*;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,19 +26,28 @@ pub enum Missing {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Loss {
-    pub beta: f64,
+    pub divergence: Divergence,
     pub missing: Missing,
 }
 
 impl Loss {
+    /// With every entry observed.
+    pub fn of(divergence: Divergence) -> Self {
+        Self { divergence, missing: Missing::None }
+    }
+
+    pub fn beta(self) -> f64 {
+        self.divergence.beta()
+    }
+
     /// Whether every row of W minimises a quadratic with the same Gram matrix.
     pub fn is_quadratic(self) -> bool {
-        self.beta == 2.0 && self.missing == Missing::None
+        self.divergence.is_squared() && self.missing == Missing::None
     }
 
     /// Whether every entry's denominator is 1, so that a factor's column sums stand for them all.
     pub fn has_constant_denominator(self) -> bool {
-        self.beta == 1.0 && self.missing == Missing::None
+        self.divergence.has_unit_denominator() && self.missing == Missing::None
     }
 
     /// Whether a sparse matrix's stored entries are all that must be visited.
@@ -43,7 +62,12 @@ impl Loss {
 
     /// The power of the multiplicative update that never raises the loss (Févotte and Idier 2011).
     pub fn safe_exponent(self) -> f64 {
-        1.0 / (2.0 - self.beta).max(self.beta - 1.0).max(1.0)
+        1.0 / (2.0 - self.beta()).max(self.beta() - 1.0).max(1.0)
+    }
+
+    /// `bold`, under the losses that can bear it.
+    pub fn exponent(self, bold: f64) -> f64 {
+        if self.divergence.is_mild() { bold } else { self.safe_exponent() }
     }
 }
 

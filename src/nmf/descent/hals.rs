@@ -93,7 +93,7 @@ impl<'a, T: Real> Hals<'a, T> {
 
 impl<T: Real> Descent<T> for Hals<'_, T> {
     fn step(&mut self, source: &mut Source) -> Result<Reached> {
-        let Problem { scaling, loss, normalization, statistics, fixed, .. } = *self.problem;
+        let Problem { scaling, loss, normalization, statistics, constraint, .. } = *self.problem;
         let (k, was_plain) = (self.best.width(), self.extrapolation.is_paused);
 
         let penalty =
@@ -107,7 +107,7 @@ impl<T: Real> Descent<T> for Hals<'_, T> {
         source.run_into(&pass, &mut self.sums)?;
         let w = &self.sums.w;
 
-        let rule = Rule::Sweeps { order: (fixed.width()..k).collect(), count: self.sweeps[1] };
+        let rule = Rule::Sweeps { order: (constraint.fixed()..k).collect(), count: self.sweeps[1] };
         let step = QuadraticStep::new(
             &rule,
             &w.gram,

@@ -3,13 +3,11 @@
 mod hals;
 mod multiplicative;
 
-pub use multiplicative::OVER_RELAXATION;
-
 use super::run::{Limits, Start};
 use crate::exec::Source;
 use crate::linalg::{column_totals, scaled};
 use crate::matrix::{Factor, Statistics};
-use crate::model::{Loss, Model, Normalization, Penalty, Scaling, error_of};
+use crate::model::{Constraint, Loss, Model, Normalization, Penalty, Scaling, error_of};
 use crate::runtime::{Error, Real, Result, Workers};
 use hals::Hals;
 use multiplicative::Multiplicative;
@@ -25,17 +23,16 @@ pub struct Problem<'a> {
     pub statistics: Statistics,
     /// The sum of the rows' weights.
     pub weight: f64,
-    /// The first components, which are held fixed.
-    pub fixed: &'a Factor<f64>,
+    pub constraint: &'a Constraint,
 }
 
 impl Problem<'_> {
     /// The size of the terms that cancel in the loss.
     pub fn magnitude(&self) -> f64 {
-        if self.loss.beta > 1.0 {
+        if self.loss.divergence.is_smooth_on_zeros() {
             self.statistics.squares
         } else {
-            self.statistics.sum.max(self.statistics.positives * (1.0 - self.loss.beta))
+            self.statistics.sum.max(self.statistics.positives * (1.0 - self.loss.beta()))
         }
     }
 
@@ -58,20 +55,24 @@ impl Problem<'_> {
         let h = column_totals(&start.components, &start.components, workers)?;
         let masses = Vec::from_iter(h.sums.iter().zip(&start.w_totals.sums).map(|(h, w)| h * w));
         let least = f64::EPSILON * masses.iter().sum::<f64>();
-        Ok((self.fixed.width()..masses.len()).filter(|&a| masses[a] <= least).collect())
+        Ok((self.constraint.fixed()..masses.len()).filter(|&a| masses[a] <= least).collect())
     }
 
     /// The least share of a row of either factor that multiplicative updates keep in every
     /// component.
     fn lowest_floor(&self) -> f64 {
         // Below β = 1 an entry matters however small it is, so the model must be able to reach it.
-        let needed = if self.loss.beta < 1.0 { 1e-3 * self.statistics.least_positive } else { 1.0 };
+        let needed = if self.loss.divergence.weighs_faint_entries() {
+            1e-3 * self.statistics.least_positive
+        } else {
+            1.0
+        };
         needed.clamp(1e-100, 1e-9)
     }
 
     /// Whether single precision has the range for these values and their powers.
     pub fn fits_single(&self) -> bool {
-        (0.0..=2.0).contains(&self.loss.beta) && self.lowest_floor() >= 1e-12
+        self.loss.divergence.is_mild() && self.lowest_floor() >= 1e-12
     }
 }
 

@@ -6,17 +6,13 @@
 
 use super::{Descent, Problem, Reached};
 use crate::exec::Source;
-use crate::linalg::{Update, column_totals, remove_floor, scaled, update_components};
+use crate::linalg::{SETBACK, Update, column_totals, remove_floor, scaled, update_components};
 use crate::matrix::{ColumnTotals, Factor};
 use crate::model::{Model, Terms};
 use crate::nmf::run::Start;
 use crate::passes::{GradientPass, GradientSums, RescaleW};
 use crate::runtime::{Real, Result, Workers};
 
-/// The power of the update at full speed, for β in [0, 2]. With momentum, it is stable below 4/3.
-pub const OVER_RELAXATION: f64 = 1.3;
-/// What is left of the run of successes after the objective has risen.
-const SETBACK: f64 = 0.25;
 /// The floor starts this high, so that components can change their minds, and sinks with the gains.
 const HIGHEST_FLOOR: f64 = 1e-2;
 /// An iteration on fewer positive entries than this updates the factors several times, since that
@@ -31,7 +27,6 @@ pub struct Multiplicative<'a, T: Real> {
     /// H where the last plain update ended, and where momentum carried it.
     plain: Factor<T>,
     ahead: Factor<T>,
-    fixed: Factor<T>,
     /// Of W, and of `ahead`.
     totals: [ColumnTotals; 2],
     sums: GradientSums<T>,
@@ -50,7 +45,6 @@ impl<'a, T: Real> Multiplicative<'a, T> {
         Ok(Self {
             problem,
             plain: scaled(&ahead, None, workers)?,
-            fixed: problem.fixed.cast()?,
             totals: [start.w_totals, column_totals(&ahead, &ahead, workers)?],
             ahead,
             sums: GradientSums::default(),
@@ -59,23 +53,23 @@ impl<'a, T: Real> Multiplicative<'a, T> {
             failures: 0,
             floor: problem.lowest_floor(),
             // Below β = 1, a floor under the large entries would swamp the small ones.
-            floor_ceiling: if problem.loss.beta < 1.0 { 0.0 } else { HIGHEST_FLOOR },
+            floor_ceiling: if problem.loss.divergence.weighs_faint_entries() {
+                0.0
+            } else {
+                HIGHEST_FLOOR
+            },
         })
     }
 
     fn update(&self) -> Update {
-        let loss = self.problem.loss;
-        let is_bold = self.run >= 1.0 && (0.0..=2.0).contains(&loss.beta);
-        let exponent = if is_bold { OVER_RELAXATION } else { loss.safe_exponent() };
-        let momentum = self.run / (self.run + 3.0);
         let flush = T::min_positive_value().wide().powf(0.7);
-        Update { exponent, empty: 1.0, flush, momentum: Some((momentum, self.floor)) }
+        Update::accelerated(self.problem.loss, self.run, self.floor, flush)
     }
 
     /// Brings H back to unit length once momentum has moved too much scale between the factors.
     fn rebalance(&mut self, source: &mut Source) -> Result<()> {
         let is_adrift = |squares: &f64| *squares > 0.0 && !(1e-10..1e10).contains(squares);
-        let (squares, fixed) = (&self.totals[1].products, self.fixed.width());
+        let (squares, fixed) = (&self.totals[1].products, self.problem.constraint.fixed());
         if !squares[fixed..].iter().any(is_adrift) {
             return Ok(());
         }
@@ -119,7 +113,7 @@ impl<T: Real> Multiplicative<'_, T> {
         let penalty = normalization.penalties(&self.totals[0], &self.totals[1]).on_w;
         let pass = GradientPass {
             model: Model::new(scaling, loss, &self.ahead, penalty),
-            terms: Terms::exact::<T>(loss.beta),
+            terms: Terms::exact::<T>(loss.divergence),
             component_sums: self.totals[1].sums.clone(),
             update: self.update(),
             with_loss: true,
@@ -134,8 +128,13 @@ impl<T: Real> Multiplicative<'_, T> {
         let rule =
             (&self.update(), loss, &normalization.penalties(&self.totals[0], &self.totals[1]).on_h);
         let factors = (&mut self.ahead, Some(&mut self.plain));
-        self.totals[1] =
-            update_components(factors, self.sums.parts(), rule, &self.fixed, &source.workers)?;
+        self.totals[1] = update_components(
+            factors,
+            self.sums.parts(),
+            rule,
+            self.problem.constraint,
+            &source.workers,
+        )?;
         self.rebalance(source)?;
         Ok(Reached { loss: self.sums.loss, objective, is_progress })
     }
@@ -154,8 +153,8 @@ impl<T: Real> Descent<T> for Multiplicative<'_, T> {
         let [w_totals, _] = self.totals;
         // Far from convergence, an entry on the floor may yet be wanted.
         let floor = (self.floor.min(1e-3), &w_totals.sums[..]);
-        self.plain.overwrite_columns(&self.fixed);
-        remove_floor(&mut self.plain, self.fixed.width(), floor, workers)?;
+        self.problem.constraint.enforce(&mut self.plain);
+        remove_floor(&mut self.plain, self.problem.constraint.fixed(), floor, workers)?;
         Ok(Start { components: self.plain, w_totals })
     }
 }

@@ -93,8 +93,8 @@ impl Memory {
         };
         Ok(Self {
             components: times(h, 1.0)?,
-            cross: times(&self.cross, if loss.is_quadratic() { 1.0 } else { loss.beta })?,
-            denominator: times(&self.denominator, loss.beta - 1.0)?,
+            cross: times(&self.cross, if loss.is_quadratic() { 1.0 } else { loss.beta() })?,
+            denominator: times(&self.denominator, loss.beta() - 1.0)?,
             w: Totals { gram: self.w.gram.cast()?, columns: self.w.columns.clone() },
             tally: Tally { squares: self.tally.squares * common * common, ..self.tally },
             watch: self.watch,

@@ -17,7 +17,7 @@ use super::fit::ensure_room_for_factors;
 use crate::exec::Source;
 use crate::linalg::{column_totals, scaled};
 use crate::matrix::{Factor, Matrix, Statistics};
-use crate::model::{Loss, Normalization, Strengths, decayed_weights};
+use crate::model::{Constraint, Loss, Normalization, Strengths, decayed_weights};
 use crate::passes::Describe;
 use crate::runtime::{Error, Result, Workers};
 use step::BlockStep;
@@ -36,8 +36,7 @@ pub struct Online {
     pub strengths: Strengths,
     /// What a row's weight is multiplied by with each later row.
     pub decay: f64,
-    /// The first components, which are held fixed, as columns.
-    pub fixed: Factor<f64>,
+    pub constraint: Constraint,
     /// Hᵀ for the first block's fit to start from.
     pub start: Option<Factor<f64>>,
     pub is_random_start: bool,
@@ -75,7 +74,7 @@ impl Online {
     pub fn absorb(&self, earlier: &Memory, matrix: Matrix, workers: &Workers) -> Result<Memory> {
         let weights = decayed_weights(self.decay, matrix.shape().0);
         let block = &mut Rows::new(matrix, weights.as_deref(), workers)?;
-        ensure_room_for_factors(&mut block.source, self.k)?;
+        ensure_room_for_factors(&block.source, self.k)?;
         let tally = self.step(earlier, block).tally;
         if tally.squares == 0.0 {
             let empty = Memory::empty(self.loss, matrix.shape().1, self.k)?;
@@ -104,10 +103,10 @@ impl Online {
         block: &mut Rows,
         loss: f64,
     ) -> Result<Memory> {
-        let (beta, (rows, columns)) = (self.loss.beta, block.matrix.shape());
+        let (beta, (rows, columns)) = (self.loss.beta(), block.matrix.shape());
         let price = 1.0 + (self.k * columns) as f64 / block.statistics.positives;
         // A penalty may want a component unused.
-        let has_unused = self.strengths.are_zero() && stepped.has_unused(self.fixed.width());
+        let has_unused = self.strengths.are_zero() && stepped.has_unused(self.constraint.fixed());
         let (watch, cause) =
             stepped.watch.followed_by(block.level(loss, beta), rows as f64, price, has_unused);
         let Some(cause) = cause else { return Ok(Memory { watch, ..stepped }) };
@@ -125,7 +124,7 @@ impl Online {
             .normalization(&memory.tally, &memory.components, workers)?
             .scales(&memory.w.columns, &column_totals(&h, &h, workers)?);
         let mut h = scaled(&h, Some(&Vec::from_iter(scales.iter().map(|t| t.recip()))), workers)?;
-        h.overwrite_columns(&self.fixed);
+        self.constraint.enforce(&mut h);
         Ok(h)
     }
 
@@ -162,14 +161,15 @@ impl Online {
         h: &Factor<f32>,
         workers: &Workers,
     ) -> Result<Normalization> {
-        let held = h.select(&Vec::from_iter(0..self.fixed.width()))?;
+        let held = h.select(&Vec::from_iter(0..self.constraint.fixed()))?;
         let held = column_totals(&held, &held, workers)?.sums;
-        let given = column_totals(&self.fixed, &self.fixed, workers)?.sums;
+        let fixed = &self.constraint.components;
+        let given = column_totals(fixed, fixed, workers)?.sums;
         let scales = held.iter().zip(given).map(|(held, given)| held / given).collect();
         Ok(Normalization::new(
             self.strengths_for(tally.weight),
             tally.factor(),
-            self.loss.beta,
+            self.loss.beta(),
             scales,
         ))
     }

@@ -53,7 +53,7 @@ impl Online {
         block: &Rows,
     ) -> Result<Option<Memory>> {
         let (workers, count) = (&block.source.workers, block.count());
-        if count < 2 || self.fixed.width() == self.k {
+        if count < 2 || self.constraint.fixed() == self.k {
             return Ok(None);
         }
         let kept = self.decay.powf(count as f64);
@@ -86,7 +86,7 @@ impl Online {
         }
         let Some(h) = best else { return Ok(None) };
 
-        let h = h.select(&places(&current, &h, self.fixed.width(), workers)?)?;
+        let h = h.select(&places(&current, &h, self.constraint.fixed(), workers)?)?;
         let weights = decayed_weights(self.decay, count).unwrap_or_else(|| vec![1.0; count]);
         order.sort_unstable();
         let all = past.above(block.matrix, &order, weights.into_iter(), workers)?;
@@ -120,7 +120,7 @@ impl Online {
             scaling: &Scaling::default(),
             statistics: rows.statistics,
             weight: rows.weight,
-            fixed: &self.fixed,
+            constraint: &self.constraint,
             is_single: false,
             repeats: None,
         };
@@ -137,9 +137,9 @@ impl Online {
         let model =
             Model::new(scaling, self.loss, &h, Penalty::uniform(self.k, self.strengths.on_w));
         let solved = rows.source.run(&SolveW { model, guess: None })?;
-        let scales = vec![1.0; self.fixed.width()];
+        let scales = vec![1.0; self.constraint.fixed()];
         let normalization =
-            Normalization::new(self.strengths_for(rows.weight), 1.0, self.loss.beta, scales);
+            Normalization::new(self.strengths_for(rows.weight), 1.0, self.loss.beta(), scales);
         let penalties = normalization.penalties(&solved.w, &column_totals(&h, &h, workers)?).total;
         Ok(solved.loss + constant + penalties)
     }
@@ -159,7 +159,7 @@ impl Online {
         let h = scaled::<f64, f64>(h, Some(&scales), workers)?;
         // With every scale given, the penalty on W does not depend on the totals.
         let normalization =
-            Normalization::new(self.strengths, scaling.factor, self.loss.beta, scales);
+            Normalization::new(self.strengths, scaling.factor, self.loss.beta(), scales);
         let model =
             Model::new(scaling, self.loss, &h, normalization.penalties(&totals, &totals).on_w);
         let solved = is_exact.then(|| rows.source.run(&SolveW { model, guess: None }));

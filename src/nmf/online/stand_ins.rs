@@ -21,7 +21,7 @@ impl StandIns {
     /// Each row gets the mean total of the real ones, so that penalties bear on it alike.
     pub fn of(online: &Online, memory: &Memory, kept: f64, workers: &Workers) -> Result<Self> {
         let mut h = scaled::<f32, f64>(&memory.components, None, workers)?;
-        if online.loss.beta <= 0.0 {
+        if !online.loss.divergence.allows_zeros() {
             // These losses allow no zero in a row.
             h = online.smoothed(h, &memory.tally, workers)?;
         }
@@ -30,7 +30,7 @@ impl StandIns {
         let mean = total_of(&memory.w.columns.sums) / memory.tally.weight;
         let root = non_negative_root(&memory.w.gram, workers)?;
         let totals = Vec::from_iter((0..k).map(|row| total_of(root.row(row))));
-        let weight = |row: usize| kept * totals[row].powi(2) / mean.powf(online.loss.beta);
+        let weight = |row: usize| kept * totals[row].powi(2) / mean.powf(online.loss.beta());
         let used = Vec::from_iter((0..k).filter(|&row| weight(row).is_normal()));
         let size = mean / memory.tally.factor();
         let mixing = Factor::from_fn(k, k, |a, row| {

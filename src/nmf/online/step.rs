@@ -4,12 +4,11 @@ use super::Online;
 use super::memory::{Memory, Tally};
 use crate::exec::Source;
 use crate::linalg::{
-    QuadraticStep, RatioStep, Rule, Totals, Update, Write, add_faded, add_row, column_totals,
-    combine, fit_to_sums, product, quadratic_loss, update_factor,
+    OVER_RELAXATION, QuadraticStep, RatioStep, Rule, Totals, Update, Write, add_faded, add_row,
+    column_totals, combine, fit_to_sums, product, quadratic_loss, update_factor,
 };
 use crate::matrix::{ColumnTotals, Factor};
 use crate::model::{Model, Normalization, Penalty, Terms};
-use crate::nmf::descent::OVER_RELAXATION;
 use crate::nmf::start::start_w_evenly;
 use crate::passes::{GradientPass, GradientSums, GramOfW, QuadraticPass, SetW};
 use crate::runtime::{Real, Result, Workers};
@@ -58,7 +57,7 @@ impl BlockStep<'_> {
         } else {
             self.multiplicative(source, h, &normalization)?
         };
-        Ok((memory, divergence * self.tally.factor().powf(-loss.beta)))
+        Ok((memory, divergence * self.tally.factor().powf(-loss.beta())))
     }
 
     /// What the earlier W is multiplied by in the new units.
@@ -70,7 +69,7 @@ impl BlockStep<'_> {
     /// The earlier totals of W in the new units, each component's with its share of `kept`.
     fn past(&self, kept: &[f64]) -> Result<Past> {
         let (Totals { gram, columns }, change) = (&self.earlier.w, self.change());
-        let exchange = if change > 0.0 { change.powf(self.online.loss.beta) } else { 0.0 };
+        let exchange = if change > 0.0 { change.powf(self.online.loss.beta()) } else { 0.0 };
         let shares = Vec::from_iter(kept.iter().map(|kept| kept * exchange));
         let roots = Vec::from_iter(shares.iter().map(|share| share.sqrt()));
         let gram =
@@ -144,7 +143,7 @@ impl BlockStep<'_> {
         }
         past.w.add(&sums.w);
         let on_h = normalization.penalties(&past.w.columns, &totals.columns).on_h;
-        let rule = sweeps(self.online.fixed.width(), COMPONENT_SWEEPS);
+        let rule = sweeps(self.online.constraint.fixed(), COMPONENT_SWEEPS);
         let step = QuadraticStep::new(&rule, &past.w.gram, &on_h)?;
         update_factor(&mut h, &sums.cross, &step, None, workers)?;
         Ok((self.remembered([h, sums.cross, Factor::zeros(0, k)?], past.w), loss))
@@ -157,7 +156,10 @@ impl BlockStep<'_> {
         normalization: &Normalization,
     ) -> Result<(Memory, f64)> {
         let (workers, loss) = (&source.workers.clone(), self.online.loss);
-        let fixed = h.select(&Vec::from_iter(0..self.online.fixed.width()))?;
+        let constraint = self
+            .online
+            .constraint
+            .map(|fixed| h.select(&Vec::from_iter(0..fixed.width()))?.cast())?;
         let mut h = self.online.smoothed(h, &self.tally, workers)?;
         let totals = column_totals(&h, &h, workers)?;
         let sums = self.solve_w(source, &h, &totals, normalization)?;
@@ -174,11 +176,11 @@ impl BlockStep<'_> {
             denominator = sums.denominator;
             add_faded(&mut denominator, None, &self.earlier.denominator, &past.shares, workers)?;
         }
-        let (w, update) = (&past.w.columns, Update { exponent: self.exponent(1.0), ..PLAIN });
+        let (w, update) = (&past.w.columns, Update { exponent: loss.exponent(1.0), ..PLAIN });
         let step =
             RatioStep::new(&update, loss, &normalization.penalties(w, &totals).on_h, &w.sums)?;
         fit_to_sums(&mut h, &cross, &denominator, &step, workers)?;
-        h.overwrite_columns(&fixed);
+        constraint.enforce(&mut h);
         Ok((self.remembered([h, cross, denominator], past.w), sums.loss))
     }
 
@@ -195,16 +197,16 @@ impl BlockStep<'_> {
             start_w_evenly::<f32>(source, scaling, totals)?;
         }
         let on_w = normalization.penalties(&self.reference()?, totals).on_w;
-        let floor = if loss.beta < 1.0 { FAINT } else { 1e-6 };
+        let floor = if loss.divergence.weighs_faint_entries() { FAINT } else { 1e-6 };
         let mut sums = GradientSums::default();
         for step in 0..STEPS {
             let (is_last, momentum) = (step + 1 == STEPS, step as f64 / (step as f64 + 3.0));
             let pass = GradientPass {
                 model: Model::new(scaling, loss, h, on_w.clone()),
-                terms: Terms::exact::<f32>(loss.beta),
+                terms: Terms::exact::<f32>(loss.divergence),
                 component_sums: totals.sums.clone(),
                 update: Update {
-                    exponent: self.exponent(if is_last { 1.0 } else { OVER_RELAXATION }),
+                    exponent: loss.exponent(if is_last { 1.0 } else { OVER_RELAXATION }),
                     momentum: Some((momentum, floor)),
                     ..PLAIN
                 },
@@ -214,12 +216,6 @@ impl BlockStep<'_> {
             source.run_into(&pass, &mut sums)?;
         }
         Ok(sums)
-    }
-
-    /// `bold`, under the losses that can bear it.
-    fn exponent(&self, bold: f64) -> f64 {
-        let loss = self.online.loss;
-        if (0.0..=2.0).contains(&loss.beta) { bold } else { loss.safe_exponent() }
     }
 }
 
@@ -237,7 +233,7 @@ impl Online {
         let ((columns, k), least) = (h.shape(), if self.decay < 1.0 { 0.3 } else { 0.01 });
         let mut share = SMOOTHING * (columns as f64 * k as f64 / tally.positives).clamp(least, 1.0);
         let sums = column_totals(&h, &h, workers)?.sums;
-        if self.loss.beta < 1.0 {
+        if self.loss.divergence.weighs_faint_entries() {
             // An even count would swamp the faint columns, so each component borrows the others'.
             let borrowed = |b: usize, a: usize| {
                 if sums[b] > 0.0 { share * sums[a] / (sums[b] * k as f64) } else { 0.0 }

@@ -3,16 +3,14 @@
 
 use super::hyperparameters::{Hyperparameters, Point, Side};
 use crate::exec::Source;
-use crate::linalg::{FactorPrior, Update, column_totals, scaled, update_components};
+use crate::linalg::{FactorPrior, SETBACK, Update, column_totals, scaled, update_components};
 use crate::matrix::{Factor, Tallies};
-use crate::model::{Model, Penalty, Prior, Terms};
-use crate::nmf::descent::{Descent, OVER_RELAXATION, Problem, Reached};
+use crate::model::{Constraint, Model, Penalty, Prior, Terms};
+use crate::nmf::descent::{Descent, Problem, Reached};
 use crate::nmf::run::Start;
 use crate::passes::{Evidence, EvidencePass, GradientPass, GradientSums};
 use crate::runtime::{Real, Result, Workers};
 
-/// What is left of the run of successes after the objective has risen.
-const SETBACK: f64 = 0.25;
 /// Updates of the factors for each of the hyperparameters: the fewest, and the most, which a
 /// matrix gets if it is so small that they take no time that anyone would notice.
 const ALTERNATIONS: (f64, f64) = (3.0, 8.0);
@@ -48,7 +46,7 @@ pub struct PriorDescent<'a, T: Real> {
     plain: Factor<T>,
     ahead: Factor<T>,
     /// The known components, at the scale that they have drifted to.
-    fixed: Factor<T>,
+    constraint: Constraint,
     fixed_scales: Vec<f64>,
     component_sums: Vec<f64>,
     sums: GradientSums<T>,
@@ -67,7 +65,7 @@ impl<'a, T: Real> PriorDescent<'a, T> {
         start: Start<T>,
         workers: &Workers,
     ) -> Result<Self> {
-        let (ahead, known) = (start.components, problem.fixed.width());
+        let (ahead, known) = (start.components, problem.constraint.fixed());
         let totals = column_totals(&ahead, &ahead, workers)?;
         let fixed_scales = Vec::from_iter(totals.products[..known].iter().map(|sum| sum.sqrt()));
         Ok(Self {
@@ -76,7 +74,7 @@ impl<'a, T: Real> PriorDescent<'a, T> {
             learning,
             plain: scaled(&ahead, None, workers)?,
             ahead,
-            fixed: Factor::default(),
+            constraint: Constraint::default(),
             fixed_scales,
             component_sums: totals.sums,
             sums: GradientSums { w: start.w_totals, ..GradientSums::default() },
@@ -86,16 +84,8 @@ impl<'a, T: Real> PriorDescent<'a, T> {
     }
 
     fn update(&self) -> Update {
-        let loss = self.problem.loss;
-        let is_bold = self.run >= 1.0 && (0.0..=2.0).contains(&loss.beta);
-        let exponent = if is_bold { OVER_RELAXATION } else { loss.safe_exponent() };
         // The prior keeps every entry off zero, so there is no floor.
-        Update {
-            exponent,
-            empty: 1.0,
-            flush: 0.0,
-            momentum: Some((self.run / (self.run + 3.0), 0.0)),
-        }
+        Update::accelerated(self.problem.loss, self.run, 0.0, 0.0)
     }
 
     /// Updates each factor once, and describes the point that it started from.
@@ -104,7 +94,7 @@ impl<'a, T: Real> PriorDescent<'a, T> {
         let [on_w, on_h] = self.learning.hyperparameters.priors();
         let pass = GradientPass {
             model: Model::with_prior(scaling, loss, &self.ahead, on_w),
-            terms: Terms::exact::<T>(loss.beta),
+            terms: Terms::exact::<T>(loss.divergence),
             component_sums: self.component_sums.clone(),
             update: self.update(),
             with_loss: true,
@@ -134,7 +124,7 @@ impl<'a, T: Real> PriorDescent<'a, T> {
         let rule = (&self.update(), loss, &Penalty::none(on_h.means.len()));
         let factors = (&mut self.ahead, Some(&mut self.plain));
         self.component_sums =
-            update_components(factors, self.sums.parts(), rule, &self.fixed, workers)?.sums;
+            update_components(factors, self.sums.parts(), rule, &self.constraint, workers)?.sums;
         Ok(point)
     }
 
@@ -165,7 +155,10 @@ impl<'a, T: Real> PriorDescent<'a, T> {
             {
                 *scale = (*scale * step(numerators[a] / denominators[a])).max(1e-6);
             }
-            self.fixed = scaled(self.problem.fixed, Some(&self.fixed_scales), workers)?;
+            self.constraint = self
+                .problem
+                .constraint
+                .map(|fixed| scaled(fixed, Some(&self.fixed_scales), workers))?;
         }
         Ok(prior)
     }
@@ -206,7 +199,7 @@ impl<T: Real> Descent<T> for PriorDescent<'_, T> {
     }
 
     fn finish(mut self: Box<Self>, _: &Workers) -> Result<Start<T>> {
-        self.plain.overwrite_columns(&self.fixed);
+        self.constraint.enforce(&mut self.plain);
         Ok(Start { components: self.plain, w_totals: self.sums.w })
     }
 }

@@ -86,13 +86,13 @@ fn first_learning(
     k: usize,
     repeats: f64,
 ) -> Result<Learning> {
-    let &Problem { scaling, loss, statistics, fixed, .. } = problem;
+    let &Problem { scaling, loss, statistics, constraint, .. } = problem;
     let Moments { weight: counts, mean, scatter, .. } =
         Moments::of(source, loss.missing == Missing::Unstored)?;
     let observed = counts.iter().sum::<f64>();
     let (mut spread, mut size) = (0.0, 0.0);
     for j in (0..mean.len()).filter(|&j| mean[j] > 0.0) {
-        let level = (mean[j] * scaling.total_gain(j)).powf(loss.beta);
+        let level = (mean[j] * scaling.total_gain(j)).powf(loss.beta());
         spread += level * (scatter[j] / mean[j] / mean[j]);
         size += level * counts[j];
     }
@@ -108,7 +108,7 @@ fn first_learning(
         dispersions: (least_dispersion, spread / observed),
         updates: 0,
         observed,
-        sides: [side(1.0, 0), side(repeats.recip(), fixed.width())],
+        sides: [side(1.0, 0), side(repeats.recip(), constraint.fixed())],
     };
     let trust = counts.iter().map(|count| trust(count * repeats, k)).collect();
     Ok(Learning { hyperparameters, trust, objective: None })
@@ -146,7 +146,7 @@ impl Run<'_> {
             0.0 => GIVEN_FILL * sums[a] / columns as f64,
             _ => value,
         });
-        h.overwrite_columns(starter.fixed);
+        starter.constraint.enforce(&mut h);
         self.share_out(&column_totals(&h, &h, workers)?);
         // Without a prior, W would be wild in the rows that have few entries.
         let [prior, _] = self.learning.hyperparameters.priors();

@@ -8,7 +8,9 @@ use crate::linalg::{
     QuadraticStep, Rule, Update, column_totals, inner, scaled, update_components, update_factor,
 };
 use crate::matrix::{Factor, Statistics};
-use crate::model::{Loss, Missing, Model, Penalty, Scaling, Strengths, Terms, error_of};
+use crate::model::{
+    Constraint, Divergence, Loss, Model, Penalty, Scaling, Strengths, Terms, error_of,
+};
 use crate::passes::{
     GradientPass, GradientSums, QuadraticPass, QuadraticSums, SetW, TakeW, TotalLoss,
 };
@@ -79,8 +81,13 @@ impl Replay<'_> {
             self.iterate(source, &mut h, &mut curve, |source, h, _| {
                 source.run_into(&self.gradient_pass(h, &totals.sums, 0.0, true), &mut sums)?;
                 let rule = (&self.update::<T>(self.beta <= 1.0), self.loss(), &penalty);
-                totals =
-                    update_components((h, None), sums.parts(), rule, &Factor::default(), workers)?;
+                totals = update_components(
+                    (h, None),
+                    sums.parts(),
+                    rule,
+                    &Constraint::default(),
+                    workers,
+                )?;
                 Ok(Progress { violation: 0.0, loss: None })
             })?
         };
@@ -137,11 +144,11 @@ impl Replay<'_> {
     }
 
     fn loss(&self) -> Loss {
-        Loss { beta: self.beta, missing: Missing::None }
+        Loss::of(Divergence::of(self.beta))
     }
 
     fn terms(&self) -> Terms {
-        Terms { beta: self.beta, floor: FLOOR, cutoff: FLOOR }
+        Terms { divergence: self.loss().divergence, floor: FLOOR, cutoff: FLOOR }
     }
 
     fn model<'m, T: Real>(&'m self, h: &'m Factor<T>) -> Model<'m, T> {

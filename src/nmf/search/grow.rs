@@ -36,7 +36,7 @@ pub fn grown<T: Real>(
         }
     })?;
     let totals = times_vector(h, &start.w_totals.sums)?;
-    let gram = curved_gram(&residuals, &totals, None, problem.loss.beta, workers)?;
+    let gram = curved_gram(&residuals, &totals, None, problem.loss.divergence, workers)?;
     let chosen = most_different(gram, worst.iter().map(|(loss, _)| *loss).collect(), wanted);
     let Some(chosen) = chosen.get(skipped..).filter(|chosen| !chosen.is_empty()) else {
         return Ok(None);

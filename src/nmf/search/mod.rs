@@ -63,7 +63,7 @@ pub fn exchange<T: Real>(
         (max_iterations.saturating_mul(BUDGET), 0, false);
     while let Some(&Attempt { iterations, skipped, insists }) = ATTEMPTS.get(failures)
         && budget > 0
-        && k > problem.fixed.width()
+        && k > problem.constraint.fixed()
     {
         let dead = problem.dead_components(&best.start, &source.workers)?;
         let Some(start) = grown(source, problem, &best.start, &dead, skipped)? else {

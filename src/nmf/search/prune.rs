@@ -29,12 +29,12 @@ pub fn pruned<T: Real>(
     insists: bool,
 ) -> Result<Option<Start<T>>> {
     let (h, workers) = (&start.components, &source.workers.clone());
-    let (width, fixed) = (h.width(), problem.fixed.width());
+    let (width, fixed) = (h.width(), problem.constraint.fixed());
     let totals = times_vector(h, &start.w_totals.sums)?;
     let total = totals.iter().sum::<f64>() / problem.weight;
     let mut sides = [
         Side::new(source.run(&GramOfW { model: problem.model(h), total })?)?,
-        Side::new(curved_gram(h, &totals, None, problem.loss.beta, workers)?)?,
+        Side::new(curved_gram(h, &totals, None, problem.loss.divergence, workers)?)?,
     ];
     let mut dropped = Vec::new();
     while width - dropped.len() > k {

@@ -47,15 +47,16 @@ pub fn tempered<T: Real>(
         let reached = source.with_row_cap(cap, |source| {
             let (scaling, statistics, weight) = stage_scaling(source, problem, &mut gain)?;
             let normalization =
-                &Normalization::new(Strengths::default(), 1.0, problem.loss.beta, Vec::new());
-            let (scaling, fixed) = (&scaling, &turned(problem.fixed, &gain, source)?);
+                &Normalization::new(Strengths::default(), 1.0, problem.loss.beta(), Vec::new());
+            let (scaling, constraint) =
+                (&scaling, &problem.constraint.map(|fixed| turned(fixed, &gain, source))?);
             let problem =
-                &Problem { scaling, normalization, statistics, weight, fixed, ..*problem };
+                &Problem { scaling, normalization, statistics, weight, constraint, ..*problem };
             if let Some((start, earlier)) = last.take() {
                 let start = carried(start, &earlier, &gain, source)?;
                 return descend_quietly(source, problem, start, patient);
             }
-            let starter = &Starter { scaling, fixed, ..*starter };
+            let starter = &Starter { scaling, constraint, ..*starter };
             let start = if let Init::Given { components, w: weights } = *init {
                 let components = &turned(components, &gain, source)?;
                 warmed(source, starter, problem, &Init::Given { components, w: weights })
@@ -71,7 +72,7 @@ pub fn tempered<T: Real>(
     }
     let (start, gain) = last.expect("a loud line takes a stage");
     let mut start = carried(start, &gain, &vec![1.0; gain.len()], source)?;
-    start.components.overwrite_columns(problem.fixed);
+    problem.constraint.enforce(&mut start.components);
     let trial = descend_quietly(source, problem, start, limits)?;
     let is_kept = is_better(problem, &trial, reached, limits.tolerance);
     source.run(if is_kept { &KeptW::Forget } else { &KeptW::Restore })?;
@@ -80,7 +81,7 @@ pub fn tempered<T: Real>(
 
 /// The power of an amplitude that a loudness is.
 fn power(problem: &Problem) -> f64 {
-    problem.loss.beta.max(1.0)
+    problem.loss.beta().max(1.0)
 }
 
 /// The levels to which the first stage turns the lines down.
@@ -95,7 +96,7 @@ pub struct Caps {
 impl Caps {
     /// None unless some line is loud beside this `loss` and beside the other lines.
     pub fn of(source: &mut Source, problem: &Problem, loss: f64) -> Result<Option<Self>> {
-        let (beta, loss) = (problem.loss.beta, loss.max(0.0));
+        let (beta, loss) = (problem.loss.beta(), loss.max(0.0));
         let least = OVER_ERROR.powf(power(problem)) * loss;
         if problem.magnitude() <= least {
             return Ok(None);

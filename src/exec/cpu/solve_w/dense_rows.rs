@@ -124,7 +124,7 @@ impl DenseRows {
     /// Fills in the trial points of the first `count` searches.
     fn evaluate(&mut self, count: usize, basis: &DenseBasis, setting: &Setting) {
         let (searches, k) = (&mut self.searches[..count], basis.h.width());
-        let kinds = if setting.terms.beta == 1.0 { 1 } else { 2 };
+        let kinds = if setting.terms.divergence.has_unit_denominator() { 1 } else { 2 };
         let mut trials = self.trials.scratch(count, k);
         for (at, (_, search)) in searches.iter().enumerate() {
             trials.row_mut(at).copy_from_slice(&search.trial.w);

@@ -118,11 +118,10 @@ impl Hessian {
         }
         self.free.clear();
         self.free.extend(free);
-        let beta = setting.terms.beta;
         let is_long =
             at.statistics.positives >= ROUGH_ENTRIES * (w.len() as f64).max(ROUGH_ENTRIES);
         let rough = setting.rough.filter(|_| at.may_be_rough && is_long);
-        [(2.0 - beta, beta - 1.0), (0.0, 1.0)].into_iter().any(|mixture| {
+        [setting.terms.divergence.curvature_mixture(), (0.0, 1.0)].into_iter().any(|mixture| {
             let entries = (at.x, &at.point.model[..], setting.basis.width());
             curvatures(&mut workspace.curvatures, setting.terms, entries, mixture);
             self.form(setting, at, rough, workspace);
@@ -140,7 +139,7 @@ impl Hessian {
         let (size, entries) = (self.free.len(), setting.basis.width());
         let mut matrix = self.matrix.scratch(size, size);
         self.is_exact = !rough.is_some_and(|RoughBasis { values, sums }| {
-            let unit = at.statistics.sum.powf(setting.terms.beta - 2.0);
+            let unit = at.statistics.sum.powf(setting.terms.divergence.beta() - 2.0);
             let affine = Affine { factor: unit.recip(), ..Affine::IDENTITY };
             convert_values(
                 &mut workspace.rough_curvatures[..entries],

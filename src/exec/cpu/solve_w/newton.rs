@@ -7,7 +7,7 @@ use super::hessian::{Curved, Hessian, Workspace};
 use super::point::{Point, Setting};
 use crate::kernels::{curvatures, dots, model_change, row_loss, scan};
 use crate::matrix::{Factor, Statistics};
-use crate::model::Terms;
+use crate::model::{Divergence, Terms};
 use crate::runtime::Result;
 
 /// Multiplicative steps before the first of Newton's, and the momentum of those in the middle.
@@ -130,7 +130,8 @@ impl Search {
             }
             _ => {
                 // The curvature of a squared error is 1 in each observed entry.
-                let (is_observed, squared) = (&mut self.trial.model, Terms::exact::<f64>(2.0));
+                let (is_observed, squared) =
+                    (&mut self.trial.model, Terms::exact::<f64>(Divergence::Frobenius));
                 curvatures(is_observed, squared, (x, x, entries), (0.0, 1.0));
                 dots(&mut self.observed, setting.basis, is_observed);
             }
@@ -158,8 +159,11 @@ impl Search {
     pub fn advance(&mut self, setting: &Setting, workspace: &mut Workspace) -> bool {
         let (Point { w, numerator, denominator, .. }, penalty) = (&mut self.trial, setting.penalty);
         for a in 0..w.len() {
-            let of_entries =
-                if setting.terms.beta == 1.0 { self.observed[a] } else { denominator[a] };
+            let of_entries = if setting.terms.divergence.has_unit_denominator() {
+                self.observed[a]
+            } else {
+                denominator[a]
+            };
             denominator[a] = of_entries + self.linear[a] + penalty.l1[a] + penalty.l2[a] * w[a];
         }
         match self.stage {
@@ -204,7 +208,7 @@ impl Search {
 
     /// Goes on from the trial point by ratios, with momentum if more such steps are `left`.
     fn multiplicative_step(&mut self, setting: &Setting, left: usize) {
-        let is_warming = self.steps == 0 && (0.0..=2.0).contains(&setting.terms.beta);
+        let is_warming = self.steps == 0 && setting.terms.divergence.is_mild();
         let exponent = if is_warming { 1.0 } else { setting.loss.safe_exponent() };
         let (steps, is_long) = (warm_steps(setting), warm_steps(setting) > WARM_STEPS);
         let most = if is_long { LONG_MOMENTUM } else { MOMENTUM };
@@ -260,7 +264,8 @@ impl Search {
             // The gradient after this step is never looked at. It moves by powers of its size.
             let steps =
                 self.trial.w.iter().zip(&self.point.w).map(|(new, old)| (new / old - 1.0).abs());
-            let powers = (setting.terms.beta - 1.0).abs() + (setting.terms.beta - 2.0).abs();
+            let powers = (setting.terms.divergence.beta() - 1.0).abs()
+                + (setting.terms.divergence.beta() - 2.0).abs();
             self.has_tie = self.point.has_tie(powers * steps.fold(0.0, f64::max));
             self.stage = Stage::Optimum;
             return setting.with_loss;
@@ -282,17 +287,18 @@ impl Search {
 
     /// Takes as much of a Newton step as lowers the objective. False once no step gains anything.
     fn judge_step(&mut self, setting: &Setting, workspace: &mut Workspace) -> bool {
-        let (old, new, beta) = (&self.point, &self.trial, setting.terms.beta);
+        let (old, new, divergence) = (&self.point, &self.trial, setting.terms.divergence);
         let (least, greatest) =
             model_change((self.x.view().values(), &old.model, setting.basis.width()), &new.model);
         let change = (1.0 - least).max(greatest - 1.0);
         let slope = |a: usize| (new.w[a] - old.w[a]) * (old.gradient(a) + new.gradient(a));
         // Only under Kullback-Leibler is the loss linear where x is zero.
         let entries = setting.basis.width() as f64;
-        let is_smooth = beta == 1.0 || self.statistics.positives + self.statistics.nans == entries;
+        let is_smooth = divergence.has_unit_denominator()
+            || self.statistics.positives + self.statistics.nans == entries;
         let is_downhill = || (0..old.w.len()).map(slope).sum::<f64>() < 0.0;
-        let is_gain = beta == 2.0
-            || (beta == 1.0 && least >= SAFE_SHRINKAGE)
+        let is_gain = divergence.is_squared()
+            || (divergence.has_unit_denominator() && least >= SAFE_SHRINKAGE)
             || (is_smooth && change <= LINEAR_CHANGE)
             || (is_smooth && change <= QUADRATIC_CHANGE && is_downhill())
             || self.is_step_within(LINEAR_CHANGE);
@@ -302,7 +308,9 @@ impl Search {
         let share = if is_gain { Some(1.0) } else { self.gaining_share(setting, longest, slack) };
         match share.filter(|_| !self.is_step_within(1e-14)) {
             // Far from its scale, a component gets there sooner by ratios.
-            Some(1.0) if greatest > LEAP && beta != 2.0 => self.multiplicative_step(setting, 0),
+            Some(1.0) if greatest > LEAP && !divergence.is_squared() => {
+                self.multiplicative_step(setting, 0);
+            }
             Some(1.0) => return self.newton_step(setting, workspace, true),
             Some(share) => {
                 self.aim(share);

@@ -37,7 +37,7 @@ pub struct Setting<'a> {
 
 impl Setting<'_> {
     pub fn is_convex(&self) -> bool {
-        (1.0..=2.0).contains(&self.terms.beta)
+        self.terms.divergence.is_convex()
     }
 }
 

@@ -171,7 +171,9 @@ impl Steps {
 
     /// Writes the quadratic model at `point` as weighted squares, with the linear rest in `spare`.
     fn weigh_entries(&mut self, row: &Row) {
-        let (basis, beta) = (row.setting.basis, row.setting.terms.beta);
+        let (basis, divergence) = (row.setting.basis, row.setting.terms.divergence);
+        let (beta, (of_numerator, of_denominator)) =
+            (divergence.beta(), divergence.curvature_mixture());
         // At an x of zero the curvature tends to infinity or to nothing as y vanishes.
         let floor = row.unit * f64::EPSILON.powf(1.0 / (beta - 1.0).max(1.0));
         let root_at_floor = floor.powf(0.5 * beta - 1.0) * (beta - 1.0).sqrt();
@@ -181,15 +183,15 @@ impl Steps {
         for j in (0..basis.width()).filter(|&j| row.x[j] >= 0.0) {
             let (y, numerator, denominator) =
                 (self.point.model[j], self.numerator[j], self.denominator[j]);
-            if beta == 2.0 {
+            if divergence.is_squared() {
                 self.curved.push((j, 1.0));
                 self.target.push(row.x[j]);
                 continue;
             }
             // y times the curvature or, where the loss is not convex enough, a bound on it.
-            let bend = ((2.0 - beta) * numerator + (beta - 1.0) * denominator)
+            let bend = (of_numerator * numerator + of_denominator * denominator)
                 .max(numerator.min(denominator));
-            let is_vanishing = row.x[j] == 0.0 && beta > 1.0 && y < floor;
+            let is_vanishing = row.x[j] == 0.0 && divergence.is_smooth_on_zeros() && y < floor;
             let root = if is_vanishing { root_at_floor } else { bend.sqrt() / y.sqrt() };
             let is_flat = !root.is_normal() || (denominator - numerator).abs() > FLAT * bend;
             self.spare[j] = if is_flat { denominator - numerator } else { 0.0 };
@@ -253,7 +255,7 @@ impl Steps {
             entries.map(of_entry).chain((0..old.w.len()).map(of_component)).sum::<f64>()
         };
         // Above β = 2 an entry's slope vanishes with its model, which may therefore go to zero.
-        let is_held = least < SHRINKAGE && row.setting.terms.beta <= 2.0;
+        let is_held = least < SHRINKAGE && !row.setting.terms.divergence.is_flat_at_zero();
         let longest = if is_held { (1.0 - SHRINKAGE) / (1.0 - least) } else { 1.0 };
         let bound = 0.5 * slope(0.0).abs();
         let mut shares = (0..30).map(|halvings| longest * 0.5_f64.powi(halvings));
@@ -264,11 +266,13 @@ impl Steps {
 impl Row<'_> {
     /// The largest change of an entry's model, as a share of that over which its curvature holds.
     fn change(&self, old: &[f64], new: &[f64]) -> f64 {
-        let beta = self.setting.terms.beta;
+        let divergence = self.setting.terms.divergence;
         let reach = |j: usize| match self.x[j] {
-            x if x > 0.0 && beta < 2.0 => old[j],
-            x if x > 0.0 && beta > 2.0 => old[j].max(x),
-            0.0 if beta > 1.0 && beta != 2.0 => old[j].max(self.unit),
+            x if x > 0.0 && divergence.is_steep_at_zero() => old[j],
+            x if x > 0.0 && divergence.is_flat_at_zero() => old[j].max(x),
+            0.0 if divergence.is_smooth_on_zeros() && !divergence.is_squared() => {
+                old[j].max(self.unit)
+            }
             _ => f64::INFINITY,
         };
         let changes = (0..self.setting.basis.width()).map(|j| (new[j] - old[j]).abs() / reach(j));
@@ -278,7 +282,7 @@ impl Row<'_> {
     fn gradient(&self, model: &[f64], numerator: &mut [f64], denominator: &mut [f64]) {
         let (terms, basis) = (self.setting.terms, self.setting.basis);
         row_gradient(terms, (self.x, model, basis.width()), numerator, denominator);
-        if terms.beta == 1.0 {
+        if terms.divergence.has_unit_denominator() {
             let entries = denominator.iter_mut().zip(&self.x[..basis.width()]);
             entries.for_each(|(denominator, &x)| *denominator = f64::from(x >= 0.0));
         }

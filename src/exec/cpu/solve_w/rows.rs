@@ -46,7 +46,7 @@ pub fn solve(
     });
     let setting = Setting {
         loss,
-        terms: Terms::exact::<f64>(loss.beta),
+        terms: Terms::exact::<f64>(loss.divergence),
         penalty: &penalty,
         basis: h.view(),
         sums: (sparse.is_none() || loss.has_constant_denominator()).then_some(&sums),

@@ -67,7 +67,7 @@ impl SparseRows {
                     entry_denominator,
                 );
                 dots(numerator, basis, entry_numerator);
-                if setting.terms.beta != 1.0 {
+                if !setting.terms.divergence.has_unit_denominator() {
                     dots(denominator, basis, entry_denominator);
                 }
                 if !search.advance(setting, &mut self.workspace) {

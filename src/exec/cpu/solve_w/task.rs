@@ -31,5 +31,5 @@ impl Task<'_> {
 
 /// Whether no component has this column of H. No W can explain it, so its entries are left out.
 pub fn is_unseen(loss: Loss, column: &[f64]) -> bool {
-    loss.beta < 2.0 && column.iter().all(|&value| value == 0.0)
+    loss.divergence.is_steep_at_zero() && column.iter().all(|&value| value == 0.0)
 }

@@ -24,14 +24,14 @@ pub fn solve(block: &mut Block, model: &Model<f64>, prior: &Prior) -> Result<(Fa
     let [means, barriers, springs] = [&prior.means, &prior.barriers, &prior.springs]
         .map(|values| Vec::from_iter(order.iter().map(|&a| values[a])));
     let (x, h) = (block.read::<f64>(&model.scaling)?, &model.components.select(&order)?);
-    let beta = model.loss.beta;
+    let divergence = model.loss.divergence;
     let ((n, m), k, workers) = (x.shape(), h.width(), &x.workers);
     // The rows are solved in units where the prior's means are 1, and predict 1 on average.
     let sums = column_totals(h, h, workers)?.sums;
     let level = sums.iter().zip(&means).map(|(sum, mean)| sum / m as f64 * mean).sum::<f64>();
     let level = if level.is_normal() { level } else { 1.0 };
     let scales = Vec::from_iter(means.iter().map(|mean| mean / level));
-    let (h, unit) = (scaled::<f64, f64>(h, Some(&scales), workers)?, level.powf(beta));
+    let (h, unit) = (scaled::<f64, f64>(h, Some(&scales), workers)?, level.powf(divergence.beta()));
     let in_range = |strengths: &[f64], least: f64| {
         Vec::from_iter(
             strengths.iter().map(|strength| (strength / unit).max(least).min(STRENGTHS.1)),
@@ -39,7 +39,9 @@ pub fn solve(block: &mut Block, model: &Model<f64>, prior: &Prior) -> Result<(Fa
     };
     let (barriers, springs) = (in_range(&barriers, STRENGTHS.0), in_range(&springs, 0.0));
     // No W can explain a column that no component has, and below β = 2 its loss is infinite.
-    let is_seen = Vec::from_iter((0..m).map(|j| beta >= 2.0 || h.row(j).iter().any(|&h| h > 0.0)));
+    let is_seen = Vec::from_iter(
+        (0..m).map(|j| !divergence.is_steep_at_zero() || h.row(j).iter().any(|&h| h > 0.0)),
+    );
 
     let sparse = x.sparse().filter(|_| model.loss.missing == Missing::Unstored);
     let entry_work = k * (k + 64);

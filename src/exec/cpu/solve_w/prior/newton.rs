@@ -77,12 +77,12 @@ impl<'a> Row<'a> {
     /// Writes the optimum to `w`, and returns its loss.
     pub fn solve(&mut self, w: &mut [f64], workers: &Workers) -> Result<f64> {
         let Self { trusted: [ref barriers, ref springs], count, ref x, ref every, .. } = *self;
-        let terms = Terms::exact::<f64>(self.loss.beta);
+        let terms = Terms::exact::<f64>(self.loss.divergence);
         w.fill(1.0);
         if count == 0 {
             return Ok(0.0);
         }
-        let (k, beta, exponent) = (w.len(), terms.beta, self.loss.safe_exponent());
+        let (k, divergence, exponent) = (w.len(), terms.divergence, self.loss.safe_exponent());
         let basis = self.basis.scratch(k, count).into_view();
         let [y, next_y, numerators, denominators, curvature] = &mut self.entries;
         let [sums, numerator, denominator, next] = &mut self.components;
@@ -99,7 +99,7 @@ impl<'a> Row<'a> {
             workers.check()?;
             row_gradient(terms, (x, y, count), numerators, denominators);
             dots(numerator, basis, numerators);
-            if beta != 1.0 {
+            if !divergence.has_unit_denominator() {
                 dots(denominator, basis, denominators);
             }
             if step < WARM_STEPS {
@@ -113,8 +113,8 @@ impl<'a> Row<'a> {
             }
 
             let at = Columns { basis, upright: self.upright.view().slice(0..count) };
-            if beta != 2.0 || step == WARM_STEPS {
-                curvatures(curvature, terms, (x, y, count), (2.0 - beta, beta - 1.0));
+            if !divergence.is_squared() || step == WARM_STEPS {
+                curvatures(curvature, terms, (x, y, count), divergence.curvature_mixture());
                 // Where the loss is concave, its tangent bounds it.
                 curvature[..count].iter_mut().for_each(|value| *value = value.max(0.0));
                 self.interior.set(at, curvature);
@@ -138,7 +138,7 @@ impl<'a> Row<'a> {
                 };
                 row_loss(terms, (x, y, count), next_y, share) + (0..k).map(penalty).sum::<f64>()
             };
-            let share = if beta == 2.0 || change <= SLIGHT {
+            let share = if divergence.is_squared() || change <= SLIGHT {
                 1.0
             } else {
                 let longest =
@@ -151,7 +151,7 @@ impl<'a> Row<'a> {
             for (old, new) in w.iter_mut().zip(&*next).chain(y[..count].iter_mut().zip(&*next_y)) {
                 *old = (1.0 - share) * *old + share * new;
             }
-            if moved <= TOLERANCE * total && (beta == 2.0 || change <= SLIGHT) {
+            if moved <= TOLERANCE * total && (divergence.is_squared() || change <= SLIGHT) {
                 break;
             }
         }
