@@ -68,7 +68,7 @@ impl NmfSolver {
         })
     }
 
-    /// Factorizes `X * gain`, whose statistics is given, with `weight` the sum of the rows' weights.
+    /// Factorizes `X * gain`, whose statistics are given, with `weight` the sum of the rows' weights.
     ///
     /// `init` is "nndsvd", "nndsvda", "random" or "custom", which takes `components` and perhaps
     /// `weights`. A replayed solver needs both. With `repeats`, which is how many repeats of a row
