@@ -204,6 +204,8 @@ KINDS: dict[str, Callable[[Random], Problem]] = {
     "offset counts, β = 0.5": partial(offset_counts, 0.5),
     "offset counts, IS": partial(offset_counts, 0),
     "parts with holes": partial(holed, partial(parts, 2)),
+    "loud columns with holes": partial(holed, partial(loud, "columns", 2)),
+    "loud rows with holes": partial(holed, partial(loud, "rows", 2)),
     "unequal groups with holes, KL": partial(holed, partial(blocks, 1, 2)),
 }
 

@@ -32,7 +32,7 @@ pub fn warmed<T: Real>(
     let Problem { loss, statistics, weight, .. } = *problem;
     let (rows, columns) = source.shape();
     let is_free = starter.constraint.fixed() == 0 && !matches!(init, Init::Given { .. });
-    let is_dense = loss.missing != Missing::Unstored
+    let is_dense = (loss.missing != Missing::Unstored || loss.divergence.is_squared())
         && statistics.positives
             >= DENSE * weight * (columns as f64 - statistics.nans / rows as f64);
     let normalization = &Normalization::new(Strengths::default(), 1.0, loss.beta(), Vec::new());
@@ -68,7 +68,8 @@ fn by_frobenius<T: Real>(
 }
 
 /// Near a column's mean m the divergence is `½ m^(β-2) (x - y)²`. In these units that is `½ (x - y)²`,
-/// so that a decomposition of X sees each column as the loss does.
+/// so that a decomposition of X sees each column as the loss does. Under Frobenius, what stands in
+/// for a loud column's missing entries would drown the faint columns, so all get the same size.
 struct Levelled {
     scaling: Scaling,
     scales: Vec<f64>,
@@ -83,17 +84,20 @@ impl Levelled {
         let moments = Moments::of(source, loss.missing == Missing::Unstored)?;
         let gain = |j| scaling.total_gain(j);
         let means = Vec::from_iter((0..columns).map(|j| moments.mean[j] * gain(j)));
-        let scale = |mean: &f64| {
-            if *mean > 0.0 {
-                mean.max(FAINT).powf(loss.divergence.curvature_power() / 2.0)
-            } else {
-                1.0
+        let scale = |j: usize| match means[j] {
+            ..=0.0 => 1.0,
+            mean if loss.divergence.is_squared() => {
+                let deviation = (moments.scatter[j] / moments.weight[j]).sqrt() * gain(j);
+                mean.hypot(deviation).max(FAINT).recip()
             }
+            mean => mean.max(FAINT).powf(loss.divergence.curvature_power() / 2.0),
         };
-        let scales = Vec::from_iter(means.iter().map(scale));
+        let scales = Vec::from_iter((0..columns).map(scale));
         let gains = Vec::from_iter((0..columns).map(|j| gain(j) * scales[j]));
+        let count =
+            |j: usize| if loss.missing == Missing::Unstored { moments.weight[j] } else { weight };
         let squares = (0..columns)
-            .map(|j| (moments.scatter[j] + weight * moments.mean[j].powi(2)) * gains[j].powi(2))
+            .map(|j| (moments.scatter[j] + count(j) * moments.mean[j].powi(2)) * gains[j].powi(2))
             .sum();
         let fill = (loss.missing == Missing::Nan)
             .then(|| (0..columns).map(|j| means[j] * scales[j]).collect());
