@@ -10,8 +10,9 @@ import pytest
 import scipy.sparse as sp
 
 from rankfold import NMF, CsrMatrix, select_rank
+from rankfold._core.data import InMemory
 from rankfold._estimators.nmf import rank
-from rankfold._input.read import as_data
+from rankfold._input.values import Domain
 
 KL = "kullback-leibler"
 
@@ -56,20 +57,33 @@ def test_an_exact_matrix_has_its_own_rank():
 
 def test_the_loss_is_minus_the_score_of_rows_that_the_fit_did_not_see():
     options = {"beta_loss": KL, "scale": "std", "alpha_W": 1e-3}
-    ((training, held_out, seed),) = rank._folds(as_data(X, 1), 1, 0)
-    model = NMF(3, random_state=seed, **options).fit(training)
+    ((training, held_out, seed),) = rank._folds(len(X), 1, 0)
+    model = NMF(3, random_state=seed, **options).fit(X[training])
     table = select(X, [3], n_folds=1, **options).table
-    assert table["held_out_loss"][0] == pytest.approx(-model.score(held_out))
+    assert table["held_out_loss"][0] == pytest.approx(-model.score(X[held_out]))
     assert table["training_error"][0] == model.reconstruction_err_
 
 
 def test_the_folds_hold_out_each_row_once():
-    numbered = np.arange(46.0).reshape(23, 2)
-    held = []
-    for training, held_out, _ in rank._folds(as_data(numbered, 1), 5, 0):
-        held.extend(held_out.to_array()[:, 0])
-        assert sorted([*training.to_array()[:, 0], *held_out.to_array()[:, 0]]) == [*numbered[:, 0]]
-    assert sorted(held) == [*numbered[:, 0]]
+    folds = list(rank._folds(23, 5, 0))
+    assert all(sorted([*training, *held_out]) == [*range(23)] for training, held_out, _ in folds)
+    assert sorted(row for _, held_out, _ in folds for row in held_out) == [*range(23)]
+
+
+def test_more_ranks_check_and_copy_no_more_of_x(monkeypatch):
+    calls = []
+    for kind, name in [(Domain, "check"), (InMemory, "take_rows"), (InMemory, "take_columns")]:
+
+        def counted(*arguments, method=vars(kind)[name], **options):
+            calls.append(method)
+            return method(*arguments, **options)
+
+        monkeypatch.setattr(kind, name, counted)
+    select(X, [3])
+    for_one, calls[:] = calls[:], []
+    select(X, [2, 3, 4])
+    assert calls == for_one
+    assert len(set(calls)) == 3
 
 
 def test_the_standard_error_is_that_of_the_paired_gaps():

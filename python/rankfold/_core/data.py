@@ -113,6 +113,11 @@ class InMemory(Data):
         """The dense array itself, or a copy as a SciPy CSR array."""
         return to_scipy(self.matrix) if self.is_sparse else self.matrix.values
 
+    def take_rows(self, rows: Array) -> "InMemory":
+        """A copy of these rows, in this order."""
+        part = interruptibly(lambda: self.to_array()[rows], self.matrix.stored)
+        return InMemory.of(part, self.threads)
+
     def take_columns(self, columns: Array) -> "InMemory":
         if not self.is_sparse:
             ensure_room(float(self.dtype.itemsize) * self.shape[0] * len(columns))

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
-from ..._core.data import Data
+from ..._core.data import Data, InMemory
 from ..._core.types import Array, MatrixLike
 from ..._input.read import as_factor, as_sample_weight
 from ..._input.values import NON_NEGATIVE, check_magnitude
@@ -29,10 +29,20 @@ class ScaledStatistics(NamedTuple):
     statistics: Statistics
 
 
+class Checked(InMemory):
+    """Rows that nothing else can change, checked once for several fits with the same `scale`."""
+
+    def __init__(self, rows: InMemory, settings: Settings, scale: str | None) -> None:
+        super().__init__(rows.matrix, rows.threads)
+        self.scaled = scaled_statistics(rows, rows.source(), settings, scale)
+
+
 def scaled_statistics(
     data: Data, source: Source, settings: Settings, scale: str | None
 ) -> ScaledStatistics:
     """Check the values, and find the columns' scales."""
+    if isinstance(data, Checked):
+        return data.scaled
     check_storage(data, settings)
     statistics = source.statistics()
     settings.domain().check(data, statistics)
@@ -171,15 +181,11 @@ class NonNegativeModel(Estimator):
         >>> rising.score(X) > flat.score(X)
         True
         """
-        losses, entries = self._held_out(X, sample_weight)
-        return -float(losses.sum() / entries.sum()) if entries.any() else 0.0
-
-    def _held_out(self, X: MatrixLike, sample_weight: MatrixLike = None) -> tuple[Array, Array]:
-        """The loss on the hidden entries, and their number, for each group of rows."""
         data = self._read_new_rows(X)
         sample_weight, _ = moderated(as_sample_weight(sample_weight, data.shape[0]))
-        components = self._checked_components()
-        return held_out_losses(data, self._settings_, components, self.scale_, sample_weight)
+        fit = self._settings_, self._checked_components()
+        losses, entries = held_out_losses(data, [fit], self.scale_, sample_weight)
+        return -float(losses.sum() / entries.sum()) if entries.any() else 0.0
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

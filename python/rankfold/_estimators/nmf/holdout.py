@@ -4,7 +4,7 @@ The rows go in groups, and each group hides its own share of the columns. That n
 the size of X, so sparse input stays sparse.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -22,32 +22,34 @@ SMOOTHING = 1e-3
 
 def held_out_losses(
     data: Data,
-    settings: Settings,
-    components: Array,
+    fits: Sequence[tuple[Settings, Array]],
     scale: Array | None,
     sample_weight: Array | None = None,
 ) -> tuple[Array, Array]:
-    """Each group's loss on its hidden entries, and how many they are, under the sample weights."""
-    n_rows, n_columns = data.shape
-    random = np.random.default_rng(settings.seed)
+    """Each fit's loss on each group's hidden entries, and how many those are.
+
+    The fits are settings and components. They share their seed, loss and `missing`.
+    """
+    (n_rows, n_columns), common = data.shape, fits[0][0]
+    random = np.random.default_rng(common.seed)
     folds = [random.permutation(n_columns) % FOLDS for _ in range(GROUPS // FOLDS)]
     scale = np.ones(n_columns) if scale is None else scale
-    components = components.astype(np.float64)
+    fits = [(settings, components.astype(np.float64)) for settings, components in fits]
     n_groups, end = min(GROUPS, n_rows), 0
-    losses, entries = np.zeros(n_groups), np.zeros(n_groups)
-    for group, rows in _groups(data, settings, n_groups):
+    losses, entries = np.zeros((len(fits), n_groups)), np.zeros(n_groups)
+    for group, rows in _groups(data, common, n_groups):
         first, end = end, end + rows.shape[0]
         counts = None if sample_weight is None else sample_weight[first:end]
         is_hidden = folds[group // FOLDS] == group % min(FOLDS, n_columns)
-        W = _solve_on(np.flatnonzero(~is_hidden), rows, settings, components, scale)
+        solved = _solved_on(np.flatnonzero(~is_hidden), rows, fits, scale)
         columns = np.flatnonzero(is_hidden)
-        W, model = _smoothed(W, components, settings.beta)
         hidden, gain = rows.take_columns(columns), gain_of(scale[columns])
-        source = hidden.source(counts)
-        losses[group] += settings.native().divergence(
-            source, source.statistics(gain), W, model[:, columns].T, gain=gain
-        )
-        observed = _observed_entries(hidden, settings)
+        source, solver = hidden.source(counts), common.native()
+        statistics = source.statistics(gain)
+        for i, (W, (_, components)) in enumerate(zip(solved, fits, strict=True)):
+            W, H = _smoothed(W, components, common.beta)
+            losses[i, group] += solver.divergence(source, statistics, W, H[:, columns].T, gain=gain)
+        observed = _observed_entries(hidden, common)
         entries[group] += observed.sum() if counts is None else observed @ counts
     return losses, entries
 
@@ -62,15 +64,19 @@ def _groups(data: Data, settings: Settings, count: int) -> Iterator[tuple[int, I
             yield int(group), block.rows(local[group], local[group + 1])
 
 
-def _solve_on(
-    columns: Array, rows: InMemory, settings: Settings, components: Array, scale: Array
-) -> Array:
+def _solved_on(
+    columns: Array, rows: InMemory, fits: Sequence[tuple[Settings, Array]], scale: Array
+) -> Iterator[Array]:
+    """Each fit's W, from these columns alone."""
     if len(columns) == 0:
-        return np.zeros((rows.shape[0], len(components)))
+        yield from (np.zeros((rows.shape[0], len(H))) for _, H in fits)
+        return
+    source = rows.take_columns(columns).source()
     # The penalty on W is in proportion to the number of columns.
-    share = len(columns) / rows.shape[1]
-    exact = settings._replace(solver="auto", l1_w=settings.l1_w * share, l2_w=settings.l2_w * share)
-    return exact.transform(components[:, columns], scale[columns], rows.take_columns(columns))
+    statistics, share = source.statistics(), len(columns) / rows.shape[1]
+    for given, H in fits:
+        exact = given._replace(solver="auto", l1_w=given.l1_w * share, l2_w=given.l2_w * share)
+        yield exact.transform_checked(H[:, columns], scale[columns], source, statistics)
 
 
 def _smoothed(W: Array, components: Array, beta: float) -> tuple[Array, Array]:
@@ -87,10 +93,10 @@ def _observed_entries(rows: InMemory, settings: Settings) -> Array:
     """How many each row has."""
     if settings.missing is None:
         return np.full(rows.shape[0], rows.shape[1])
-    values = rows.to_array()
+    values = rows.matrix.values
     if not rows.is_sparse:
         return rows.shape[1] - np.isnan(values).sum(axis=1)
+    _, indptr = rows.matrix.structure()
     if settings.missing == "unstored":
-        return np.diff(values.indptr)
-    nans_before = np.append(0, np.cumsum(np.isnan(values.data)))
-    return rows.shape[1] - np.diff(nans_before[values.indptr])
+        return np.diff(indptr)
+    return rows.shape[1] - np.diff(np.append(0, np.cumsum(np.isnan(values)))[indptr])

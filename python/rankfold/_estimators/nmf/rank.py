@@ -12,9 +12,11 @@ from ..._core.params import NONE, ParameterError, check_parameters, integer, see
 from ..._core.progress import progress_bar
 from ..._core.threads import interruptibly
 from ..._core.types import Array, MatrixLike, Seed
-from .base import scaled_statistics
+from .base import Checked, scaled_statistics
 from .estimator import NMF
+from .holdout import held_out_losses
 from .parameters import settings_of
+from .settings import Settings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -154,25 +156,27 @@ def select_rank(
     """
     tried = _checked_ranks(ranks)
     check_parameters("select_rank", {"n_folds": n_folds}, {"n_folds": integer(1, FOLDS) | NONE})
-    data = _read(X, _checked_model(parameters, random_state, verbose))
+    model = _checked_model(parameters, random_state, verbose)
+    data, settings = _read(X, model)
     seed = seed_of(random_state)
     n_folds = min(_folds_needed(data) if n_folds is None else int(n_folds), data.shape[0])
 
-    losses: list[list[Array]] = [[] for _ in tried]
-    entries, training_errors = [], np.zeros(len(tried))
+    scored, training_errors = [], np.zeros(len(tried))
     bar = progress_bar(verbose, "select_rank", n_folds * len(tried), "fit")
     with data.unchanged(), bar as progress:
-        for training, held_out, fold_seed in _folds(data, n_folds, seed):
+        for training, held_out, fold_seed in _folds(data.shape[0], n_folds, seed):
+            rows, fits = Checked(data.take_rows(training), settings, model.scale), []
+            rows.names = data.names
             for i, rank in enumerate(tried):
-                model = NMF(rank, random_state=fold_seed, **parameters).fit(training)
-                group_losses, group_entries = model._held_out(held_out)
-                losses[i].append(group_losses)
-                training_errors[i] += model.reconstruction_err_ / n_folds
+                fit = NMF(rank, random_state=fold_seed, **parameters).fit(rows)
+                fits.append((fit._settings_, fit.components_))
+                training_errors[i] += fit.reconstruction_err_ / n_folds
                 if progress is not None:
                     progress(None)
-            entries.append(group_entries)
+            del rows
+            scored.append(held_out_losses(data.take_rows(held_out), fits, fit.scale_))
 
-    means, errors = _compare(np.array([np.concatenate(row) for row in losses]), np.hstack(entries))
+    means, errors = _compare(*map(np.hstack, zip(*scored, strict=True)))
     table = {
         "rank": np.array(tried),
         "held_out_loss": means,
@@ -202,7 +206,7 @@ def _checked_model(parameters: dict[str, Any], random_state: Seed, verbose: int)
     return model
 
 
-def _read(X: MatrixLike, model: NMF) -> InMemory:
+def _read(X: MatrixLike, model: NMF) -> tuple[InMemory, Settings]:
     data = model._read_to_fit(X, masked_as_nan=model.missing == "nan")
     if not isinstance(data, InMemory):
         raise ValueError(
@@ -213,11 +217,10 @@ def _read(X: MatrixLike, model: NMF) -> InMemory:
         raise ValueError(
             f"select_rank needs at least 2 rows and 2 columns, but X has shape {data.shape}."
         )
+    settings = settings_of(vars(model), data.shape[1], data.shape[0])
     # Before the rows are shuffled, so that a message gives the place in the caller's matrix.
-    scaled_statistics(
-        data, data.source(), settings_of(vars(model), data.shape[1], data.shape[0]), None
-    )
-    return data
+    scaled_statistics(data, data.source(), settings, None)
+    return data, settings
 
 
 def _folds_needed(data: InMemory) -> int:
@@ -226,24 +229,13 @@ def _folds_needed(data: InMemory) -> int:
     return min(int(np.ceil(FOLDS * share)), FOLDS)
 
 
-def _folds(data: InMemory, count: int, seed: int) -> Iterator[tuple[InMemory, InMemory, int]]:
+def _folds(n_rows: int, count: int, seed: int) -> Iterator[tuple[Array, Array, int]]:
     """The training rows, the held-out rows and a seed, for each of the first `count` folds."""
-    random, array = np.random.default_rng(seed), interruptibly(data.to_array, data.matrix.stored)
-    order = random.permutation(data.shape[0])
-
-    def take(rows: Array) -> InMemory:
-        part = interruptibly(lambda: array[rows], data.matrix.stored)
-        taken = InMemory.of(part, data.threads)
-        taken.names = data.names
-        return taken
-
+    random = np.random.default_rng(seed)
+    order = random.permutation(n_rows)
     for fold in range(count):
         held_out = order[fold::FOLDS]
-        yield (
-            take(np.delete(np.arange(len(order)), held_out)),
-            take(held_out),
-            int(random.integers(2**31)),
-        )
+        yield np.delete(np.arange(n_rows), held_out), held_out, int(random.integers(2**31))
 
 
 def _compare(losses: Array, entries: Array) -> tuple[Array, Array]:

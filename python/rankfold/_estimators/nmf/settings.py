@@ -10,7 +10,7 @@ from ..._core.data import Data, InMemory
 from ..._core.params import number, one_of
 from ..._core.types import Array
 from ..._input.values import Domain
-from ..._rankfold import NmfFit, NmfSolver
+from ..._rankfold import NmfFit, NmfSolver, Source, Statistics
 from .diagnostics import check_representable, warn_of_iteration_limit
 
 BETAS = {"frobenius": 2.0, "kullback-leibler": 1.0, "itakura-saito": 0.0}
@@ -98,16 +98,19 @@ class Settings(NamedTuple):
         self, components: Array, scale: Array | None, block: InMemory, first_row: int = 0
     ) -> Array:
         """W for the rows of `block`, with H held at `components`."""
+        statistics = self.domain().checked_statistics(block, first_row=first_row)
+        return self.transform_checked(components, scale, block.source(), statistics)
+
+    def transform_checked(
+        self, components: Array, scale: Array | None, source: Source, statistics: Statistics
+    ) -> Array:
+        """The same for valid rows, given their unscaled `statistics`."""
         if self.prior is not None and len(self.prior.means) != len(components):
             raise ValueError(
                 f"components_ has {len(components)} rows, but the prior was learnt for "
                 f"{len(self.prior.means)}. Fit again, or use NMF.from_components, which has none."
             )
-        statistics, gain = (
-            self.domain().checked_statistics(block, first_row=first_row),
-            gain_of(scale),
-        )
-        source = block.source()
+        gain = gain_of(scale)
         if gain is not None and self.solver != "auto":
             statistics = source.statistics(gain)
         W, is_converged = self.native().transform(
