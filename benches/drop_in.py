@@ -123,6 +123,47 @@ def parts_of_faces(library: Any, X: Any) -> tuple[Any, ...]:
     return model.fit_transform(X), model.components_
 
 
+def topics_in_batches(library: Any, X: Any, loss: str) -> tuple[Any, ...]:
+    k, batch_size = (10, 128) if X.shape[0] <= 2_000 else (20, 1024)
+    penalties = {"alpha_W": 5e-5, "alpha_H": 5e-5, "l1_ratio": 0.5}
+    model = library.MiniBatchNMF(
+        k, batch_size=batch_size, init="nndsvda", beta_loss=loss, random_state=1, **penalties
+    )
+    return model.fit(X).transform(X), model.components_
+
+
+@script(FEW_POSTS, frobenius)
+@script(POSTS, frobenius)
+def minibatch_topics(library: Any, X: Any) -> tuple[Any, ...]:
+    return topics_in_batches(library, X, "frobenius")
+
+
+@script(FEW_POSTS, divergence)
+@script(POSTS, divergence)
+def minibatch_topics_by_kullback_leibler(library: Any, X: Any) -> tuple[Any, ...]:
+    return topics_in_batches(library, X, KL)
+
+
+@script(FACES, frobenius)
+def minibatch_faces(library: Any, X: Any, k: int = 6) -> tuple[Any, ...]:
+    model = library.MiniBatchNMF(k, batch_size=50, random_state=0)
+    return model.fit_transform(X), model.components_
+
+
+@script(FACES, frobenius)
+def minibatch_faces_in_24_parts(library: Any, X: Any) -> tuple[Any, ...]:
+    return minibatch_faces(library, X, 24)
+
+
+@script(FACES, frobenius)
+def minibatch_faces_as_they_arrive(library: Any, X: Any) -> tuple[Any, ...]:
+    model, random = library.MiniBatchNMF(6, batch_size=50, random_state=0), np.random.default_rng(0)
+    for _ in range(6):
+        for rows in np.split(random.permutation(len(X)), len(X) // 50):
+            model.partial_fit(X[rows])
+    return model.transform(X), model.components_
+
+
 @script(CENTRED_FACES, about_the_mean)
 def eigenfaces(library: Any, X: Any) -> tuple[Any, ...]:
     model = library.PCA(6, svd_solver="randomized", whiten=True, random_state=0)
