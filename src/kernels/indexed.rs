@@ -1,7 +1,8 @@
 //! Rows of a factor picked out by a sparse row's indices, a few registers at a time.
 
 use crate::matrix::{Panel, PanelMut, padded};
-use crate::simd::{Isa, MAX_LANES, Pack, Real};
+use crate::runtime::Real;
+use crate::simd::{Isa, MAX_LANES, Pack};
 use std::ptr::read_volatile;
 
 /// How many registers a factor's row fills, and its stride: constants if `KNOWN` is not 0.
@@ -29,6 +30,7 @@ macro_rules! with_width {
         }
     };
 }
+
 pub(super) use with_width;
 
 /// Calls `$kernel` on groups of registers that cover a row: `COUNT` of them, from `$first`.
@@ -186,8 +188,12 @@ unsafe fn gather_group<T: Real, S: Isa, const COUNT: usize>(
     let (index_fours, index_rest) = indices.as_chunks::<4>();
     let (value_fours, value_rest) = values[..indices.len()].as_chunks::<4>();
     for (indices, values) in index_fours.iter().zip(value_fours) {
-        for cell in 0..4 {
-            add(&mut chains[if COUNT > 2 { cell % 2 } else { cell }], &indices[cell], values[cell]);
+        for entry in 0..4 {
+            add(
+                &mut chains[if COUNT > 2 { entry % 2 } else { entry }],
+                &indices[entry],
+                values[entry],
+            );
         }
     }
     for (index, &value) in index_rest.iter().zip(value_rest) {

@@ -1,8 +1,7 @@
 //! A hash of a matrix's contents, by which to tell that a file has changed between two reads.
 
 use super::{Csr, Matrix, Storage, with_storage};
-use crate::error::Result;
-use crate::parallel::{Workers, steps};
+use crate::runtime::{Result, Workers, steps};
 use bytemuck::{Pod, cast_slice};
 use ndarray::{ArrayView2, s};
 use twox_hash::XxHash3_64;
@@ -40,7 +39,7 @@ fn of_sparse<T: Pod + Sync>(x: Csr<T>, workers: &Workers) -> Result<Vec<u64>> {
         .map(Vec::from_iter(steps(0..layout.stored(), TASK_ENTRIES)), |run| {
             Ok(hash(&[hash(&layout.indices()[run.clone()]), hash(&x.values()[run])]))
         })?;
-    let pointers = |rows: std::ops::Range<usize>| rows.map(|row| layout.cells_before(row));
+    let pointers = |rows: std::ops::Range<usize>| rows.map(|row| layout.entries_before(row));
     let rows = steps(0..layout.shape().0, TASK_ENTRIES);
     parts.extend(rows.map(|rows| hash(&Vec::from_iter(pointers(rows)))));
     Ok(parts)

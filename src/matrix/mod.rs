@@ -6,6 +6,7 @@ mod csr;
 mod factor;
 mod fingerprint;
 mod select;
+mod statistics;
 mod transpose;
 
 pub use check::{MAX_DIMENSION, check};
@@ -14,6 +15,7 @@ pub use csr::{Csr, Layout, Pattern};
 pub use factor::{Factor, Panel, PanelMut, padded};
 pub use fingerprint::fingerprint;
 pub use select::Selection;
+pub use statistics::{ColumnSums, ColumnTotals, Statistics, Tallies};
 pub use transpose::transpose;
 
 use ndarray::{ArrayBase, Ix2, ViewRepr, s};
@@ -59,6 +61,7 @@ macro_rules! with_storage {
         }
     };
 }
+
 pub(crate) use with_storage;
 
 impl<'a> Matrix<'a> {
@@ -66,7 +69,7 @@ impl<'a> Matrix<'a> {
         with_storage!(self, x => x.shape())
     }
 
-    /// Where the cells of a sparse matrix are.
+    /// Where the entries of a sparse matrix are.
     pub fn layout(&self) -> Option<Layout<'a>> {
         with_storage!(self, x => match x {
             Storage::Dense(_) => None,
@@ -74,7 +77,7 @@ impl<'a> Matrix<'a> {
         })
     }
 
-    /// How many cells are stored.
+    /// How many entries are stored.
     pub fn stored(&self) -> usize {
         let (rows, columns) = self.shape();
         self.layout().map_or(rows.saturating_mul(columns), |layout| layout.stored())

@@ -1,22 +1,18 @@
 //! The default solver from end to end: choose the units, start, descend, and solve W exactly.
 
-use super::cellwise::exact_if_cancelled;
-use super::descent::{Ending, Gauge, Minimum, Problem};
+use super::descent::{Ending, Minimum, Problem};
 use super::minimise::Minimiser;
-use super::objective::{Loss, Model, Penalty, Strengths, column_totals, error_of, unit_columns};
 use super::prior;
-use super::run::{Fit, Limits, Observer};
+use super::run::{Fit, Limits, Observer, exact_if_cancelled};
 use super::start::{Init, Starter};
-use super::weights::{Projection, TakeWeights};
-use crate::error::Result;
-use crate::kernels::{Statistics, inverse_cholesky};
-use crate::matrix::{Factor, padded};
-use crate::memory::ensure_room;
-use crate::parallel::Workers;
-use crate::source::{Source, Units};
-use crate::tall::{inner, scaled};
+use crate::exec::Source;
+use crate::linalg::{column_totals, inner, inverse_cholesky, scaled, unit_columns};
+use crate::matrix::{Factor, Statistics, padded};
+use crate::model::{Loss, Model, Normalization, Penalty, Scaling, Strengths, error_of};
+use crate::passes::{SolveW, TakeW};
+use crate::runtime::{Result, Workers, ensure_room};
 
-/// Positive cells from which single precision saves time worth having.
+/// Positive entries from which single precision saves time worth having.
 const SINGLE_FROM: f64 = 2e4;
 /// The least eigenvalue of the components' cosines at which they count as independent.
 const INDEPENDENT: f64 = 1e-3;
@@ -28,8 +24,8 @@ pub struct Job<'a> {
     pub loss: Loss,
     pub strengths: Strengths,
     pub limits: Limits,
-    pub units: &'a Units,
-    /// Of X in `units`.
+    pub scaling: &'a Scaling,
+    /// Of X in `scaling`.
     pub statistics: Statistics,
     /// The sum of the rows' weights.
     pub weight: f64,
@@ -42,9 +38,9 @@ pub struct Job<'a> {
 }
 
 /// Refuses at once a factorization whose factors cannot fit.
-pub fn ensure_room_for_factors(source: &mut Source, k: usize) -> Result<()> {
+pub fn ensure_room_for_factors(source: &Source, k: usize) -> Result<()> {
     let (rows, columns) = source.shape();
-    let held_rows = if source.block().is_some() { rows } else { 0 };
+    let held_rows = if source.in_memory().is_some() { rows } else { 0 };
     let vectors = 2.0 * held_rows as f64 + 4.0 * columns as f64 + 8.0 * k as f64;
     ensure_room(8.0 * vectors * padded::<f64>(k) as f64)
 }
@@ -67,19 +63,17 @@ pub fn fit(
         let fits = restarts(source, job, init, seeds, observer)?.into_iter();
         (fits.min_by(|a, b| a.objective.total_cmp(&b.objective)).expect("there is a seed"), None)
     };
-    if let Some(block) = source.block() {
-        block.state.release_cells();
-    }
+    source.release();
     let model = || Model {
         prior: fit.prior.clone(),
         ..Model::new(
-            job.units,
+            job.scaling,
             job.loss,
             &fit.components,
             Penalty::uniform(job.k, job.strengths.on_w),
         )
     };
-    let solved = source.run(&Projection { model: model(), guess })?;
+    let solved = source.run(&SolveW { model: model(), guess })?;
     let loss = if job.loss.is_quadratic() {
         exact_if_cancelled(
             source,
@@ -90,10 +84,10 @@ pub fn fit(
     } else {
         solved.loss
     };
-    if source.block().is_some() {
-        fit.weights = Some(source.run(&TakeWeights(model()))?.joined()?);
+    if source.in_memory().is_some() {
+        fit.w = Some(source.run(&TakeW(model()))?.joined()?);
     }
-    fit.weight_lengths = solved.weights.products.iter().map(|squares| squares.sqrt()).collect();
+    fit.w_lengths = solved.w.products.iter().map(|squares| squares.sqrt()).collect();
     fit.error = error_of(loss);
     fit.curve.pop();
     fit.curve.push(fit.error);
@@ -108,75 +102,61 @@ pub fn restarts(
     seeds: &[u64],
     observer: &dyn Observer,
 ) -> Result<Vec<Fit>> {
-    let workers = source.workers.clone();
     ensure_room_for_factors(source, job.k)?;
     ensure_room(8.0 * seeds.len() as f64 * source.shape().1 as f64 * padded::<f64>(job.k) as f64)?;
-    let run = |source: &mut Source, (place, &seed): (usize, &u64)| {
+    let run = |source: &mut Source, place: usize| {
         let init = if place == 0 { first } else { &Init::Random };
-        let (fit, _) = job.find_components(source, init, seed, &|_| Ok(()))?;
+        let (fit, _) = job.find_components(source, init, seeds[place], &|_| Ok(()))?;
         observer.iteration(Some(fit.error))?;
         Ok(fit)
     };
-    let Some(block) = source.block() else {
-        // Blocks that are kept elsewhere hold the W of one run at a time.
-        return seeds.iter().enumerate().map(|each| run(source, each)).collect();
-    };
-    let units = job.working_units();
-    if job.starts_single(&units) {
-        block.read_often::<f32>(&units)?;
+    let scaling = job.working_scaling();
+    if job.starts_single(&scaling) {
+        source.for_each_run::<f32, _>(seeds.len(), &scaling, run)
     } else {
-        block.read_often::<f64>(&units)?;
+        source.for_each_run::<f64, _>(seeds.len(), &scaling, run)
     }
-    // Whole runs share out better than their passes do, if there are enough of them.
-    let (outer, inner) = if seeds.len() >= 2 * workers.threads() {
-        (workers.clone(), workers.serial())
-    } else {
-        (workers.serial(), workers)
-    };
-    let block = &*block;
-    outer.map(seeds.iter().enumerate(), |each| {
-        run(&mut Source::local(block.fork(inner.clone())), each)
-    })
 }
 
 impl Job<'_> {
     /// Units in which the positive values have a root mean square of 1.
-    fn working_units(&self) -> Units {
+    fn working_scaling(&self) -> Scaling {
         let factor = (self.statistics.positives / self.statistics.squares).sqrt();
         // Single-precision values that are near enough are used as they are, without a copy.
         let is_near = self.is_single && (1.0 / 32.0..=32.0).contains(&factor);
-        Units {
+        Scaling {
             factor: if factor.is_normal() && !is_near { factor } else { 1.0 },
-            ..self.units.clone()
+            ..self.scaling.clone()
         }
     }
 
     fn problem<'p>(
         &self,
-        units: &'p Units,
-        gauge: &'p Gauge,
+        scaling: &'p Scaling,
+        normalization: &'p Normalization,
         fixed: &'p Factor<f64>,
     ) -> Problem<'p> {
-        let statistics = self.statistics.times(units.factor);
-        Problem { units, loss: self.loss, gauge, statistics, weight: self.weight, fixed }
+        let statistics = self.statistics.times(scaling.factor);
+        Problem { scaling, loss: self.loss, normalization, statistics, weight: self.weight, fixed }
     }
 
-    fn starts_single(&self, units: &Units) -> bool {
-        let gauge = Gauge::new(self.strengths, units.factor, self.loss.beta, Vec::new());
+    fn starts_single(&self, scaling: &Scaling) -> bool {
+        let normalization =
+            Normalization::new(self.strengths, scaling.factor, self.loss.beta, Vec::new());
         // Overwhelming penalties drive a factor below the range of single precision.
         let (on_w, on_h) = (self.strengths.on_w, self.strengths.on_h);
-        let is_mild =
-            (on_w.0 + on_w.1 + on_h.0 + on_h.1) * units.factor.max(1.0) < self.statistics.positives;
+        let is_mild = (on_w.0 + on_w.1 + on_h.0 + on_h.1) * scaling.factor.max(1.0)
+            < self.statistics.positives;
         self.statistics.positives >= SINGLE_FROM
             && is_mild
-            && self.statistics.greatest * units.factor < 1e15
-            && self.problem(units, &gauge, self.fixed).fits_single()
+            && self.statistics.greatest * scaling.factor < 1e15
+            && self.problem(scaling, &normalization, self.fixed).fits_single()
     }
 
     /// Whether a row's optimum is the same from any start, so that Newton's method may begin at the
     /// iteration's W and still end where a transform would.
     fn has_one_optimum(&self, components: &Factor<f64>, workers: &Workers) -> Result<bool> {
-        if !self.loss.has_constant_push() {
+        if !self.loss.has_constant_denominator() {
             return Ok(false);
         }
         let mut gram = inner(components.view(), components.view(), workers)?;
@@ -192,13 +172,15 @@ impl Job<'_> {
         seed: u64,
         report: &dyn Fn(f64) -> Result<()>,
     ) -> Result<(Fit, Vec<f64>)> {
-        let (units, workers) = (self.working_units(), source.workers.clone());
+        let (scaling, workers) = (self.working_scaling(), source.workers.clone());
         let (fixed, lengths) = unit_columns(self.fixed, &workers)?;
         let fixed_scales = lengths.iter().map(|length| length.recip()).collect();
-        let gauge = Gauge::new(self.strengths, units.factor, self.loss.beta, fixed_scales);
-        let problem = self.problem(&units, &gauge, &fixed);
-        let starter = Starter { units: &units, loss: self.loss, k: self.k, fixed: &fixed, seed };
-        let user_error = |loss: f64| error_of(loss) * units.factor.powf(-self.loss.beta / 2.0);
+        let normalization =
+            Normalization::new(self.strengths, scaling.factor, self.loss.beta, fixed_scales);
+        let problem = self.problem(&scaling, &normalization, &fixed);
+        let starter =
+            Starter { scaling: &scaling, loss: self.loss, k: self.k, fixed: &fixed, seed };
+        let user_error = |loss: f64| error_of(loss) * scaling.factor.powf(-self.loss.beta / 2.0);
         let report = |loss| report(user_error(loss));
 
         let (problem, starter, limits) = (&problem, &starter, self.limits);
@@ -211,7 +193,7 @@ impl Job<'_> {
             report: &report,
             losses: Vec::new(),
         };
-        let starts_single = self.starts_single(&units);
+        let starts_single = self.starts_single(&scaling);
         // Zeros alone have no scale for a prior to take.
         let (minimum, mut prior) = match self.repeats.filter(|_| self.statistics.positives > 0.0) {
             Some(repeats) => prior::learn(source, &mut run, repeats, starts_single)
@@ -221,8 +203,9 @@ impl Job<'_> {
         let Minimum { start: reached, ending, objective, .. } = minimum;
 
         let totals = column_totals(&reached.components, &reached.components, &workers)?;
-        let scales =
-            Vec::from_iter(gauge.scales(&reached.weight_totals, &totals).iter().map(|t| t.recip()));
+        let scales = Vec::from_iter(
+            normalization.scales(&reached.w_totals, &totals).iter().map(|t| t.recip()),
+        );
         let mut components = if self.is_single {
             scaled(
                 &scaled::<f64, f32>(&reached.components, Some(&scales), &workers)?,
@@ -238,9 +221,9 @@ impl Job<'_> {
             let after = column_totals(&components, &components, &workers)?.products;
             for a in 0..self.k {
                 let stretch = (totals.products[a] / after[a]).sqrt();
-                prior.means[a] *= if stretch.is_normal() { stretch } else { 1.0 } / units.factor;
-                prior.barriers[a] *= units.factor.powf(-self.loss.beta);
-                prior.springs[a] *= units.factor.powf(-self.loss.beta);
+                prior.means[a] *= if stretch.is_normal() { stretch } else { 1.0 } / scaling.factor;
+                prior.barriers[a] *= scaling.factor.powf(-self.loss.beta);
+                prior.springs[a] *= scaling.factor.powf(-self.loss.beta);
             }
         }
         let curve = Vec::from_iter(run.losses.into_iter().map(user_error));
@@ -258,6 +241,6 @@ impl Job<'_> {
             is_converged,
             ..Fit::default()
         };
-        Ok((fit, scales.iter().map(|scale| (scale * units.factor).recip()).collect()))
+        Ok((fit, scales.iter().map(|scale| (scale * scaling.factor).recip()).collect()))
     }
 }

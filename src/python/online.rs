@@ -3,10 +3,11 @@
 use super::arrays::{Floats, Output, Vector, owned, vector_field};
 use super::call::call;
 use super::matrix::PyMatrix;
-use crate::error::{Result, expect_shape};
-use crate::kernels::ColumnTotals;
-use crate::matrix::Factor;
-use crate::nmf::{Loss, Memory, Missing, Online, Strengths, Tally, Totals, Watch};
+use crate::linalg::Totals;
+use crate::matrix::{ColumnTotals, Factor};
+use crate::model::{Loss, Missing, Strengths};
+use crate::nmf::{Memory, Online, Tally, Watch};
+use crate::runtime::{Result, expect_shape};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use std::num::NonZeroUsize;
@@ -68,7 +69,7 @@ impl OnlineMemory {
                 components: components.factor("components", n_columns, workers)?,
                 cross: cross.factor("cross", n_columns, workers)?,
                 denominator: denominator.factor("denominator", denominator.shape().0, workers)?,
-                weights: Totals { gram: gram.factor("gram", k, workers)?, columns },
+                w: Totals { gram: gram.factor("gram", k, workers)?, columns },
                 tally: Tally { rows, weight, positives, squares, loss },
                 watch: Watch { mean, variance, excess, blocks, has_changed },
             }))
@@ -77,7 +78,7 @@ impl OnlineMemory {
 
     /// Copies of everything, by the names that the constructor takes.
     fn fields<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let Memory { components, cross, denominator, weights, tally, watch } = &self.0;
+        let Memory { components, cross, denominator, w: weights, tally, watch } = &self.0;
         let fields = PyDict::new(py);
         for (name, factor) in
             [("components", components), ("cross", cross), ("denominator", denominator)]

@@ -3,14 +3,13 @@
 //! It spans the same subspaces as scikit-learn's from the same draws, but holds only matrices with
 //! a row for each column of X, so that it runs on any source.
 
-use super::gram::{BackProduct, GramProduct, formed_gram};
-use crate::error::Result;
-use crate::kernels::{ColumnTotals, eigen, singular_vectors};
-use crate::matrix::{Factor, Matrix};
-use crate::simd::Real;
-use crate::source::{Block, Source, Survey, Units};
-use crate::tall::{Orthonormal, inner, orthonormalize, product, scaled};
-use std::borrow::Cow::Borrowed;
+use super::formed_gram;
+use crate::exec::{InMemory, Source};
+use crate::linalg::{Orthonormal, eigen, inner, orthonormalize, product, scaled, singular_vectors};
+use crate::matrix::{ColumnTotals, Factor};
+use crate::model::Scaling;
+use crate::passes::{BackProduct, Describe, GramProduct, Operands};
+use crate::runtime::{Real, Result};
 
 /// An approximate decomposition `X ≈ U diag(values) Vᵀ`.
 pub struct Sketch<T> {
@@ -24,7 +23,7 @@ pub struct Sketch<T> {
 /// The leading `count` triplets from `draws`, which has a row for each index of X's shorter side.
 pub fn randomized(
     source: &mut Source,
-    units: &Units,
+    scaling: &Scaling,
     draws: Factor<f64>,
     steps: usize,
     count: usize,
@@ -32,23 +31,23 @@ pub fn randomized(
     let (rows, columns) = source.shape();
     // More vectors than dimensions span nothing more.
     let draws = draws.select(&Vec::from_iter(0..draws.width().min(draws.rows())))?;
-    let (draws, steps) = match steps_on_formed_gram(source, units, &draws, steps)? {
+    let (draws, steps) = match steps_on_formed_gram(source, scaling, &draws, steps)? {
         Some(image) => (image, 0),
         None => (draws, steps),
     };
     let start = if rows >= columns {
         draws
     } else {
-        source.run(&BackProduct { units: Borrowed(units), vectors: Borrowed(&draws) })?
+        source.run(&BackProduct(Operands::once(scaling, &draws)))?
     };
-    let (start, steps) = match steps_in_single(source, units, &start, steps)? {
+    let (start, steps) = match steps_in_single(source, scaling, &start, steps)? {
         Some(image) => (image, 0),
         None => (start, steps),
     };
     if rows >= columns {
-        return range_of_columns(source, units, start, steps, count, false);
+        return range_of_columns(source, scaling, start, steps, count, false);
     }
-    let (basis, image) = iterate(source, units, start, steps, Orthonormal::Fully, false)?;
+    let (basis, image) = iterate(source, scaling, start, steps, Orthonormal::Fully, false)?;
     let workers = &source.workers;
     let ritz =
         eigen(inner(basis.view(), image.view(), workers)?.view(), workers)?.select(0..count)?;
@@ -63,7 +62,7 @@ pub fn randomized(
 /// and in memory, forming G is cheaper than the steps, and its rounding loses no direction.
 fn steps_on_formed_gram(
     source: &mut Source,
-    units: &Units,
+    scaling: &Scaling,
     draws: &Factor<f64>,
     steps: usize,
 ) -> Result<Option<Factor<f64>>> {
@@ -72,12 +71,12 @@ fn steps_on_formed_gram(
     // Multiply-adds for each index of the shorter side. A thin product waits for memory.
     let formed = long * short / 2.0 + steps as f64 * short * width as f64;
     let is_cheaper = formed < 2.0 * steps as f64 * long * (width + 12) as f64;
-    let is_plain = |block: &mut Block| block.matrix.layout().is_none() && block.weights.is_none();
-    if steps < 2 || !is_cheaper || !source.block().is_some_and(is_plain) {
+    let is_plain = |x: InMemory| x.sparse_entries.is_none() && !x.has_sample_weights;
+    if steps < 2 || !is_cheaper || !source.in_memory().is_some_and(is_plain) {
         return Ok(None);
     }
-    let (workers, is_single) = (&source.workers.clone(), suits_single(source, units)?);
-    let gram = formed_gram(source, units, rows < columns, is_single)?;
+    let (workers, is_single) = (&source.workers.clone(), suits_single(source, scaling)?);
+    let gram = formed_gram(source, scaling, rows < columns, is_single)?;
     let mut image = draws.cast()?;
     for step in 0..steps {
         let mut basis = image;
@@ -102,49 +101,48 @@ fn is_resolved<T: Real>(basis: &Factor<T>, image: &Factor<T>, is_single: bool) -
 /// `(XᵀX)^steps start`, up to a change of basis, if single precision is enough for it.
 fn steps_in_single(
     source: &mut Source,
-    units: &Units,
+    scaling: &Scaling,
     start: &Factor<f64>,
     steps: usize,
 ) -> Result<Option<Factor<f64>>> {
-    if steps < 2 || !suits_single(source, units)? {
+    if steps < 2 || !suits_single(source, scaling)? {
         return Ok(None);
     }
     let workers = &source.workers.clone();
     let start = scaled::<f64, f32>(start, None, workers)?;
-    let (basis, mut image) = iterate(source, units, start, 1, Orthonormal::Fully, false)?;
+    let (basis, mut image) = iterate(source, scaling, start, 1, Orthonormal::Fully, false)?;
     if !is_resolved(&basis, &image, true) {
         return Ok(None);
     }
     if steps > 2 {
-        (_, image) = iterate(source, units, image, steps - 3, Orthonormal::Roughly, false)?;
+        (_, image) = iterate(source, scaling, image, steps - 3, Orthonormal::Roughly, false)?;
     }
     scaled(&image, None, workers).map(Some)
 }
 
 /// Whether the power steps may be in single precision: X is held so, in memory, and is well within
 /// its range. Sparse rows would be centred after their products, which it would not survive.
-fn suits_single(source: &mut Source, units: &Units) -> Result<bool> {
-    let is_candidate = source.block().is_some_and(|block| match block.matrix {
-        Matrix::Single(_) => block.matrix.layout().is_none() || units.offset.is_none(),
-        Matrix::Double(_) => false,
-    });
-    if !is_candidate || units.gain.is_some() {
+fn suits_single(source: &mut Source, scaling: &Scaling) -> Result<bool> {
+    let is_candidate = source
+        .in_memory()
+        .is_some_and(|x| x.is_single && (x.sparse_entries.is_none() || scaling.offset.is_none()));
+    if !is_candidate || scaling.gain.is_some() {
         return Ok(false);
     }
-    let statistics = source.run(&Survey::default())?;
+    let statistics = source.run(&Describe::default())?;
     Ok((1e-3..1e5).contains(&statistics.greatest.max(-statistics.least)))
 }
 
 /// Projects X on the range of `X (XᵀX)^steps start`, and decomposes that.
 pub fn range_of_columns<T: Real>(
     source: &mut Source,
-    units: &Units,
+    scaling: &Scaling,
     start: Factor<T>,
     steps: usize,
     count: usize,
     is_frequent: bool,
 ) -> Result<Sketch<T>> {
-    let (basis, image) = iterate(source, units, start, steps, Orthonormal::Roughly, is_frequent)?;
+    let (basis, image) = iterate(source, scaling, start, steps, Orthonormal::Roughly, is_frequent)?;
     let workers = &source.workers;
     // Q = X basis whitener is orthonormal, and so XᵀQ = image whitener.
     let whitener = whitener(&inner(basis.view(), image.view(), workers)?, T::epsilon().wide())?;
@@ -168,7 +166,7 @@ pub fn range_of_columns<T: Real>(
 /// A basis of `(XᵀX)^steps start`, and `XᵀX` times it.
 fn iterate<T: Real>(
     source: &mut Source,
-    units: &Units,
+    scaling: &Scaling,
     start: Factor<T>,
     steps: usize,
     last: Orthonormal,
@@ -179,7 +177,7 @@ fn iterate<T: Real>(
         std::mem::swap(&mut basis, &mut image);
         let goal = if step == steps { last } else { Orthonormal::Roughly };
         orthonormalize(&mut basis, &[], goal, &source.workers)?;
-        let pass = GramProduct { units: Borrowed(units), vectors: Borrowed(&basis), is_frequent };
+        let pass = GramProduct(Operands { is_frequent, ..Operands::once(scaling, &basis) });
         source.run_into(&pass, &mut image)?;
     }
     Ok((basis, image))

@@ -1,8 +1,8 @@
 //! Changes of type, units and orientation.
 
-use super::{Case, assert_close, assert_entries, at, in_both_precisions, stale};
+use super::{Case, assert_close, assert_entries, at, stale};
 use crate::kernels::{Affine, convert, convert_values, transpose, unpad};
-use crate::simd::Real;
+use crate::runtime::Real;
 use ndarray::{Array2, ShapeBuilder, s};
 
 in_both_precisions!(
@@ -35,8 +35,8 @@ fn check_convert<U: Real, T: Real>(case: &mut Case) {
             * gain.map_or(1.0, |all| all[j])
     };
 
-    let by_rows = Array2::from_shape_fn((rows, k), |cell| values[cell]);
-    let by_columns = Array2::from_shape_fn((rows, k).f(), |cell| values[cell]);
+    let by_rows = Array2::from_shape_fn((rows, k), |entry| values[entry]);
+    let by_columns = Array2::from_shape_fn((rows, k).f(), |entry| values[entry]);
     let spaced = Array2::from_shape_fn((rows, 2 * k), |(i, j)| values[(i, j / 2)]);
     let reversed = Array2::from_shape_fn((rows, k), |(i, j)| values[(rows - 1 - i, k - 1 - j)]);
     let (spaced, reversed) = (spaced.slice(s![.., ..;2]), reversed.slice(s![..;-1, ..;-1]));
