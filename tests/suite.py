@@ -1,7 +1,10 @@
 """The table of estimators that the shared tests run over, and the matrices that they use."""
 
 import functools
+import re
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -148,3 +151,21 @@ def relative_error(model, X):
     restored = model.inverse_transform(model.transform(X)).astype(np.float64)
     X = (X.toarray() if sp.issparse(X) else X).astype(np.float64)
     return np.linalg.norm(X - restored) / np.linalg.norm(X)
+
+
+reads_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def peak_growth(call):
+    """The most bytes that the process gains during `call`, Rust's and those of mapped files too.
+
+    It belongs in a child, since a process that has freed memory can use that again unseen.
+    """
+
+    def peak():
+        return 1024 * int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+    Path("/proc/self/clear_refs").write_text("5")
+    before = peak()
+    call()
+    return peak() - before

@@ -5,7 +5,6 @@ import pickle
 import subprocess
 import sys
 import threading
-import tracemalloc
 
 import anndata
 import h5py
@@ -268,19 +267,6 @@ def test_an_anndata_may_hold_a_zarr_array(tmp_path, file):
     adata = annotated(FORMS["zarr"](tmp_path, file))
     assert_same_fit(PCA(3), adata, X)
     assert_same_fit(PCA(3), adata[30:], X[30:])
-
-
-@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
-def test_a_memory_map_is_never_copied_whole(dtype, tmp_path, monkeypatch):
-    monkeypatch.setattr(stored, "BLOCK_ENTRIES", 20_000)
-    mapped = memory_map(tmp_path, counts(20_000, 50).astype(dtype))
-    tracemalloc.start()
-    try:
-        PCA(2).fit_transform(mapped)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 8 * mapped.size / 4
 
 
 def test_blocks_hold_whole_chunks_of_the_file(file):

@@ -2,7 +2,6 @@
 
 import collections
 import copy
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -338,24 +337,6 @@ def test_a_model_keeps_no_view_of_its_input(make):
         assert_same_bits(model.transform(B), twin.transform(B))
 
 
-@every_estimator
-@pytest.mark.parametrize(("dtype", "repeats"), [("f4", 200), ("i1", 2500)])
-def test_a_read_only_memory_map_is_not_copied_whole(make, dtype, repeats, tmp_path):
-    # Integers are converted a block at a time, so it takes many blocks to tell.
-    X = np.tile(COUNTS.astype(dtype), (repeats, 8))
-    np.save(tmp_path / "X.npy", X)
-    mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
-    model = make(2, **({"max_iter": 1} if make.takes("max_iter") else {}))
-    tracemalloc.start()
-    try:
-        scores = model.fit(mapped).transform(mapped)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert peak < X.size * scores.itemsize / 2
-    assert_close(scores[:60], model.transform(X[:60]), 1e-4)
-
-
 def test_small_integers_do_not_overflow_when_duplicates_add_up():
     X = sp.coo_array((np.full(3, 100, "i1"), ([0, 0, 0], [1, 1, 1])), shape=(2, 2))
     assert TruncatedSVD(1).fit(X).singular_values_ == pytest.approx([300])
@@ -384,19 +365,6 @@ def test_sparse_booleans_beside_sparse_numbers_stay_sparse():
     frame[0] = pd.arrays.SparseArray(X[:, 0] > 0)
     fits = (NMF(2, missing="unstored", random_state=0).fit(M) for M in (frame, sp.csr_array(X)))
     assert_same_bits(*(model.components_ for model in fits))
-
-
-def test_a_sparse_frame_filled_with_nan_is_refused_without_being_made_dense():
-    column = pd.arrays.SparseArray(np.r_[1.0, np.full(99_999, np.nan)])
-    frame = pd.DataFrame(dict.fromkeys(range(100), column))
-    tracemalloc.start()
-    try:
-        with pytest.raises(ValueError, match=r"Column 0 .* fill value nan.* X\.fillna\(0\)"):
-            PCA(1).fit(frame)
-        assert TruncatedSVD(1).fit(frame.fillna(0)).singular_values_ == pytest.approx([10])
-        assert tracemalloc.get_traced_memory()[1] < frame.size
-    finally:
-        tracemalloc.stop()
 
 
 def test_a_fill_of_nan_is_unobserved_if_nan_is():

@@ -11,7 +11,7 @@ import pytest
 import scipy.sparse as sp
 
 from rankfold import NMF, PCA, ConsensusNMF, CsrMatrix, select_rank
-from suite import B, assert_same_fit, brief, every_estimator, every_solver, large
+from suite import B, assert_same_fit, brief, each, every_estimator, every_solver, large
 
 resource = pytest.importorskip("resource")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")
@@ -70,15 +70,15 @@ def test_a_fit_that_cannot_fit_is_refused(make, in_child):
 
 
 def refuse_huge_results(make):
-    X = np.tile(B, (4, 4))
-    model = brief(make, 100).fit(X)
-    wide = brief(make, 2).fit(np.tile(B[:3], 4000))
+    X = np.tile(B, (1, 2))
+    model = brief(make, 30).fit(X)
+    wide = brief(make, 2).fit(np.tile(B[:3], 400))
     cap_at_two_gigabytes()
     with pytest.raises(MemoryError):
-        model.transform(nearly_empty(10**7, 100))
+        model.transform(nearly_empty(2 * 10**7, 50))
     with pytest.raises(MemoryError):
-        wide.inverse_transform(np.ones((10**5, 2)))
-    assert model.transform(X).shape == (240, 100)
+        wide.inverse_transform(np.ones((10**6, 2)))
+    assert model.transform(X).shape == (60, 30)
 
 
 @every_estimator
@@ -170,7 +170,8 @@ def outcomes_as_memory_runs_out(make, is_sparse, allowances):
     return outcomes
 
 
-@every_solver
+# Those left out only rename the parameters of another estimator.
+@each(lambda subject: subject.name not in ("MiniBatchNMF", "IncrementalPCA"))
 @pytest.mark.parametrize("is_sparse", [False, True])
 def test_running_out_of_memory_at_any_point_is_a_memory_error(make, is_sparse, in_child):
     allowances = [megabytes << 20 for megabytes in (0, 2, 8, 17, 20, 25, 32, 48, 1000)]

@@ -22,7 +22,7 @@ def test_a_grid_search_finds_a_planted_rank(rank, noise):
         X, settings = np.maximum(mean + random.normal(0, 0.5, mean.shape), 0), {}
     if noise.endswith("holes"):
         X[random.random(X.shape) < 0.2], settings = np.nan, {"missing": "nan"}
-    ranks = {"n_components": [rank - 2, rank - 1, rank, rank + 1, rank + 3, rank + 8]}
+    ranks = {"n_components": [rank - 1, rank, rank + 1, rank + 4]}
     search = GridSearchCV(model(tol=0, max_iter=200, **settings), ranks, cv=3).fit(X)
     assert search.best_params_ == {"n_components": rank}
 

@@ -206,3 +206,10 @@ def test_a_weight_does_not_bounce_off_zero_where_the_curvature_is_infinite():
     X = random.poisson(0.01, (2000, 200)).astype(float)
     W = NMF.from_components(H, beta_loss=1.5).transform(X)
     assert violation(X, W, H, 1.5) < 1e-6
+
+
+@pytest.mark.parametrize("beta", [2, 1])
+def test_a_transform_of_many_rows_puts_each_in_its_place(beta):
+    X = np.random.default_rng(0).random((140_000, 3))
+    known = NMF.from_components([[1, 2, 0], [0, 1, 1]], beta_loss=beta)
+    np.testing.assert_array_equal(known.transform(X)[::997], known.transform(X[::997]))

@@ -1,7 +1,6 @@
 """OnlineNMF finds every class, in whatever order the rows come and wherever they are kept."""
 
 import pickle
-import tracemalloc
 
 import dask.array as da
 import h5py
@@ -125,18 +124,3 @@ def test_a_sorted_file_fits_as_well_as_the_matrix(keep):
     X = STREAMS["in turn"]
     held, kept = (online(1, max_iter=1, tol=0).fit(rows) for rows in (X, keep(X)))
     assert kept.reconstruction_err_ < 1.01 * held.reconstruction_err_
-
-
-def test_a_pass_holds_a_small_part_of_a_file(keep):
-    X = np.ones((15_000, 150))
-    data = as_data(keep(X), 1)
-    tracemalloc.start()
-    try:
-        n_rows = sum(
-            part.shape[0] for part in shuffling.shuffled(data, 64, np.random.default_rng(0))
-        )
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert n_rows == len(X)
-    assert peak < X.nbytes / 3

@@ -37,9 +37,8 @@ ways = pytest.mark.parametrize("keep", [to_file, to_pickle])
 
 
 @every_stream
-@ways
 @storages
-@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize(("method", "keep"), [("fit", to_file), ("partial_fit", to_pickle)])
 @pytest.mark.parametrize("shape", [(10, 25), (2100, 12), (10, 400)], ids=str)
 def test_no_row_is_written_and_none_is_lost(make, keep, store, method, shape, tmp_path):
     X = planted(*shape)

@@ -289,3 +289,13 @@ def test_without_a_seed_the_bits_repeat_and_numpy_is_left_alone(estimator):
     assert_array_equal(first.components_, second.components_)
     np.testing.assert_equal(np.random.get_state(), state)  # noqa: NPY002
     assert_close(estimator(4, random_state=7).fit(X).components_, first.components_, 1e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("decay", "k", "dtype", "tol"), [(0.7, 62, "f8", 1e-6), (0.6, 40, "f4", 1e-4)]
+)
+def test_a_graded_spectrum_gains_no_false_values(decay, k, dtype, tol, seed):
+    values = (decay ** np.arange(1500.0)).astype(dtype)
+    model = TruncatedSVD(k, random_state=seed).fit(sp.diags_array(values).tocsr())
+    np.testing.assert_allclose(model.singular_values_, values[:k], rtol=tol)

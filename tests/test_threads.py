@@ -26,10 +26,10 @@ from suite import (
     fitted_attributes,
     ignore_convergence,
     large,
+    reads_proc,
 )
 
 pytestmark = ignore_convergence
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_the_variable_is_read_at_import_and_never_again(environment):
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "5"
 
 
-@on_linux
+@reads_proc
 def test_the_affinity_limits_the_threads(environment):
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})
@@ -100,14 +100,14 @@ def threads_started(make, size, n_threads, limit=None):
     return min(len(names) - before, sum(name.startswith("rankfold") for name in names))
 
 
-@on_linux
+@reads_proc
 @every_estimator
 def test_only_large_inputs_leave_the_calling_thread(make, in_child):
     assert in_child(threads_started, make, "small", 4) == 0
     assert in_child(threads_started, make, "dense", 4) == 3
 
 
-@on_linux
+@reads_proc
 def test_a_threadpoolctl_limit_reaches_the_solver(in_child):
     assert in_child(threads_started, SUBJECTS[0], "sparse", None, 1) == 0
     assert in_child(threads_started, SUBJECTS[0], "sparse", None, 3) == 2
