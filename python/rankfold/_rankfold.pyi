@@ -30,9 +30,11 @@ __all__ = [
     "exact_svd",
     "fingerprint",
     "oja_sequential",
+    "orthonormal_columns",
     "product_entries",
     "quadratic_form",
     "randomized_svd",
+    "randomized_triplets",
     "score_squares",
     "scores",
     "simd_level",
@@ -75,7 +77,10 @@ class Matrix:
     @property
     def values(self) -> Array: ...
     def rows(self, start: int, stop: int) -> Matrix: ...
-    def take(self, rows: list[int], threads: int) -> Matrix: ...
+    def take_rows(self, rows: Array, threads: int) -> Matrix: ...
+    def take_columns(self, columns: Array, threads: int) -> Matrix: ...
+    @staticmethod
+    def stack(parts: Sequence[Matrix], threads: int) -> Matrix: ...
     def transposed(self, threads: int) -> Matrix: ...
     def structure(self) -> list[Array]: ...
     def find(self, least: float, greatest: float, nan: bool) -> tuple[int, int, float] | None: ...
@@ -153,7 +158,7 @@ def exact_svd(
     tolerance: float,
     max_passes: int,
     seed: int,
-    is_single: bool,
+    greatest_squares: float,
     offset: Array | None = None,
     is_offset_mild: bool = False,
     gain: Array | None = None,

@@ -1,10 +1,17 @@
-//! A copy of chosen rows of some matrices, one below another.
+//! Copies of chosen rows or columns.
 
 use super::{Csr, Matrix, Pattern, Storage, check, with_storage};
-use crate::runtime::{Real, Result, Workers, ensure_room, expect_shape, zeros};
-use ndarray::ArrayView2;
+use crate::runtime::{
+    Real, Result, Workers, carve, ensure_room, expect_shape, split_by_cost, task_count, zeros,
+};
+use ndarray::{ArrayView2, ArrayViewMut1};
+use std::ops::Range;
 
-/// A matrix, and the rows to take from it, which must exist.
+/// What copying an entry costs, counted in multiply-adds.
+const COPY_WORK: usize = 16;
+const ROWS_PER_CHECK: usize = 64;
+
+/// A matrix, and the rows to take from it.
 pub type Choice<'a> = (Matrix<'a>, &'a [usize]);
 
 /// It is sparse if any of the matrices was.
@@ -15,35 +22,69 @@ pub struct Selection<T> {
 }
 
 impl<T: Real> Selection<T> {
+    /// The chosen rows, one below another.
     pub fn of(choices: &[Choice], workers: &Workers) -> Result<Self> {
-        let columns = choices[0].0.shape().1;
+        let columns = choices.first().map_or(0, |(matrix, _)| matrix.shape().1);
         for (matrix, rows) in choices {
-            let needed = rows.iter().max().map_or(0, |last| last.saturating_add(1));
-            expect_shape("X", matrix.shape(), (matrix.shape().0.max(needed), columns))?;
+            expect_shape("X", matrix.shape(), (reach(rows, matrix.shape().0), columns))?;
         }
-        let rows = || choices.iter().flat_map(|&(x, rows)| rows.iter().map(move |&row| (x, row)));
-        let shape = (rows().count(), columns);
+        let shape = (choices.iter().map(|(_, rows)| rows.len()).sum(), columns);
+        ensure_room(shape.0 as f64 * size_of::<(&Matrix, usize)>() as f64)?;
+        let mut rows = Vec::with_capacity(shape.0);
+        for (matrix, chosen) in choices {
+            rows.extend(chosen.iter().map(|&row| (matrix, row)));
+        }
         if choices.iter().all(|(matrix, _)| matrix.layout().is_none()) {
-            let mut values = zeros::<T>(shape.0.saturating_mul(columns))?;
-            for ((matrix, row), copy) in rows().zip(values.chunks_mut(columns.max(1))) {
-                with_storage!(matrix, x => if let Storage::Dense(x) = x {
-                    copy.iter_mut().zip(x.row(row)).for_each(|(copy, x)| *copy = T::of(x.wide()));
+            return Self::dense(shape, workers, |i, copy| {
+                with_storage!(rows[i].0, x => if let Storage::Dense(x) = x {
+                    let row = x.row(rows[i].1);
+                    ArrayViewMut1::from(copy).zip_mut_with(&row, |copy, x| *copy = T::of(x.wide()));
+                });
+            });
+        }
+        let length = |i: usize| with_storage!(*rows[i].0, x => stored_in(x, rows[i].1));
+        Self::sparse(shape, shape.0, workers, length, |i, indices, values| {
+            with_storage!(*rows[i].0, x => copy_stored(x, rows[i].1, indices, values));
+        })
+    }
+
+    /// The chosen columns of `x`, in any order and with any repeats.
+    pub fn of_columns(x: Storage<T>, columns: &[usize], workers: &Workers) -> Result<Self> {
+        let (rows, width) = x.shape();
+        expect_shape("X", (rows, width), (rows, reach(columns, width)))?;
+        let shape = (rows, columns.len());
+        let x = match x {
+            Storage::Sparse(x) => x,
+            Storage::Dense(x) => {
+                return Self::dense(shape, workers, |row, copy| {
+                    let row = x.row(row);
+                    copy.iter_mut().zip(columns).for_each(|(copy, &column)| *copy = row[column]);
                 });
             }
-            return Ok(Self { shape, pattern: None, values });
+        };
+        // Column j of `x` goes to each of `places[starts[j]..starts[j + 1]]`.
+        let (mut starts, mut places) = (zeros::<usize>(width + 1)?, zeros::<u32>(columns.len())?);
+        for &column in columns {
+            starts[column] += 1;
         }
-
-        let most: usize = rows().map(|(x, row)| x.slice_rows(row..row + 1).stored()).sum();
-        ensure_room(most as f64 * size_of::<(u32, u32, T)>() as f64)?;
-        let (mut pointers, mut indices, mut values) =
-            (vec![0], Vec::with_capacity(most), Vec::with_capacity(most));
-        for (matrix, row) in rows() {
-            with_storage!(matrix, x => append(x, row, &mut indices, &mut values));
-            pointers.push(indices.len().cast_signed() as i64);
+        for column in 0..width {
+            starts[column + 1] += starts[column];
         }
-        let sides = [shape.0, columns].map(|side| side.cast_signed() as i64);
-        let (pattern, _) = check(sides, &pointers, &indices, &values, workers)?;
-        Ok(Self { shape, pattern: Some(pattern), values })
+        for (place, &column) in columns.iter().enumerate().rev() {
+            starts[column] -= 1;
+            places[starts[column]] = place as u32;
+        }
+        let span = |&column: &u32| starts[column as usize]..starts[column as usize + 1];
+        let length = |row: usize| x.row(row).0.iter().map(|column| span(column).len()).sum();
+        Self::sparse(shape, x.layout().stored(), workers, length, |row, indices, values| {
+            let ((columns, stored), mut end) = (x.row(row), 0);
+            for (column, &value) in columns.iter().zip(stored) {
+                for &place in &places[span(column)] {
+                    (indices[end], values[end]) = (place, value);
+                    end += 1;
+                }
+            }
+        })
     }
 
     pub fn storage(&self) -> Result<Storage<'_, T>> {
@@ -54,25 +95,95 @@ impl<T: Real> Selection<T> {
             ),
         })
     }
+
+    fn dense(
+        (rows, columns): (usize, usize),
+        workers: &Workers,
+        fill: impl Fn(usize, &mut [T]) + Sync,
+    ) -> Result<Self> {
+        let mut values = zeros::<T>(rows.saturating_mul(columns))?;
+        let tasks = split_by_cost(rows, task_count(values.len() * COPY_WORK), |row| row);
+        let parts = carve(&mut values, tasks.iter().map(|rows| rows.len() * columns));
+        workers.map(tasks.iter().zip(parts), |(rows, part)| {
+            each(rows, workers, |i| fill(i, &mut part[(i - rows.start) * columns..][..columns]))
+        })?;
+        Ok(Self { shape: (rows, columns), pattern: None, values })
+    }
+
+    /// Row i has `length(i)` entries, in any order. Finding all the lengths takes `reads`.
+    fn sparse(
+        shape: (usize, usize),
+        reads: usize,
+        workers: &Workers,
+        length: impl Fn(usize) -> usize + Sync,
+        fill: impl Fn(usize, &mut [u32], &mut [T]) + Sync,
+    ) -> Result<Self> {
+        let mut pointers = zeros::<i64>(shape.0 + 1)?;
+        let tasks = split_by_cost(shape.0, task_count(reads * COPY_WORK), |row| row);
+        let parts = carve(&mut pointers[1..], tasks.iter().map(Range::len));
+        workers.map(tasks.iter().zip(parts), |(rows, part)| {
+            each(rows, workers, |i| part[i - rows.start] = length(i).cast_signed() as i64)
+        })?;
+        for row in 0..shape.0 {
+            pointers[row + 1] += pointers[row];
+        }
+
+        let before = |row: usize| pointers[row].cast_unsigned() as usize;
+        let stored = before(shape.0);
+        let (mut indices, mut values) = (zeros::<u32>(stored)?, zeros::<T>(stored)?);
+        let tasks = split_by_cost(shape.0, task_count(stored.max(reads) * COPY_WORK), before);
+        let lengths = || tasks.iter().map(|rows| before(rows.end) - before(rows.start));
+        let parts = carve(&mut indices, lengths()).into_iter().zip(carve(&mut values, lengths()));
+        workers.map(tasks.iter().zip(parts), |(rows, (indices, values))| {
+            each(rows, workers, |i| {
+                let own = before(i) - before(rows.start)..before(i + 1) - before(rows.start);
+                fill(i, &mut indices[own.clone()], &mut values[own]);
+            })
+        })?;
+        let sides = [shape.0, shape.1].map(|side| side.cast_signed() as i64);
+        let (pattern, sorted) = check(sides, &pointers, &indices, &values, workers)?;
+        Ok(Self { shape, pattern: Some(pattern), values: sorted.unwrap_or(values) })
+    }
 }
 
-/// Adds a row's stored entries or, if it is dense, those other than zero.
-fn append<U: Real, T: Real>(
-    x: Storage<U>,
-    row: usize,
-    indices: &mut Vec<u32>,
-    values: &mut Vec<T>,
-) {
+fn each(rows: &Range<usize>, workers: &Workers, mut job: impl FnMut(usize)) -> Result<()> {
+    for row in rows.clone() {
+        if row % ROWS_PER_CHECK == 0 {
+            workers.check()?;
+        }
+        job(row);
+    }
+    Ok(())
+}
+
+/// `length`, or more if a position lies beyond it.
+fn reach(positions: &[usize], length: usize) -> usize {
+    positions.iter().fold(length, |reach, position| reach.max(position.saturating_add(1)))
+}
+
+/// How many entries a row stores or, if it is dense, has other than zero.
+fn stored_in<U: Real>(x: Storage<U>, row: usize) -> usize {
+    match x {
+        Storage::Sparse(x) => x.row(row).0.len(),
+        Storage::Dense(x) => x.row(row).iter().filter(|x| !x.is_zero()).count(),
+    }
+}
+
+fn copy_stored<U: Real, T: Real>(x: Storage<U>, row: usize, indices: &mut [u32], values: &mut [T]) {
     match x {
         Storage::Sparse(x) => {
             let (columns, stored) = x.row(row);
-            indices.extend_from_slice(columns);
-            values.extend(stored.iter().map(|value| T::of(value.wide())));
+            indices.copy_from_slice(columns);
+            values.iter_mut().zip(stored).for_each(|(copy, x)| *copy = T::of(x.wide()));
         }
         Storage::Dense(x) => {
-            for (column, value) in x.row(row).indexed_iter().filter(|(_, x)| !x.is_zero()) {
-                indices.push(column as u32);
-                values.push(T::of(value.wide()));
+            let entries = x
+                .index_axis_move(ndarray::Axis(0), row)
+                .into_iter()
+                .enumerate()
+                .filter(|(_, x)| !x.is_zero());
+            for ((index, copy), (column, x)) in indices.iter_mut().zip(values).zip(entries) {
+                (*index, *copy) = (column as u32, T::of(x.wide()));
             }
         }
     }

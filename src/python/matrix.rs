@@ -3,9 +3,9 @@
 use super::arrays::{Floats, FloatsView, extract_either};
 use super::call::call;
 use crate::exec::cpu::find_entry;
-use crate::matrix::{Csr, Matrix, Pattern, Selection, Storage, check, transpose};
-use crate::runtime::{Real, Result, expect_shape, zeros};
-use numpy::{Element, IntoPyArray, PyArray1, PyReadonlyArray1};
+use crate::matrix::{Csr, Matrix, Pattern, Selection, Storage, check, transpose, with_storage};
+use crate::runtime::{Real, Result, Workers, expect_shape, zeros};
+use numpy::{Element, IntoPyArray, PyArray1, PyArrayMethods, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PySlice;
@@ -20,6 +20,21 @@ enum Values<'py> {
 enum Indices<'py> {
     Narrow(PyReadonlyArray1<'py, i32>),
     Wide(PyReadonlyArray1<'py, i64>),
+}
+
+/// A matrix's values, while they are borrowed from NumPy.
+enum Loan<'a, 'py> {
+    Dense(Floats<'py>),
+    Sparse(&'a Pattern, Values<'py>),
+}
+
+type Positions<'py> = PyReadonlyArray1<'py, usize>;
+
+/// A copy, so that no other thread can change one after it is checked.
+fn positions(array: &Positions) -> PyResult<Vec<usize>> {
+    let mut copy = zeros(array.len()?)?;
+    copy.copy_from_slice(array.as_slice()?);
+    Ok(copy)
 }
 
 extract_either!(Values, Double, Single);
@@ -111,21 +126,34 @@ impl PyMatrix {
         Self { values: self.values.clone_ref(py), pattern: self.pattern.clone(), rows, ..*self }
     }
 
-    /// A copy of these rows of a sparse matrix, in this order.
-    fn take(&self, py: Python, rows: Vec<usize>, threads: usize) -> PyResult<Self> {
-        fn of<T: Real + Element>(py: Python, taken: Selection<T>) -> PyResult<PyMatrix> {
-            let refusal = || PyValueError::new_err("Only a sparse matrix's rows are taken here.");
-            let values = taken.values.into_pyarray(py).into_any();
-            Ok(PyMatrix::sparse(taken.pattern.ok_or_else(refusal)?, values, T::IS_SINGLE))
-        }
+    /// A copy of these rows, in this order.
+    fn take_rows(&self, py: Python, rows: Positions, threads: usize) -> PyResult<Self> {
+        let rows = positions(&rows)?;
+        self.borrowed(py, |matrix| Self::of_rows(py, &[(matrix, &rows)], threads))
+    }
+
+    /// A copy of these columns, in this order.
+    fn take_columns(&self, py: Python, columns: Positions, threads: usize) -> PyResult<Self> {
+        let columns = positions(&columns)?;
         self.borrowed(py, |matrix| {
-            let choice = &[(matrix, &rows[..])];
-            if self.is_single {
-                of::<f32>(py, call(py, threads, |workers, _| Selection::of(choice, workers))?)
-            } else {
-                of::<f64>(py, call(py, threads, |workers, _| Selection::of(choice, workers))?)
-            }
+            with_storage!(matrix, x => Self::selected(py, threads, |workers| {
+                Selection::of_columns(x, &columns, workers)
+            }))
         })
+    }
+
+    /// A copy of the `parts`, one below another. It is sparse, or float64, if any of them is.
+    #[staticmethod]
+    fn stack(py: Python, parts: Vec<Bound<Self>>, threads: usize) -> PyResult<Self> {
+        let loans = parts.iter().map(|part| part.get().loan(py)).collect::<PyResult<Vec<_>>>()?;
+        let mut rows = zeros(parts.iter().map(|part| part.get().rows.len()).max().unwrap_or(0))?;
+        rows.iter_mut().enumerate().for_each(|(i, row)| *row = i);
+        let choices = parts
+            .iter()
+            .map(Bound::get)
+            .zip(&loans)
+            .map(|(part, loan)| Ok((part.matrix(loan)?, &rows[..part.rows.len()])));
+        Self::of_rows(py, &choices.collect::<PyResult<Vec<_>>>()?, threads)
     }
 
     /// The transpose of a sparse matrix.
@@ -212,32 +240,55 @@ impl PyMatrix {
         Some(layout.entries_before(self.rows.start)..layout.entries_before(self.rows.end))
     }
 
+    fn of_rows(py: Python, choices: &[(Matrix, &[usize])], threads: usize) -> PyResult<Self> {
+        if choices.iter().all(|(matrix, _)| matches!(matrix, Matrix::Single(_))) {
+            Self::selected::<f32>(py, threads, |workers| Selection::of(choices, workers))
+        } else {
+            Self::selected::<f64>(py, threads, |workers| Selection::of(choices, workers))
+        }
+    }
+
+    fn selected<T: Real + Element>(
+        py: Python,
+        threads: usize,
+        select: impl FnOnce(&Workers) -> Result<Selection<T>> + Send,
+    ) -> PyResult<Self> {
+        let Selection { shape, pattern, values } = call(py, threads, |workers, _| select(workers))?;
+        let values = values.into_pyarray(py);
+        match pattern {
+            Some(pattern) => Ok(Self::sparse(pattern, values.into_any(), T::IS_SINGLE)),
+            None => Self::dense(values.reshape(shape)?.into_any()),
+        }
+    }
+
     /// Lends the matrix to `job`.
     pub fn borrowed<R>(&self, py: Python, job: impl FnOnce(Matrix) -> PyResult<R>) -> PyResult<R> {
+        job(self.matrix(&self.loan(py)?)?)
+    }
+
+    fn loan<'py>(&self, py: Python<'py>) -> PyResult<Loan<'_, 'py>> {
         let values = self.values.bind(py);
-        let whole = |matrix: Result<Matrix>| {
-            let matrix = matrix?;
-            let (rows, columns) = matrix.shape();
-            expect_shape("X", (rows, columns), (rows.max(self.rows.end), self.columns))?;
-            job(matrix.slice_rows(self.rows.clone()))
-        };
-        let Some(pattern) = &self.pattern else {
-            return whole(Ok(match values.extract::<Floats>()?.view()? {
+        Ok(match &self.pattern {
+            Some(pattern) => Loan::Sparse(pattern, values.extract()?),
+            None => Loan::Dense(values.extract()?),
+        })
+    }
+
+    fn matrix<'a>(&self, loan: &'a Loan) -> PyResult<Matrix<'a>> {
+        let matrix = match loan {
+            Loan::Dense(floats) => match floats.view()? {
                 FloatsView::Double(x) => Matrix::Double(Storage::Dense(x)),
                 FloatsView::Single(x) => Matrix::Single(Storage::Dense(x)),
-            }));
+            },
+            Loan::Sparse(pattern, Values::Double(x)) => {
+                Matrix::Double(Storage::Sparse(Csr::new(pattern.layout(), x.as_slice()?)?))
+            }
+            Loan::Sparse(pattern, Values::Single(x)) => {
+                Matrix::Single(Storage::Sparse(Csr::new(pattern.layout(), x.as_slice()?)?))
+            }
         };
-        match values.extract::<Values>()? {
-            Values::Double(array) => whole(
-                Csr::new(pattern.layout(), array.as_slice()?)
-                    .map(Storage::Sparse)
-                    .map(Matrix::Double),
-            ),
-            Values::Single(array) => whole(
-                Csr::new(pattern.layout(), array.as_slice()?)
-                    .map(Storage::Sparse)
-                    .map(Matrix::Single),
-            ),
-        }
+        let (rows, columns) = matrix.shape();
+        expect_shape("X", (rows, columns), (rows.max(self.rows.end), self.columns))?;
+        Ok(matrix.slice_rows(self.rows.clone()))
     }
 }

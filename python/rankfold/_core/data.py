@@ -10,7 +10,6 @@ import scipy.sparse as sp
 
 from .._rankfold import Matrix, Source, ensure_room
 from .sparse import from_scipy, to_scipy
-from .threads import interruptibly
 from .types import Array
 
 Summary = TypeVar("Summary")
@@ -115,14 +114,12 @@ class InMemory(Data):
 
     def take_rows(self, rows: Array) -> "InMemory":
         """A copy of these rows, in this order."""
-        part = interruptibly(lambda: self.to_array()[rows], self.matrix.stored)
-        return InMemory.of(part, self.threads)
+        taken = self.matrix.take_rows(rows.astype(np.uintp), self.threads)
+        return InMemory(taken, self.threads)
 
     def take_columns(self, columns: Array) -> "InMemory":
-        if not self.is_sparse:
-            ensure_room(float(self.dtype.itemsize) * self.shape[0] * len(columns))
-        part = interruptibly(lambda: self.to_array()[:, columns], self.matrix.stored)
-        return InMemory.of(part, self.threads)
+        taken = self.matrix.take_columns(columns.astype(np.uintp), self.threads)
+        return InMemory(taken, self.threads)
 
     def map_rows(self, function: Callable[["InMemory", int], Array], width: int) -> Array:
         return function(self, 0)

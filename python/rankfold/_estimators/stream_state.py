@@ -21,7 +21,7 @@ def faded(decay: float, n_rows: int) -> Array | None:
 class Stream(ABC):
     """Each batch gives a new stream; reading one changes nothing that later batches see."""
 
-    #: With `n_features`, `n_components` and `block_rows`.
+    #: With `n_components` and `block_rows`.
     settings: Any = field(kw_only=False)
     pending: Pending = field(default_factory=Pending)
     #: The fitted attributes, once they have been read or set.
@@ -52,10 +52,7 @@ class Stream(ABC):
 
     def flushed(self, threads: int) -> Self:
         """The stream with the waiting rows taken as one short block."""
-        return self._absorbed(self.waiting(threads), threads) if self.pending.count else self
-
-    def waiting(self, threads: int) -> Matrix:
-        return self.pending.matrix(self.settings.n_features, threads)
+        return self._absorbed(self.pending.matrix(threads), threads) if self.pending.count else self
 
     def read(self, threads: int) -> dict[str, Any]:
         """The fitted attributes, which are worked out when first asked for."""

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._core.pending import Pending
+from .._rankfold import Matrix
 from .records import Record
 
 SPARSE_ROWS = ("data", "indices", "indptr")
@@ -19,10 +20,11 @@ def write_waiting(pending: Pending) -> Record | None:
 def read_waiting(record: Record | None, settings: Any) -> Pending:
     if record is None:
         return Pending()
-    names = ("rows",) if "rows" in record else SPARSE_ROWS
-    piece = tuple(np.array(record[name], order="C") for name in names)
-    pending = Pending.of(piece, settings.n_features)
-    is_misshapen = "rows" in record and piece[0].shape[1] != settings.n_features
-    if is_misshapen or pending.count >= settings.block_rows:
+    if "rows" in record:
+        rows = Matrix.dense(np.array(record["rows"]))
+    else:
+        data, indices, indptr = (np.array(record[name]) for name in SPARSE_ROWS)
+        rows = Matrix.csr((len(indptr) - 1, settings.n_features), indptr, indices, data, 1)
+    if rows.shape[1] != settings.n_features or rows.shape[0] >= settings.block_rows:
         raise ValueError("the waiting rows do not fit the stream")
-    return pending
+    return Pending().plus(rows)

@@ -39,7 +39,7 @@ def shuffled(data: Data, block_rows: int, random: np.random.Generator) -> Iterat
 
 def _dealt(data: InMemory, block_rows: int, random: np.random.Generator) -> Iterator[InMemory]:
     """Each part gets a run of rows from each of some equal stretches of the matrix."""
-    n_rows, threads = data.shape[0], data.threads
+    n_rows = data.shape[0]
     if n_rows <= block_rows:
         yield data
         return
@@ -49,10 +49,7 @@ def _dealt(data: InMemory, block_rows: int, random: np.random.Generator) -> Iter
     starts = random.permuted(starts.reshape(-1, n_blocks), axis=1).T.ravel()
     order = np.add.outer(starts, np.arange(length)).ravel()
     for rows in np.split(order[order < n_rows], range(block_rows, n_rows, block_rows)):
-        if data.is_sparse:
-            yield InMemory(data.matrix.take(rows.tolist(), threads), threads)
-        else:
-            yield InMemory.of(np.ascontiguousarray(data.to_array()[rows]), threads)
+        yield data.take_rows(rows)
 
 
 def _mixtures(data: Data, blocks: Iterator[InMemory]) -> Iterator[InMemory]:
@@ -63,7 +60,7 @@ def _mixtures(data: Data, blocks: Iterator[InMemory]) -> Iterator[InMemory]:
         rows += piece.shape[0]
         is_last = rows == data.shape[0]
         if is_last or (entries >= MIXED_ENTRIES and pieces >= FEWEST_MIXED):
-            joined = held.matrix(data.shape[1], data.threads)
+            joined = held.matrix(data.threads)
             held, pieces, entries = Pending(), 0, 0
             yield InMemory(joined, data.threads)
             del joined

@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from .._core.array_like import is_instance
 from .._core.data import InMemory
@@ -15,7 +14,6 @@ from .._core.sparse import (
     as_shape,
     checked_csr,
     converted,
-    from_scipy,
     working_dtype,
 )
 from .._core.types import Array, MatrixLike
@@ -144,13 +142,11 @@ class SelectedRows(StoredRows):
         blocks = np.searchsorted(self.whole_cuts, rows, side="right")
         breaks = np.flatnonzero((gaps > GAP_ENTRIES) | (np.diff(blocks) > 0)) + 1
         parts = [self._read_span(rows[a:b]) for a, b in pairwise([0, *breaks, len(rows)])]
-        if self.pointers is None:
-            return Matrix.dense(np.concatenate(parts)[order])
-        return from_scipy(sp.vstack(parts, format="csr")[order], 1)
+        return InMemory(Matrix.stack(parts, 1), 1).take_rows(order).matrix
 
-    def _read_span(self, rows: Array) -> Any:
+    def _read_span(self, rows: Array) -> Matrix:
         span = self.whole.read(int(rows[0]), int(rows[-1]) + 1)
-        return InMemory(span, 1).to_array()[rows - rows[0]]
+        return InMemory(span, 1).take_rows(rows - rows[0]).matrix
 
 
 def stored_rows(X: MatrixLike) -> StoredRows | None:

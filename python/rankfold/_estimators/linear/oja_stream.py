@@ -82,7 +82,7 @@ class OjaStream(Stream):
         """As `whole_summary`, but for a short stream in a form that no stream can go on from."""
         if not self.is_short():
             return self.whole_summary(threads)
-        return self.settings.rule().hold(self.waiting(threads), threads)
+        return self.settings.rule().hold(self.pending.matrix(threads), threads)
 
     def joined(self, other: "OjaStream", *, is_later: bool, threads: int) -> "OjaStream":
         """Both streams as one. If `is_later`, the rows of `other` age those of this one."""

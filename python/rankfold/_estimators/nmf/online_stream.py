@@ -76,7 +76,7 @@ class OnlineStream(Stream):
         """What the columns are divided by, with the waiting rows counted."""
         settings, moments = self.settings, self.moments
         if moments is not None and self.pending.count > 0:
-            moments = moments.followed_by(self.waiting(threads), settings.decay, threads)
+            moments = moments.followed_by(self.pending.matrix(threads), settings.decay, threads)
         return None if moments is None else moments.scale(settings.dtype)
 
     def _rule(self, scale: Array | None) -> OnlineRule:
