@@ -13,7 +13,9 @@ use crate::matrix::Factor;
 use crate::model::Scaling;
 use crate::passes::{Operands, ScoreTotals};
 use crate::runtime::{Real, Result, Workers, expect_shape, zeros};
-use crate::svd::{Accuracy, Plan, Sketch, Spectrum, exact, fix_signs, randomized};
+use crate::svd::{
+    Accuracy, Plan, Sketch, Spectrum, exact_in_enough_precision, fix_signs, randomized,
+};
 use pyo3::prelude::*;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -51,10 +53,11 @@ fn expect_count(count: usize, (rows, columns): (usize, usize)) -> Result<()> {
 }
 
 /// The leading `count` singular pairs of `(X - offset) * gain`, to a relative `tolerance`.
+/// `greatest_squares` is the largest sum of squares of one of its columns.
 #[pyfunction]
 #[pyo3(signature = (
-    source, count, *, tolerance, max_passes, seed, is_single, offset=None, is_offset_mild=false,
-    gain=None, start=None
+    source, count, *, tolerance, max_passes, seed, greatest_squares, offset=None,
+    is_offset_mild=false, gain=None, start=None
 ))]
 #[allow(clippy::too_many_arguments)]
 pub fn exact_svd(
@@ -64,14 +67,15 @@ pub fn exact_svd(
     tolerance: f64,
     max_passes: usize,
     seed: u64,
-    is_single: bool,
+    greatest_squares: f64,
     offset: Option<Vector>,
     is_offset_mild: bool,
     gain: Option<Vector>,
     start: Option<Floats>,
 ) -> PyResult<PySpectrum> {
     expect_count(count, source.shape)?;
-    let (columns, sparse_entries) = (source.shape.1, source.sparse_entries);
+    let (columns, is_single) = (source.shape.1, source.is_single);
+    let sparse_entries = source.sparse_entries;
     let (scaling, start) = (
         &Scaling { is_offset_mild, ..scaling(offset, gain, columns)? },
         start.as_ref().map(Floats::view).transpose()?,
@@ -83,20 +87,9 @@ pub fn exact_svd(
         let sparse_entries = source.in_memory().map_or(sparse_entries, |x| x.sparse_entries);
         let start =
             start.map(|start| start.factor("The start", columns, &source.workers)).transpose()?;
-        Ready::new(
-            exact(
-                source,
-                &Plan {
-                    scaling,
-                    count,
-                    accuracy,
-                    is_single,
-                    sparse_entries,
-                    start: start.as_ref(),
-                },
-            )?,
-            &source.workers,
-        )
+        let start = start.as_ref();
+        let plan = Plan { scaling, count, accuracy, is_single, sparse_entries, start };
+        Ready::new(exact_in_enough_precision(source, &plan, greatest_squares)?, &source.workers)
     });
     ready?.into_class(py)
 }

@@ -213,7 +213,6 @@ class PCA(PrincipalModel):
                 source, count, draws=draws, steps=steps, **centring(moments)
             )
         return exact_spectrum(
-            data,
             source,
             count,
             moments.scatter,

@@ -28,7 +28,6 @@ def refined(stream: OjaStream, data: Data, tol: float, max_passes: int) -> tuple
     moments, gains = summary.moments(), rule.gains(summary)
     with data.open(faded(settings.decay, data.shape[0])) as source:
         exact = exact_spectrum(
-            data,
             source,
             settings.n_components,
             moments.scatter if gains is None else moments.scatter * gains**2,

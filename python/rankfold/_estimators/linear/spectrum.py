@@ -18,8 +18,6 @@ DEFAULT_TOLERANCE = {np.dtype(np.float64): 1e-6, np.dtype(np.float32): 1e-4}
 TIGHT_TOLERANCE = 1e-13
 #: Far more than any spectrum has been seen to need.
 MAX_PASSES = 5000
-#: Between these shares of the largest, a value may be only the error of vectors found in float32.
-SINGLE_LEAK = (1e-12, 1e-5)
 #: Rounding is never blamed for more than this share of a column's deviation.
 MOST_ROUNDING = 0.01
 #: A mean of up to this many deviations costs one digit if it is taken off after a product.
@@ -96,7 +94,6 @@ def tolerance_of(solver: str, tol: float, dtype: np.dtype[Any]) -> float:
 
 
 def exact_spectrum(
-    data: Data,
     source: Source,
     count: int,
     squares: Array,
@@ -104,29 +101,18 @@ def exact_spectrum(
     tolerance: float,
     seed: int,
     max_passes: int = MAX_PASSES,
-    **units: Any,
+    **scaling: Any,
 ) -> Spectrum:
-    """The leading singular pairs, given each column's sum of squares in `units`."""
-
-    def solve(is_single: bool) -> Spectrum:
-        return _rankfold.exact_svd(
-            source,
-            count,
-            tolerance=tolerance,
-            max_passes=max_passes,
-            seed=seed,
-            is_single=is_single,
-            **units,
-        )
-
-    # A Gram matrix in float32 needs the squares to be well within its range. With a component for
-    # each row it saves little, and the last one of centred rows is null.
-    is_single = data.dtype == np.float32 and tolerance >= 1e-5 and 1e-20 < squares.max() < 1e30
-    is_single = bool(is_single) and count < data.shape[0]
-    spectrum = solve(is_single)
-    least, most = np.multiply(SINGLE_LEAK, spectrum.values[0])
-    if is_single and np.any((least < spectrum.values) & (spectrum.values < most)):
-        spectrum = solve(is_single=False)
+    """The leading singular pairs, given each column's sum of squares under `scaling`."""
+    spectrum = _rankfold.exact_svd(
+        source,
+        count,
+        tolerance=tolerance,
+        max_passes=max_passes,
+        seed=seed,
+        greatest_squares=squares.max(),
+        **scaling,
+    )
     if not spectrum.is_converged:
         message = (
             f"The singular values are not within {tolerance:g} after {spectrum.passes} passes."

@@ -138,7 +138,6 @@ class TruncatedSVD(LinearModel):
             draws = sketch_draws(data.shape, width, self.random_state)
             return _rankfold.randomized_svd(source, count, draws=draws, steps=self.n_iter)
         return exact_spectrum(
-            data,
             source,
             count,
             moments.scatter + moments.weight * moments.mean**2,
