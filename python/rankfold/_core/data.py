@@ -118,6 +118,10 @@ class InMemory(Data):
         return InMemory(taken, self.threads)
 
     def take_columns(self, columns: Array) -> "InMemory":
+        if not self.is_sparse and np.isfortran(values := self.matrix.values):
+            # Its columns lie as the rows of its transpose do.
+            transpose = InMemory.of(values.T, self.threads).take_rows(columns)
+            return InMemory.of(transpose.matrix.values.T, self.threads)
         taken = self.matrix.take_columns(columns.astype(np.uintp), self.threads)
         return InMemory(taken, self.threads)
 

@@ -34,7 +34,8 @@ class Pending(NamedTuple):
         return (pending.plus(rows.matrix.rows(start, end)) if start < end else pending), state
 
     def plus(self, rows: Matrix) -> "Pending":
-        return Pending(self.count + rows.shape[0], (Matrix.stack([rows], 1), self.link))
+        copy = Matrix.stack([rows], 1) if rows.is_sparse else Matrix.dense(rows.values.copy())
+        return Pending(self.count + rows.shape[0], (copy, self.link))
 
     def matrix(self, threads: int) -> Matrix:
         """All the waiting rows."""
