@@ -48,7 +48,10 @@ class Stream(ABC):
         pending, stream = self.pending.feed(
             rows, self.settings.block_rows, self, lambda s, block: s._absorbed(block, rows.threads)
         )
-        return replace(stream, pending=pending, attributes={})
+        # `replace` is slow enough to show in batches of one row.
+        fed = object.__new__(type(self))
+        vars(fed).update(vars(stream), pending=pending, attributes={})
+        return fed
 
     def flushed(self, threads: int) -> Self:
         """The stream with the waiting rows taken as one short block."""
