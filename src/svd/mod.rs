@@ -3,9 +3,11 @@
 mod exact;
 mod krylov;
 mod lanczos;
+mod precision;
 mod randomized;
 
 pub use exact::{Accuracy, Plan, exact, leading_eigenpairs};
+pub use precision::exact_in_enough_precision;
 pub use randomized::{Sketch, randomized, range_of_columns};
 
 use crate::exec::Source;
