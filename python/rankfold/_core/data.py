@@ -10,7 +10,6 @@ import scipy.sparse as sp
 
 from .._rankfold import Matrix, Source, ensure_room
 from .sparse import from_scipy, to_scipy
-from .threads import interruptibly
 from .types import Array
 
 Summary = TypeVar("Summary")
@@ -113,11 +112,18 @@ class InMemory(Data):
         """The dense array itself, or a copy as a SciPy CSR array."""
         return to_scipy(self.matrix) if self.is_sparse else self.matrix.values
 
+    def take_rows(self, rows: Array) -> "InMemory":
+        """A copy of these rows, in this order."""
+        taken = self.matrix.take_rows(rows.astype(np.uintp), self.threads)
+        return InMemory(taken, self.threads)
+
     def take_columns(self, columns: Array) -> "InMemory":
-        if not self.is_sparse:
-            ensure_room(float(self.dtype.itemsize) * self.shape[0] * len(columns))
-        part = interruptibly(lambda: self.to_array()[:, columns], self.matrix.stored)
-        return InMemory.of(part, self.threads)
+        if not self.is_sparse and np.isfortran(values := self.matrix.values):
+            # Its columns lie as the rows of its transpose do.
+            transpose = InMemory.of(values.T, self.threads).take_rows(columns)
+            return InMemory.of(transpose.matrix.values.T, self.threads)
+        taken = self.matrix.take_columns(columns.astype(np.uintp), self.threads)
+        return InMemory(taken, self.threads)
 
     def map_rows(self, function: Callable[["InMemory", int], Array], width: int) -> Array:
         return function(self, 0)
