@@ -159,3 +159,17 @@ def test_more_starts_can_end_lower(beta):
 def test_more_starts_need_the_default_solver():
     with pytest.raises(ValueError, match='n_init needs solver="auto"'):
         NMF(2, solver="cd", n_init=2).fit(np.eye(3))
+
+
+@pytest.mark.parametrize("missing", ["nan", "unstored"])
+@pytest.mark.parametrize("seed", range(3))
+def test_holes_in_bright_parts_do_not_hide_faint_ones(missing, seed):
+    random = np.random.default_rng(seed)
+    H = (random.random((14, 150)) < 0.1) * np.logspace(0, 1.5, 14)[:, None]
+    W = (random.random((300, 14)) < 0.2) * random.uniform(2, 8, (300, 14))
+    X = np.abs(W @ H + random.normal(0, 0.1, (300, 150)))
+    is_seen = random.random(X.shape) < 0.7
+    holed = np.where(is_seen, X, np.nan) if missing == "nan" else sp.csr_array(X * is_seen)
+    model = NMF(14, missing=missing, random_state=0)
+    found = model.fit_transform(holed) @ model.components_
+    assert np.sqrt(np.mean((found - X)[is_seen] ** 2)) < 0.1

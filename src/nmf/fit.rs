@@ -191,6 +191,7 @@ impl Job<'_> {
 
         let (problem, starter, limits) = (&problem, &starter, self.limits);
         let mut run = Minimiser {
+            repeats: self.repeats.unwrap_or(1.0),
             problem,
             starter,
             init,
@@ -202,7 +203,7 @@ impl Job<'_> {
         let starts_single = self.starts_single(&scaling);
         // Zeros alone have no scale for a prior to take.
         let (minimum, mut prior) = match self.repeats.filter(|_| self.statistics.positives > 0.0) {
-            Some(repeats) => prior::learn(source, &mut run, repeats, starts_single)
+            Some(_) => prior::learn(source, &mut run, starts_single)
                 .map(|(minimum, prior)| (minimum, Some(prior)))?,
             None => (run.run(source, starts_single)?, None),
         };

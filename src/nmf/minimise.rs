@@ -5,14 +5,18 @@ use super::run::{Limits, Start};
 use super::search::{Caps, exchange, tempered};
 use super::start::{Init, Starter};
 use super::warm_up::warmed;
-use crate::exec::Source;
+use crate::exec::{Moments, Source};
 use crate::matrix::Factor;
+use crate::model::Missing;
 use crate::runtime::{Real, Result};
 
 /// A way out is looked for at this tolerance at the latest, so that a tighter one is spent on the right minimum.
 const SETTLED: f64 = 1e-6;
 /// And after this many iterations in any case. Fewer that have not settled are all that was asked.
 const LONG: usize = 100;
+/// With this many observed entries for each entry of the factors, the loss alone can tell a better
+/// minimum from an overfitted one.
+const WELL_OBSERVED: f64 = 2.0;
 
 /// One run of the default solver.
 pub struct Minimiser<'a> {
@@ -20,6 +24,8 @@ pub struct Minimiser<'a> {
     pub starter: &'a Starter<'a>,
     pub init: &'a Init<'a>,
     pub limits: Limits,
+    /// How many repeats of a row a sample weight of 1 stands for.
+    pub repeats: f64,
     pub report: &'a dyn Fn(f64) -> Result<()>,
     /// After each iteration that counts against the limit.
     pub losses: Vec<f64>,
@@ -55,7 +61,8 @@ impl Minimiser<'_> {
         let Self { problem, starter, init, limits, .. } = *self;
         let loose = self.loose();
         let from = (starter, init);
-        if best.ending == Ending::OutOfIterations && limits.max_iterations < LONG {
+        let is_cut_short = best.ending == Ending::OutOfIterations && limits.max_iterations < LONG;
+        if is_cut_short || !self.is_well_observed(source)? {
             let has_dead = !problem.dead_components(&best.start, &source.workers)?.is_empty();
             let has_moved = has_dead && self.exchange(source, &mut best)?;
             return self.finish(source, best, has_moved);
@@ -78,6 +85,17 @@ impl Minimiser<'_> {
         }
         has_moved |= !is_searched && self.exchange(source, &mut best)?;
         self.finish(source, best, has_moved)
+    }
+
+    pub fn is_well_observed(&self, source: &mut Source) -> Result<bool> {
+        let Problem { loss, weight, .. } = *self.problem;
+        if loss.missing == Missing::None {
+            return Ok(true);
+        }
+        let observed: f64 =
+            Moments::of(source, loss.missing == Missing::Unstored)?.weight.iter().sum();
+        let free = self.starter.k as f64 * (weight + source.shape().1 as f64 / self.repeats);
+        Ok(observed >= WELL_OBSERVED * free)
     }
 
     /// Spends the iterations that are left on the minimum that the search found.

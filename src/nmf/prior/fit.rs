@@ -22,33 +22,21 @@ const LEAST_DISPERSION: f64 = 1e-12;
 const FIRST_CONCENTRATION: f64 = 2.0;
 /// What a zero of a given H becomes, as a share of its component's mean.
 const GIVEN_FILL: f64 = 1e-4;
-/// With this many observed entries for each entry of the factors, the loss alone can tell a better
-/// minimum from an overfitted one.
-const WELL_OBSERVED: f64 = 2.0;
 /// The share of the loss that such a minimum must come under, to be given a prior of its own.
 const CLEAR_LEAD: f64 = 0.95;
 
 /// The factors, and the prior on W. X has missing entries and some positive value, and there is no
-/// penalty. A sample weight of 1 stands for so many `repeats` of a row.
+/// penalty.
 pub fn learn(
     source: &mut Source,
     plain: &mut Minimiser,
-    repeats: f64,
     starts_single: bool,
 ) -> Result<(Minimum<f64>, Prior)> {
-    if starts_single {
-        learn_in::<f32>(source, plain, repeats)
-    } else {
-        learn_in::<f64>(source, plain, repeats)
-    }
+    if starts_single { learn_in::<f32>(source, plain) } else { learn_in::<f64>(source, plain) }
 }
 
-fn learn_in<T: Real>(
-    source: &mut Source,
-    plain: &mut Minimiser,
-    repeats: f64,
-) -> Result<(Minimum<f64>, Prior)> {
-    let Minimiser { problem, starter, init, limits, report, .. } = *plain;
+fn learn_in<T: Real>(source: &mut Source, plain: &mut Minimiser) -> Result<(Minimum<f64>, Prior)> {
+    let Minimiser { problem, starter, init, limits, repeats, report, .. } = *plain;
     let fresh = |source: &mut Source| {
         let learning = first_learning(source, problem, starter.k, repeats)?;
         Ok::<_, Error>(Run { problem, limits, learning, losses: Vec::new(), report })
@@ -57,8 +45,7 @@ fn learn_in<T: Real>(
     let start = run.start::<T>(source, starter, init)?;
     let mut best = run.descend(source, start)?;
 
-    let free = starter.k as f64 * (problem.weight + source.shape().1 as f64 / repeats);
-    if run.learning.hyperparameters.observed >= WELL_OBSERVED * free {
+    if plain.is_well_observed(source)? {
         let loss = run.losses.last().copied().unwrap_or_default();
         let from = Minimum { objective: loss, ..best.cast::<T>(&source.workers)? };
         let found =
