@@ -1,7 +1,7 @@
 //! Single passes that describe the data: its statistics, and sums by column.
 
 use crate::matrix::{ColumnSums, Csr, Panel, Statistics};
-use crate::runtime::Real;
+use crate::runtime::{Real, Sums};
 use crate::simd::{Isa, Pack, dispatch};
 
 pub fn scan<U: Real>(values: &[U]) -> Statistics {
@@ -71,7 +71,7 @@ fn sum_dense_with<S: Isa>(isa: S, out: &mut [ColumnSums], x: Panel<f64>, weights
         for (lane, out) in out.iter_mut().enumerate() {
             let [weight, sum, squares, least, greatest] =
                 packs.each_ref().map(|pack| pack.lanes()[lane]);
-            out.add(&ColumnSums { weight, sum, squares, least, greatest });
+            out.add(ColumnSums { weight, sum, squares, least, greatest });
         }
     }
 }
@@ -80,7 +80,6 @@ fn sum_dense_with<S: Isa>(isa: S, out: &mut [ColumnSums], x: Panel<f64>, weights
 pub fn sum_sparse_columns<U: Real>(
     out: &mut [(ColumnSums, f64)],
     x: Csr<U>,
-
     shift: Option<&[f64]>,
     weights: Option<&[f64]>,
 ) {

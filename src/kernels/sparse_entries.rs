@@ -7,7 +7,7 @@ use super::entries::unobserved;
 use super::indexed::{Width, with_width};
 use crate::matrix::{Csr, Panel, PanelMut};
 use crate::model::Terms;
-use crate::runtime::{Real, steps};
+use crate::runtime::{Real, Split, steps};
 use crate::simd::{Isa, MAX_LANES, Pack, dispatch};
 use std::ops::Range;
 
@@ -43,10 +43,16 @@ impl<T: Real> EntrySums<'_, T> {
         self.each().for_each(|mut panel| panel.clear());
     }
 
-    pub fn slice(&mut self, rows: Range<usize>) -> EntrySums<'_, T> {
-        let denominator =
-            self.denominator.as_mut().map(|denominator| denominator.slice_mut(rows.clone()));
-        EntrySums { numerator: self.numerator.slice_mut(rows), denominator }
+    pub fn reborrow(&mut self) -> EntrySums<'_, T> {
+        let denominator = self.denominator.as_mut().map(PanelMut::reborrow);
+        EntrySums { numerator: self.numerator.reborrow(), denominator }
+    }
+}
+
+impl<T: Real> Split for EntrySums<'_, T> {
+    fn take_rows(&mut self, count: usize) -> Self {
+        let denominator = self.denominator.take_rows(count);
+        Self { numerator: self.numerator.take_rows(count), denominator }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::runtime::{Real, Result, zeros};
 use crate::simd::{Isa, Pack, dispatch};
 
 /// The most rows that one call of [`sweep`] takes.
-pub const SWEEP_ROWS: usize = 64;
+pub const SWEEP_ROWS: usize = crate::runtime::TILE_ROWS;
 /// Coordinates whose gradients are summed together, sharing each load of w.
 const BLOCK: usize = 4;
 

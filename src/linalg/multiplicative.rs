@@ -1,15 +1,12 @@
 //! The multiplicative update of a factor, given its gradient.
 
-use super::{TOUCH, chunks, for_tiles};
-use crate::exec::cpu::TILE_ROWS;
+use super::for_tiles;
 use crate::kernels::{Floor, Rescale, accelerate, rescale};
-use crate::linalg::{self};
 use crate::matrix::{ColumnTotals, Factor, PanelMut, padded};
 use crate::model::{Loss, Penalty};
-use crate::runtime::{Real, Result, Workers, steps};
+use crate::runtime::{Partition, Real, Result, TILE_ROWS, TOUCH, Workers, nothing};
 use crate::simd::dispatch;
 use serde::{Deserialize, Serialize};
-use std::ops::Range;
 
 /// A multiplicative update of either factor.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -61,36 +58,19 @@ pub fn update_components<T: Real>(
     workers: &Workers,
 ) -> Result<ColumnTotals> {
     let (k, step) = (h.width(), RatioStep::new(update, loss, penalty, w_sums)?);
-    let chunks = linalg::chunks(h.rows(), 8 * TOUCH * padded::<T>(k));
-    let mut previous = previous.map_or(Vec::new(), |previous| previous.split(&chunks)).into_iter();
-    let tasks = chunks.iter().zip(h.split(&chunks)).map(|task| (task, previous.next()));
-    let parts = workers.map(tasks, |((chunk, mut h), mut previous)| {
-        let mut totals = ColumnTotals::new(k);
-        for local in steps(0..chunk.len(), TILE_ROWS) {
-            let rows = chunk.start + local.start..chunk.start + local.end;
-            let denominator =
-                (!loss.has_constant_denominator()).then(|| denominators.view().slice(rows.clone()));
-            let (mut tile, previous) =
-                (h.slice_mut(local.clone()), previous.as_mut().map(|all| all.slice_mut(local)));
-            rescale(
-                tile.reborrow(),
-                numerators.view().slice(rows.clone()),
-                denominator,
-                &step.rule,
-            );
-            step.accelerate(tile.reborrow(), previous);
-            for (local, row) in rows.enumerate().filter(|_| fixed.width() > 0) {
-                tile.row_mut(local)[..fixed.width()].copy_from_slice(fixed.row(row));
-            }
-            totals.include(tile.view(), tile.view());
+    let partition = Partition::even(h.rows(), 8 * TOUCH * padded::<T>(k));
+    let (out, zero) = ((h.view_mut(), previous.map(Factor::view_mut)), || Ok(ColumnTotals::new(k)));
+    partition.reduce(workers, out, nothing, zero, |(), totals, rows, (mut tile, previous)| {
+        let denominator =
+            (!loss.has_constant_denominator()).then(|| denominators.view().slice(rows.clone()));
+        rescale(tile.reborrow(), numerators.view().slice(rows.clone()), denominator, &step.rule);
+        step.accelerate(tile.reborrow(), previous);
+        for (local, row) in rows.enumerate().filter(|_| fixed.width() > 0) {
+            tile.row_mut(local)[..fixed.width()].copy_from_slice(fixed.row(row));
         }
-        Ok(totals)
-    })?;
-    let mut totals = ColumnTotals::new(k);
-    for part in &parts {
-        totals.add(part);
-    }
-    Ok(totals)
+        totals.include(tile.view(), tile.view());
+        Ok(())
+    })
 }
 
 /// Multiplies `sums` by `gains`, entry by entry, and adds column a of `old` times `shares[a]`.
@@ -122,22 +102,18 @@ pub fn fit_to_sums(
     RatioStep { rule, .. }: &RatioStep<f32>,
     workers: &Workers,
 ) -> Result<()> {
-    let (k, chunks) = (h.width(), chunks(h.rows(), 4 * TOUCH * h.view().stride()));
-    let tasks = chunks.iter().zip(h.split(&chunks));
-    let update = |spare: &mut Factor<f32>, (chunk, mut h): (&Range<usize>, PanelMut<f32>)| {
-        for rows in steps(chunk.clone(), TILE_ROWS) {
-            let tile = h.slice_mut(rows.start - chunk.start..rows.end - chunk.start);
-            let mut numerator = spare.scratch(rows.len(), k);
-            let terms = cross.view().slice(rows.clone()).values().iter().zip(tile.view().values());
-            dispatch!(_isa => for (ratio, (cross, h)) in numerator.values_mut().iter_mut().zip(terms) {
-                *ratio = cross / h.max(f32::MIN_POSITIVE);
-            });
-            let tile_denominator = (denominator.rows() > 0).then(|| denominator.view().slice(rows));
-            rescale(tile, numerator.view(), tile_denominator, rule);
-        }
+    let (k, partition) = (h.width(), Partition::even(h.rows(), 4 * TOUCH * h.view().stride()));
+    let spare = || Factor::zeros(TILE_ROWS, k);
+    partition.reduce(workers, h.view_mut(), spare, nothing, |spare, (), rows, tile| {
+        let mut numerator = spare.scratch(rows.len(), k);
+        let terms = cross.view().slice(rows.clone()).values().iter().zip(tile.view().values());
+        dispatch!(_isa => for (ratio, (cross, h)) in numerator.values_mut().iter_mut().zip(terms) {
+            *ratio = cross / h.max(f32::MIN_POSITIVE);
+        });
+        let denominator = (denominator.rows() > 0).then(|| denominator.view().slice(rows));
+        rescale(tile, numerator.view(), denominator, rule);
         Ok(())
-    };
-    workers.map_with(tasks, || Factor::zeros(TILE_ROWS, k), update).map(drop)
+    })
 }
 
 /// Sets to zero the entries from column `first` on that rest on the floor of this `share`.

@@ -1,11 +1,9 @@
 //! A prior, as it bears on a whole factor.
 
-use super::{TOUCH, chunks};
 use crate::kernels::PriorTerms;
 use crate::matrix::{Factor, Panel, Tallies};
 use crate::model::Prior;
-use crate::runtime::{Real, Result, Workers};
-use std::ops::Range;
+use crate::runtime::{Partition, Real, Result, TOUCH, Workers};
 
 pub struct FactorPrior<'a, T> {
     parameters: Factor<T>,
@@ -43,18 +41,15 @@ impl<'a, T: Real> FactorPrior<'a, T> {
     }
 
     pub fn add_gradient(&self, factors: [&mut Factor<T>; 3], exponent: f64) -> Result<()> {
-        let chunks = self.chunks();
-        let [w, numerators, denominators] = factors.map(|all| all.split(&chunks));
-        let tasks = w.into_iter().zip(numerators).zip(denominators).zip(chunks);
-        let done = self.workers.map(tasks, |(((w, numerator), denominator), rows)| {
+        let [w, numerator, denominator] = factors.map(Factor::view_mut);
+        let out = (w, (numerator, denominator));
+        self.partition().for_each(self.workers, out, |rows, (w, (numerator, denominator))| {
             self.terms().slice(rows).add_gradient([w, numerator, denominator], exponent);
-            Ok(())
-        });
-        done.map(drop)
+        })
     }
 
-    fn chunks(&self) -> Vec<Range<usize>> {
-        chunks(self.trust.len(), 4 * TOUCH * self.parameters.view().stride())
+    fn partition(&self) -> Partition {
+        Partition::even(self.trust.len(), 4 * TOUCH * self.parameters.view().stride()).untiled()
     }
 
     fn tally<const M: usize, const N: usize>(
@@ -62,16 +57,10 @@ impl<'a, T: Real> FactorPrior<'a, T> {
         factors: [&Factor<T>; M],
         add: impl Fn(PriorTerms<T>, &mut Tallies<N>, [Panel<T>; M]) + Sync,
     ) -> Result<Tallies<N>> {
-        let empty = || [(); N].map(|()| vec![0.0; self.parameters.width()]);
-        let parts = self.workers.map(self.chunks(), |rows| {
-            let (mut totals, tiles) = (empty(), factors.map(|all| all.view().slice(rows.clone())));
-            add(self.terms().slice(rows), &mut totals, tiles);
-            Ok(totals)
-        })?;
-        let mut totals = empty();
-        for (sums, part) in parts.iter().flatten().enumerate() {
-            totals[sums % N].iter_mut().zip(part).for_each(|(sum, term)| *sum += term);
-        }
-        Ok(totals)
+        let zero = || Ok([(); N].map(|()| vec![0.0; self.parameters.width()]));
+        self.partition().sum(self.workers, zero, |totals, rows| {
+            let tiles = factors.map(|all| all.view().slice(rows.clone()));
+            add(self.terms().slice(rows), totals, tiles);
+        })
     }
 }

@@ -1,15 +1,14 @@
 //! The Frobenius half-step. With H fixed, each row of W minimises `½ wᵀ(H Hᵀ)w - (x Hᵀ)w`, and
 //! likewise each column of H with W fixed, so one [`QuadraticStep`] serves both.
 
-use super::{TOUCH, Totals, chunks, quadratic_loss, summing_chunks};
-use crate::exec::cpu::TILE_ROWS;
+use super::{Totals, quadratic_loss};
 use crate::kernels::{
     Quadratic, Rescale, SweepScratch, Write, extrapolate, multiply, rescale, sweep,
     sweep_with_history,
 };
 use crate::matrix::{ColumnTotals, Factor, Panel, PanelMut};
 use crate::model::{Penalty, with_ridge};
-use crate::runtime::{Real, Result, Workers, steps};
+use crate::runtime::{Partition, Real, Result, Sums, TILE_ROWS, TOUCH, Workers, add_fields};
 use serde::{Deserialize, Serialize};
 
 /// How a row moves toward its minimum.
@@ -116,12 +115,11 @@ pub struct Updated {
     pub ahead: Totals,
 }
 
-impl Updated {
-    fn new(k: usize, has_momentum: bool) -> Result<Self> {
-        let ahead = Totals::new(if has_momentum { k } else { 0 })?;
-        Ok(Self { totals: Totals::new(k)?, cross: ColumnTotals::new(k), violation: 0.0, ahead })
-    }
+impl Sums for Updated {
+    add_fields!(totals, cross, violation, ahead);
+}
 
+impl Updated {
     /// The loss after the plain update, given `‖X‖²` and the other factor's Gram matrix.
     pub fn loss(&self, squares: f64, other_gram: &Factor<f64>) -> f64 {
         quadratic_loss(squares, self.cross.products.iter().sum(), &self.totals.gram, other_gram)
@@ -137,45 +135,25 @@ pub fn update_factor<T: Real>(
     workers: &Workers,
 ) -> Result<Updated> {
     let (rows, k) = factor.shape();
-    let chunks = summing_chunks(rows, step.row_work(k), k);
-    let (history, mut plain) = match momentum {
-        Some(Momentum { size, previous, plain }) => {
-            (Some((size, previous)), plain.split(&chunks).into_iter())
-        }
-        None => (None, Vec::new().into_iter()),
+    let partition = Partition::even(rows, step.row_work(k)).no_shorter_than(k);
+    let (history, plain) = momentum.map(|m| ((m.size, m.previous), m.plain.view_mut())).unzip();
+    let zero = || {
+        let ahead = Totals::new(history.map_or(0, |_| k))?;
+        Ok(Updated { totals: Totals::new(k)?, cross: ColumnTotals::new(k), violation: 0.0, ahead })
     };
-    let tasks = chunks.iter().zip(factor.split(&chunks)).map(|task| (task, plain.next()));
-    let parts = workers.map_with(
-        tasks,
-        || StepScratch::new(k),
-        |scratch, ((chunk, mut panel), mut plain)| {
-            let mut part = Updated::new(k, history.is_some())?;
-            for local in steps(0..chunk.len(), TILE_ROWS) {
-                workers.check()?;
-                let rows = chunk.start + local.start..chunk.start + local.end;
-                let (mut tile, b) =
-                    (panel.slice_mut(local.clone()), targets.view().slice(rows.clone()));
-                part.violation += step.apply(tile.reborrow(), b, None, scratch);
-                part.totals.include(tile.view(), tile.view(), &mut scratch.square);
-                part.cross.include(tile.view(), b);
-                if let (Some((size, previous)), Some(plain)) = (history, &mut plain) {
-                    let mut plain = plain.slice_mut(local);
-                    plain.copy_from(previous.view().slice(rows));
-                    extrapolate(tile.reborrow(), plain, size);
-                    part.ahead.include(tile.view(), tile.view(), &mut scratch.square);
-                }
-            }
-            Ok(part)
-        },
-    )?;
-    let mut whole = Updated::new(k, history.is_some())?;
-    for part in parts {
-        whole.totals.add(&part.totals);
-        whole.cross.add(&part.cross);
-        whole.violation += part.violation;
-        whole.ahead.add(&part.ahead);
-    }
-    Ok(whole)
+    let (out, scratch) = ((factor.view_mut(), plain), || StepScratch::new(k));
+    partition.reduce(workers, out, scratch, zero, |scratch, sums, rows, (mut tile, plain)| {
+        let b = targets.view().slice(rows.clone());
+        sums.violation += step.apply(tile.reborrow(), b, None, scratch);
+        sums.totals.include(tile.view(), tile.view(), &mut scratch.square);
+        sums.cross.include(tile.view(), b);
+        if let Some(((size, previous), mut plain)) = history.zip(plain) {
+            plain.copy_from(previous.view().slice(rows));
+            extrapolate(tile.reborrow(), plain, size);
+            sums.ahead.include(tile.view(), tile.view(), &mut scratch.square);
+        }
+        Ok(())
+    })
 }
 
 /// Sets `to` to where `count` sweeps lead from `from`, or from zero. Gives the size of the
@@ -191,24 +169,14 @@ pub fn sweep_rows<T: Real>(
     let problem = &Quadratic::new(gram, l1, order)?;
     let (rows, k) = targets.shape();
     to.ensure_shape(rows, k)?;
-    let chunks = chunks(rows, k.max(16) * (count * k + 8 * TOUCH));
-    let tasks = chunks.iter().zip(to.split(&chunks));
-    let parts = workers.map_with(
-        tasks,
-        || SweepScratch::new(k),
-        |scratch, (chunk, mut w)| {
-            let mut history = vec![0.0; count];
-            for rows in steps(chunk.clone(), TILE_ROWS) {
-                workers.check()?;
-                let mut w = w.slice_mut(rows.start - chunk.start..rows.end - chunk.start);
-                match from {
-                    Some(from) => w.copy_from(from.view().slice(rows.clone())),
-                    None => w.clear(),
-                }
-                sweep_with_history(w, targets.view().slice(rows), problem, &mut history, scratch);
-            }
-            Ok(history)
-        },
-    )?;
-    Ok((0..count).map(|sweep| parts.iter().map(|part| part[sweep]).sum()).collect())
+    let partition = Partition::even(rows, k.max(16) * (count * k + 8 * TOUCH));
+    let (scratch, zero) = (|| SweepScratch::new(k), || Ok(vec![0.0; count]));
+    partition.reduce(workers, to.view_mut(), scratch, zero, |scratch, history, rows, mut w| {
+        match from {
+            Some(from) => w.copy_from(from.view().slice(rows.clone())),
+            None => w.clear(),
+        }
+        sweep_with_history(w, targets.view().slice(rows), problem, history, scratch);
+        Ok(())
+    })
 }

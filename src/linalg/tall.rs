@@ -4,26 +4,14 @@ use crate::kernels::{
     Affine, Strided, Write, add_outer, add_widened, convert, dots, multiply, scale_rows, square,
 };
 use crate::matrix::{Factor, Panel, PanelMut, padded};
-use crate::runtime::{Real, Result, Workers, carve, split_evenly, steps, task_count, zeros};
+use crate::runtime::{Partition, Real, Result, TOUCH, Workers, zeros};
 use ndarray::{ArrayView2, s};
 use std::ops::Range;
 
-/// What reading and writing a value costs, counted in multiply-adds.
-pub const TOUCH: usize = 8;
 /// Rows that are used for several products while they are in the cache.
-const TILE_ROWS: usize = 256;
-
-/// Tasks over `rows` rows that cost `row_work` multiply-adds each.
-pub fn chunks(rows: usize, row_work: usize) -> Vec<Range<usize>> {
-    split_evenly(rows, task_count(rows.saturating_mul(row_work)), 16)
-}
-
-/// As [`chunks`], for tasks that each return a square of side `width`: together they then take
-/// no more memory than the rows do.
-pub fn summing_chunks(rows: usize, row_work: usize, width: usize) -> Vec<Range<usize>> {
-    let most = 1 << (rows / width.max(1)).max(1).ilog2();
-    split_evenly(rows, task_count(rows.saturating_mul(row_work)).min(most), 16)
-}
+const TALL_TILE: usize = 256;
+/// What a random number costs, counted in multiply-adds.
+const DRAW_WORK: usize = 64;
 
 /// Calls `job` on tiles that cover `factor`.
 pub fn for_tiles<T: Real>(
@@ -32,35 +20,30 @@ pub fn for_tiles<T: Real>(
     workers: &Workers,
     job: impl Fn(Range<usize>, PanelMut<T>) + Sync,
 ) -> Result<()> {
-    let chunks = chunks(factor.rows(), row_work + TOUCH * padded::<T>(factor.width()));
-    let tasks = chunks.iter().zip(factor.split(&chunks));
-    let done = workers.map(tasks, |(chunk, mut panel)| {
-        steps(0..chunk.len(), TILE_ROWS).try_for_each(|tile| {
-            job(chunk.start + tile.start..chunk.start + tile.end, panel.slice_mut(tile));
-            workers.check()
-        })
-    });
-    done.map(drop)
+    let row_work = row_work + TOUCH * padded::<T>(factor.width());
+    Partition::even(factor.rows(), row_work).tiled(TALL_TILE).for_each(
+        workers,
+        factor.view_mut(),
+        job,
+    )
 }
 
-/// Calls `job` on each of `chunks`, with its part of `values`, which has one for each row.
-pub fn for_values(
-    values: &mut [f64],
-    chunks: Vec<Range<usize>>,
+/// The factor of this shape whose tiles `job` writes over zeros.
+pub fn from_tiles<T: Real>(
+    (rows, width): (usize, usize),
+    row_work: usize,
     workers: &Workers,
-    job: impl Fn(Range<usize>, &mut [f64]) -> Result<()> + Sync,
-) -> Result<()> {
-    let parts = carve(values, chunks.iter().map(Range::len));
-    workers.map(chunks.into_iter().zip(parts), |(rows, values)| job(rows, values)).map(drop)
+    job: impl Fn(Range<usize>, PanelMut<T>) + Sync,
+) -> Result<Factor<T>> {
+    let mut factor = Factor::zeros(rows, width)?;
+    for_tiles(&mut factor, row_work, workers, job).map(|()| factor)
 }
 
 /// A padded copy of an array with any strides.
 pub fn from_array<U: Real, T: Real>(x: ArrayView2<U>, workers: &Workers) -> Result<Factor<T>> {
-    let mut factor = Factor::zeros(x.nrows(), x.ncols())?;
-    for_tiles(&mut factor, 0, workers, |rows, tile| {
+    from_tiles(x.dim(), 0, workers, |rows, tile| {
         convert(tile, x.slice(s![rows, ..]), Affine::IDENTITY);
-    })?;
-    Ok(factor)
+    })
 }
 
 /// A copy in either precision, with column j times `scales[j]`.
@@ -69,12 +52,10 @@ pub fn scaled<U: Real, T: Real>(
     scales: Option<&[f64]>,
     workers: &Workers,
 ) -> Result<Factor<T>> {
-    let mut copy = Factor::zeros(factor.rows(), factor.width())?;
     let affine = Affine { gain: scales, ..Affine::IDENTITY };
-    for_tiles(&mut copy, 0, workers, |rows, tile| {
+    from_tiles(factor.shape(), 0, workers, |rows, tile| {
         convert(tile, factor.view().slice(rows).array(), affine);
-    })?;
-    Ok(copy)
+    })
 }
 
 /// Entries uniform in [-1, 1), the same for a seed on any number of threads.
@@ -84,19 +65,17 @@ pub fn random<T: Real>(
     seed: u64,
     workers: &Workers,
 ) -> Result<Factor<T>> {
-    let mut factor = Factor::zeros(rows, width)?;
     let stream = fastrand::Rng::with_seed(seed).u64(..);
-    for_tiles(&mut factor, 64 * width, workers, |rows, mut tile| {
+    from_tiles((rows, width), DRAW_WORK * width, workers, |rows, mut tile| {
         let mut random = fastrand::Rng::with_seed(stream ^ rows.start as u64).fork();
         for row in 0..rows.len() {
             tile.row_mut(row).fill_with(|| T::of(f64::from(random.i32(..)) / -f64::from(i32::MIN)));
         }
-    })?;
-    Ok(factor)
+    })
 }
 
 /// `out = Σ parts`, added in order.
-pub fn sum<T: Real>(out: &mut Factor<T>, parts: &[&Factor<T>], workers: &Workers) -> Result<()> {
+pub fn sum<T: Real>(out: &mut Factor<T>, parts: &[Factor<T>], workers: &Workers) -> Result<()> {
     out.ensure_shape(parts[0].rows(), parts[0].width())?;
     for_tiles(out, TOUCH * parts.len() * parts[0].width(), workers, |rows, mut tile| {
         tile.copy_from(parts[0].view().slice(rows.clone()));
@@ -116,25 +95,15 @@ pub fn inner_each<T: Real>(
     let zeros =
         || left.iter().map(|a| Factor::zeros(a.width(), b.width())).collect::<Result<Vec<_>>>();
     let widest = left.iter().map(Panel::width).max().unwrap_or(0);
-    let parts = workers.map_with(
-        summing_chunks(b.rows(), width * (b.stride() + TOUCH), 4 * b.width()),
-        || Factor::zeros(widest, b.width()),
-        |scratch, chunk| {
-            let mut sums = zeros()?;
-            for rows in steps(chunk, TILE_ROWS) {
-                workers.check()?;
-                for (a, sum) in left.iter().zip(&mut sums) {
-                    add_inner(sum, a.slice(rows.clone()), b.slice(rows.clone()), scratch);
-                }
-            }
-            Ok(sums)
-        },
-    )?;
-    let mut totals = zeros()?;
-    for part in &parts {
-        totals.iter_mut().zip(part).for_each(|(total, term)| total.add(term));
-    }
-    Ok(totals)
+    let partition = Partition::even(b.rows(), width * (b.stride() + TOUCH));
+    let partition = partition.no_shorter_than(4 * b.width()).tiled(TALL_TILE);
+    let scratch = || Factor::zeros(widest, b.width());
+    partition.reduce(workers, (), scratch, zeros, |scratch, sums, rows, ()| {
+        for (a, sum) in left.iter().zip(sums) {
+            add_inner(sum, a.slice(rows.clone()), b.slice(rows.clone()), scratch);
+        }
+        Ok(())
+    })
 }
 
 /// `sum += aᵀb` for one tile: multiplied in the working type, and added up in `f64`.
@@ -178,12 +147,10 @@ pub fn product_plus<T: Real>(
     addend: &Factor<T>,
     workers: &Workers,
 ) -> Result<Factor<f64>> {
-    let mut out = Factor::zeros(a.rows(), b.width())?;
-    for_tiles(&mut out, a.width() * padded::<f64>(b.width()), workers, |rows, mut tile| {
+    from_tiles((a.rows(), b.width()), a.width() * b.stride(), workers, |rows, mut tile| {
         multiply(tile.reborrow(), a.slice(rows.clone()), b, Write::Replace);
         add_widened(tile, addend.view().slice(rows));
-    })?;
-    Ok(out)
+    })
 }
 
 /// `a b`, for a small `b`.
@@ -206,9 +173,7 @@ pub fn clip<T: Real>(factor: &mut Factor<T>, fill: &[f64], workers: &Workers) ->
 }
 
 pub fn squares<T: Real>(factor: &Factor<T>, workers: &Workers) -> Result<Factor<T>> {
-    let mut squares = Factor::zeros(factor.rows(), factor.width())?;
-    for_tiles(&mut squares, 0, workers, |rows, tile| square(tile, factor.view().slice(rows)))?;
-    Ok(squares)
+    from_tiles(factor.shape(), 0, workers, |rows, tile| square(tile, factor.view().slice(rows)))
 }
 
 /// Multiplies row i by `scales[i]`.
@@ -218,6 +183,18 @@ pub fn scale_each_row<T: Real>(
     workers: &Workers,
 ) -> Result<()> {
     for_tiles(factor, 0, workers, |rows, tile| scale_rows(tile, &scales[rows]))
+}
+
+/// A copy with row i times `scale(i)`, which costs `scale_work`.
+pub fn with_scaled_rows<T: Real>(
+    factor: &Factor<T>,
+    (scale, scale_work): (impl Fn(usize) -> f64 + Sync, usize),
+    workers: &Workers,
+) -> Result<Factor<T>> {
+    from_tiles(factor.shape(), scale_work, workers, |rows, mut tile| {
+        tile.copy_from(factor.view().slice(rows.clone()));
+        scale_rows(tile, &Vec::from_iter(rows.map(&scale)));
+    })
 }
 
 /// Adds `row` to every row.

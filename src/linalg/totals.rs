@@ -1,13 +1,11 @@
 //! Gram matrices and column totals of factors.
 
-use super::{TOUCH, add_inner, clip, for_tiles, inner, scaled};
-use crate::kernels::{Affine, add_outer, convert_values, scale_rows};
-use crate::linalg::{self};
+use super::{add_inner, clip, from_tiles, inner, scaled, with_scaled_rows};
+use crate::kernels::{Affine, add_outer, convert_values};
 use crate::matrix::{ColumnTotals, Factor, Panel};
-use crate::runtime::{Real, Result, Workers};
+use crate::runtime::{Partition, Real, Result, Sums, TOUCH, Workers, add_fields};
 use serde::{Deserialize, Serialize};
-use std::borrow::Cow::{self};
-use std::ops::Range;
+use std::borrow::Cow;
 
 /// `kept * earlier + later + shift shiftᵀ`.
 pub fn pooled_scatter(
@@ -17,9 +15,8 @@ pub fn pooled_scatter(
     shift: &[f64],
     workers: &Workers,
 ) -> Result<Factor<f64>> {
-    let (mut sum, shift_row) =
-        (Factor::zeros(later.rows(), later.width())?, Factor::from_row(shift)?);
-    for_tiles(&mut sum, 2 * TOUCH * later.width(), workers, |rows, mut tile| {
+    let shift_row = Factor::from_row(shift)?;
+    from_tiles(later.shape(), 2 * TOUCH * later.width(), workers, |rows, mut tile| {
         if let Some(earlier) = earlier {
             let aged = Affine { factor: kept, ..Affine::IDENTITY };
             convert_values(tile.values_mut(), earlier.view().slice(rows.clone()).values(), aged);
@@ -28,8 +25,7 @@ pub fn pooled_scatter(
         } else {
             tile.copy_from(later.view().slice(rows));
         }
-    })?;
-    Ok(sum)
+    })
 }
 
 /// `factor` with columns of unit length, and what each was divided by: 1, if it is all zeros.
@@ -38,7 +34,7 @@ pub fn unit_columns(factor: &Factor<f64>, workers: &Workers) -> Result<(Factor<f
     let lengths =
         Vec::from_iter(column_totals(factor, factor, workers)?.products.into_iter().map(length));
     let inverses = Vec::from_iter(lengths.iter().map(|length| length.recip()));
-    Ok((linalg::scaled(factor, Some(&inverses), workers)?, lengths))
+    Ok((scaled(factor, Some(&inverses), workers)?, lengths))
 }
 
 /// The sum and the sum of squares of each column of `factor`; `weighted` is it or a weighted copy.
@@ -47,15 +43,10 @@ pub fn column_totals<T: Real>(
     weighted: &Factor<T>,
     workers: &Workers,
 ) -> Result<ColumnTotals> {
-    let chunks = linalg::chunks(factor.rows(), TOUCH * factor.view().stride());
-    let of_rows = |rows: Range<usize>| {
-        Ok(ColumnTotals::of(factor.view().slice(rows.clone()), weighted.view().slice(rows)))
-    };
-    let mut totals = ColumnTotals::new(factor.width());
-    for part in workers.map(chunks, of_rows)? {
-        totals.add(&part);
-    }
-    Ok(totals)
+    let (a, b, zero) = (factor.view(), weighted.view(), || Ok(ColumnTotals::new(factor.width())));
+    Partition::even(a.rows(), TOUCH * a.stride()).untiled().sum(workers, zero, |totals, rows| {
+        totals.include(a.slice(rows.clone()), b.slice(rows));
+    })
 }
 
 /// The column totals of a factor's positive part and of its negative part.
@@ -109,6 +100,10 @@ impl Totals {
     }
 }
 
+impl Sums for Totals {
+    add_fields!(gram, columns);
+}
+
 /// `½ ‖X - W H‖²` from `‖X‖²`, `⟨X, W H⟩` and both Gram matrices. The three terms nearly cancel
 /// once the fit is good.
 pub fn quadratic_loss(squares: f64, cross: f64, one: &Factor<f64>, other: &Factor<f64>) -> f64 {
@@ -118,6 +113,8 @@ pub fn quadratic_loss(squares: f64, cross: f64, one: &Factor<f64>, other: &Facto
 
 /// A row or column with a smaller share of the total counts as having this much.
 const FAINT: f64 = 1e-12;
+/// What a power costs, counted in multiply-adds.
+const POWER_WORK: usize = 256;
 
 /// The Gram matrix of a factor whose row i counts `(totals[i] / mean)^(β-2)` times its weight.
 /// The mean is that of the totals, unless it is given with the weights.
@@ -137,9 +134,6 @@ pub fn curved_gram<T: Real>(
         let curvature = (totals[i] / mean).max(FAINT).powf(beta.clamp(0.0, 4.0) - 2.0);
         (curvature * weights.map_or(1.0, |weights| weights[i])).sqrt()
     };
-    let mut curved = scaled::<T, T>(factor, None, workers)?;
-    for_tiles(&mut curved, 256, workers, |rows, tile| {
-        scale_rows(tile, &Vec::from_iter(rows.map(root)));
-    })?;
+    let curved = with_scaled_rows(factor, (root, POWER_WORK), workers)?;
     inner(curved.view(), curved.view(), workers)
 }

@@ -4,9 +4,7 @@
 //! checked.
 
 use super::Pattern;
-use crate::runtime::{
-    Error, Real, Result, Workers, carve, ensure_room, split_by_cost, steps, task_count, zeros,
-};
+use crate::runtime::{Error, Partition, Real, Result, Workers, ensure_room, steps, zeros};
 use crate::simd::dispatch;
 use std::ops::Range;
 
@@ -33,12 +31,12 @@ pub fn check<T: Real, I: Copy + Into<i64> + Sync, P: Copy + Into<i64>>(
         return Err(Error::ValueCount { values: values.len(), indices: indices.len() });
     }
     let mut pointers = copy_pointers(pointers, rows, indices.len())?;
-    let chunks = split_by_cost(rows, task_count(indices.len() * CHECK_WORK), |row| pointers[row]);
-    let entry_counts = || chunks.iter().map(|rows| pointers[rows.end] - pointers[rows.start]);
+    let partition = Partition::by_work(rows, |row| pointers[row] * CHECK_WORK);
+    let entries = Partition::ending_at(partition.tasks().map(|rows| pointers[rows.end]));
 
     let mut copy = zeros::<u32>(indices.len())?;
-    let tasks = chunks.iter().zip(carve(&mut copy, entry_counts()));
-    let outcomes = workers.map(tasks, |(rows, copy)| {
+    let tasks = partition.tasks().zip(entries.split(&mut copy[..]));
+    let outcomes = workers.map(tasks, |(rows, (_, copy))| {
         // Kept as a value, so that the first bad position is reported on any number of threads.
         Ok(copy_indices(&pointers[rows.start..=rows.end], indices, columns, copy))
     })?;
@@ -47,9 +45,8 @@ pub fn check<T: Real, I: Copy + Into<i64> + Sync, P: Copy + Into<i64>>(
     let mut sorted_values = None;
     if !is_sorted {
         let sorted = sorted_values.insert(zeros::<T>(values.len())?);
-        let tasks =
-            chunks.iter().zip(carve(&mut copy, entry_counts())).zip(carve(sorted, entry_counts()));
-        let repeats = workers.map(tasks, |((rows, copy), sorted)| {
+        let tasks = partition.tasks().zip(entries.split((&mut copy[..], &mut sorted[..])));
+        let repeats = workers.map(tasks, |(rows, (_, (copy, sorted)))| {
             sort_rows(&pointers[rows.start..=rows.end], values, copy, sorted, workers)
         })?;
         if repeats.contains(&true) {

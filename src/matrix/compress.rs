@@ -1,7 +1,7 @@
 //! The sparse twin of a dense matrix that is mostly zeros.
 
 use super::{Csr, MAX_DIMENSION, Pattern, transpose};
-use crate::runtime::{Real, Result, Workers, ensure_room, split_evenly, task_count, zeros};
+use crate::runtime::{Partition, Real, Result, Workers, ensure_room, zeros};
 use ndarray::{ArrayView2, s};
 
 /// Up to this share of entries other than zero, sparse products are clearly the quicker, and the twin
@@ -47,8 +47,9 @@ struct Part<T> {
 
 /// Reads each entry once, since Python may be changing them.
 fn by_rows<T: Real>(x: ArrayView2<T>, workers: &Workers) -> Result<(Pattern, Vec<T>)> {
-    let chunks = split_evenly(x.nrows(), task_count(x.len().saturating_mul(LOOK_WORK)), 1);
-    let parts = workers.map(chunks, |rows| list_entries(x.slice(s![rows, ..]), workers))?;
+    let partition = Partition::by_work(x.nrows(), |row| row * x.ncols() * LOOK_WORK);
+    let parts =
+        workers.map(partition.tasks(), |rows| list_entries(x.slice(s![rows, ..]), workers))?;
     let stored = parts.iter().map(|part| part.indices.len()).sum();
     let (mut pointers, mut indices, mut values) =
         (zeros(x.nrows() + 1)?, zeros(stored)?, zeros(stored)?);

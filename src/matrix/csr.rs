@@ -4,7 +4,7 @@
 //! end at the number of indices, and each row's indices rise strictly and stay below the number of
 //! columns. Only `check` and `transpose` make a [`Pattern`], and it is never changed afterwards.
 
-use crate::runtime::{Error, Result, split_by_cost, task_count};
+use crate::runtime::{Error, Partition, Result};
 use sprs::{CompressedStorage, CsMatI};
 use std::ops::Range;
 
@@ -85,10 +85,8 @@ impl<'a> Layout<'a> {
     }
 
     /// Tasks of like cost, for `width` multiply-adds per entry and `row_work` more per row.
-    pub fn row_chunks(&self, width: usize, row_work: usize) -> Vec<Range<usize>> {
-        let cost = |row: usize| self.work_before(row, width) + row * row_work;
-        let rows = self.shape().0;
-        split_by_cost(rows, task_count(cost(rows)), cost)
+    pub fn partition(&self, width: usize, row_work: usize) -> Partition {
+        Partition::by_work(self.shape().0, |row| self.work_before(row, width) + row * row_work)
     }
 
     /// What the rows before `row` cost at `width` multiply-adds per entry.
@@ -97,7 +95,7 @@ impl<'a> Layout<'a> {
     }
 
     /// At most `count` bands of columns that hold about the same number of entries.
-    pub fn column_bands(&self, count: usize) -> Vec<Range<usize>> {
+    pub fn column_bands(&self, count: usize) -> Partition {
         let mut cuts = vec![0];
         if count > 1 && self.stored() > 0 {
             // Random positions, because a fixed step can fall in with the length of the rows.
@@ -108,8 +106,7 @@ impl<'a> Layout<'a> {
             cuts.extend((1..count).map(|band| sample[band * BAND_SAMPLES / count] as usize));
             cuts.dedup();
         }
-        cuts.push(self.columns);
-        cuts.windows(2).map(|pair| pair[0]..pair[1]).collect()
+        Partition::ending_at(cuts.into_iter().skip(1).chain([self.columns])).untiled()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Row-major matrices whose rows are whole cache lines, so that kernels need no remainder loops.
 
-use crate::runtime::{Real, Result, carve, zeros};
+use crate::runtime::{Real, Result, Split, Sums, zeros};
 use ndarray::{ArrayView2, s};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::ops::{Index, IndexMut, Range};
@@ -139,18 +139,23 @@ impl<T: Real> Factor<T> {
         self.scratch(self.rows, self.width)
     }
 
-    /// Separate views of consecutive `ranges` of rows, one for each task.
-    pub fn split(&mut self, ranges: &[Range<usize>]) -> Vec<PanelMut<'_, T>> {
-        let (width, stride) = (self.width, padded::<T>(self.width));
-        let pieces = carve(self.view_mut().values, ranges.iter().map(|rows| rows.len() * stride));
-        let panel =
-            |(values, rows): (_, &Range<usize>)| PanelMut { values, rows: rows.len(), width };
-        pieces.into_iter().zip(ranges).map(panel).collect()
-    }
-
     /// Adds a matrix of the same shape.
     pub fn add(&mut self, other: &Self) {
         self.view_mut().add(other.view());
+    }
+}
+
+impl<T: Real> Sums for Factor<T> {
+    fn add(&mut self, later: Self) {
+        Self::add(self, &later);
+    }
+}
+
+impl<T: Real> Split for PanelMut<'_, T> {
+    fn take_rows(&mut self, rows: usize) -> Self {
+        let values = self.values.take_rows(rows * self.stride());
+        self.rows -= rows;
+        Self { values, rows, width: self.width }
     }
 }
 

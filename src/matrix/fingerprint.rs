@@ -27,7 +27,7 @@ fn of_dense<T: Pod + Sync>(x: ArrayView2<T>, workers: &Workers) -> Result<Vec<u6
         steps(0..x.ncols(), TASK_ENTRIES)
             .map(move |columns| x.slice_move(s![rows.clone(), columns]))
     });
-    workers.map(Vec::from_iter(tiles), |tile| {
+    workers.map(tiles, |tile| {
         let tile = tile.as_standard_layout();
         Ok(hash(tile.as_slice().expect("a standard layout is contiguous")))
     })
@@ -35,10 +35,9 @@ fn of_dense<T: Pod + Sync>(x: ArrayView2<T>, workers: &Workers) -> Result<Vec<u6
 
 fn of_sparse<T: Pod + Sync>(x: Csr<T>, workers: &Workers) -> Result<Vec<u64>> {
     let layout = x.layout();
-    let mut parts = workers
-        .map(Vec::from_iter(steps(0..layout.stored(), TASK_ENTRIES)), |run| {
-            Ok(hash(&[hash(&layout.indices()[run.clone()]), hash(&x.values()[run])]))
-        })?;
+    let mut parts = workers.map(steps(0..layout.stored(), TASK_ENTRIES), |run| {
+        Ok(hash(&[hash(&layout.indices()[run.clone()]), hash(&x.values()[run])]))
+    })?;
     let pointers = |rows: std::ops::Range<usize>| rows.map(|row| layout.entries_before(row));
     let rows = steps(0..layout.shape().0, TASK_ENTRIES);
     parts.extend(rows.map(|rows| hash(&Vec::from_iter(pointers(rows)))));

@@ -1,13 +1,17 @@
 //! Sums that describe a matrix or a factor.
 
+use crate::runtime::{Sums, add_fields};
 use serde::{Deserialize, Serialize};
 
 /// For each column of a pair of factors a and b, the sum of b and the sum of a times b.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-
 pub struct ColumnTotals {
     pub sums: Vec<f64>,
     pub products: Vec<f64>,
+}
+
+impl Sums for ColumnTotals {
+    add_fields!(sums, products);
 }
 
 /// N sums for each column.
@@ -88,11 +92,13 @@ impl ColumnSums {
     #[inline(always)]
     pub fn include(&mut self, value: f64, weight: f64) {
         let (sum, squares) = (weight * value, weight * value * value);
-        self.add(&Self { weight, sum, squares, least: value, greatest: value });
+        self.add(Self { weight, sum, squares, least: value, greatest: value });
     }
+}
 
+impl Sums for ColumnSums {
     #[inline(always)]
-    pub fn add(&mut self, other: &Self) {
+    fn add(&mut self, other: Self) {
         self.weight += other.weight;
         self.sum += other.sum;
         self.squares += other.squares;

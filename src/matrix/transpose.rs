@@ -3,14 +3,11 @@
 //! Each thread takes a group of rows. Counting tells it where its entries of each column go.
 
 use super::{Csr, Pattern};
-use crate::runtime::{Real, Result, Workers, split_by_cost, steps, zeros};
+use crate::runtime::{Partition, Real, Result, TILE_ROWS, Workers, nothing, steps, zeros};
 use std::ops::Range;
 
 /// What moving an entry costs, counted in multiply-adds.
 const MOVE_WORK: usize = 64;
-/// Entries that are counted, and rows that are moved, between checks for cancellation.
-const ENTRIES_PER_CHECK: usize = 1 << 18;
-const ROWS_PER_CHECK: usize = 256;
 
 /// The arrays of the result, which all groups write to, each at positions of its own.
 struct Destination<T> {
@@ -26,17 +23,12 @@ pub fn transpose<T: Real>(x: Csr<T>, workers: &Workers) -> Result<(Pattern, Vec<
     let ((rows, columns), stored) = (layout.shape(), layout.stored());
     // A group keeps a position for each column, and together those must not outweigh the entries.
     let count = workers.threads_for(stored * MOVE_WORK).min(stored / columns.max(1)).max(1);
-    let groups = split_by_cost(rows, count, |row| layout.entries_before(row));
+    let groups = Partition::balanced(rows, count, |row| layout.entries_before(row));
 
-    let mut positions = workers.map(&groups, |rows| {
-        let mut counts = zeros::<usize>(columns)?;
-        for run in x.slice_rows(rows.clone()).layout().indices().chunks(ENTRIES_PER_CHECK) {
-            workers.check()?;
-            for &column in run {
-                counts[column as usize] += 1;
-            }
-        }
-        Ok(counts)
+    let no_counts = || zeros::<usize>(columns);
+    let mut positions = groups.map(workers, (), nothing, no_counts, |(), counts, rows, ()| {
+        x.slice_rows(rows).layout().indices().iter().for_each(|&j| counts[j as usize] += 1);
+        Ok(())
     })?;
     let (mut pointers, mut end) = (zeros::<usize>(columns + 1)?, 0);
     for column in 0..columns {
@@ -49,7 +41,7 @@ pub fn transpose<T: Real>(x: Csr<T>, workers: &Workers) -> Result<(Pattern, Vec<
 
     let (mut indices, mut values) = (zeros::<u32>(stored)?, zeros(stored)?);
     let destination = Destination { indices: indices.as_mut_ptr(), values: values.as_mut_ptr() };
-    workers.map(groups.iter().zip(positions), |(rows, mut positions)| {
+    workers.map(groups.tasks().zip(positions), |(rows, mut positions)| {
         // SAFETY: the positions are the running counts of these very rows, and end at `stored`.
         unsafe { destination.fill(x, rows, &mut positions, workers) }
     })?;
@@ -67,12 +59,11 @@ impl<T: Real> Destination<T> {
     unsafe fn fill(
         &self,
         x: Csr<T>,
-        rows: &Range<usize>,
-
+        rows: Range<usize>,
         positions: &mut [usize],
         workers: &Workers,
     ) -> Result<()> {
-        for run in steps(rows.clone(), ROWS_PER_CHECK) {
+        for run in steps(rows, TILE_ROWS) {
             workers.check()?;
             for row in run {
                 let (columns, values) = x.row(row);

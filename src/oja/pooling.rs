@@ -1,7 +1,7 @@
 //! The moments and the scatter of two sets of rows, taken together.
 
 use crate::exec::Moments;
-use crate::linalg::for_tiles;
+use crate::linalg::from_tiles;
 use crate::matrix::Factor;
 use crate::runtime::{Result, Workers};
 
@@ -41,8 +41,7 @@ pub fn side_by_side(
     workers: &Workers,
 ) -> Result<Factor<f64>> {
     let first = earlier.map_or(0, Factor::width);
-    let mut joined = Factor::zeros(shift.len(), first + later.width() + 1)?;
-    for_tiles(&mut joined, 0, workers, |rows, mut tile| {
+    from_tiles((shift.len(), first + later.width() + 1), 0, workers, |rows, mut tile| {
         for (local, row) in rows.enumerate() {
             let target = tile.row_mut(local);
             for (target, value) in
@@ -54,6 +53,5 @@ pub fn side_by_side(
             target[first + later.width()] = shift[row];
             target.iter_mut().for_each(|value| *value *= gains[row]);
         }
-    })?;
-    Ok(joined)
+    })
 }

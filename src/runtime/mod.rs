@@ -3,9 +3,13 @@
 mod error;
 mod memory;
 mod parallel;
+mod partition;
+mod parts;
 mod real;
 
 pub use error::*;
 pub use memory::*;
 pub use parallel::*;
+pub use partition::*;
+pub use parts::*;
 pub use real::*;

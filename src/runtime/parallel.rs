@@ -1,19 +1,14 @@
-//! The thread pool, fixed chunking and cancellation.
+//! The thread pool and cancellation.
 //!
-//! Work is cut by its size and never by the thread count, and results are combined in task order,
-//! so any number of threads gives the same bits.
+//! rayon keeps the threads. Tasks are handed out here, since its iterators cannot hold a call to
+//! fewer threads than the pool has, nor keep the calling thread at work and polling for signals.
 
-use super::{Error, Result, ensure_room};
+use super::{Error, Result, ensure_room, nothing, task_count};
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
-/// Multiply-adds, in effect, below which handing a task to another thread does not pay.
-const TASK_WORK: usize = 1 << 20;
-/// Enough tasks to balance 64 cores.
-const MAX_TASKS: usize = 256;
 /// How often the calling thread asks whether to stop.
 const POLL_MILLISECONDS: u64 = 20;
 const POLL_INTERVAL: Duration = Duration::from_millis(POLL_MILLISECONDS);
@@ -90,7 +85,7 @@ impl<'a> Workers<'a> {
         tasks: impl IntoIterator<Item = I>,
         job: impl Fn(I) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
-        self.map_with(tasks, || Ok(()), |(), task| job(task))
+        self.map_with(tasks, nothing, |(), task| job(task))
     }
 
     /// As [`Self::map`], with scratch space that each thread makes once.
@@ -105,10 +100,9 @@ impl<'a> Workers<'a> {
         let threads = self.threads.min(tasks.len()).max(1);
         // Each thread starts on a share of its own, the same in every pass, so that its rows
         // stay in its cache. It then helps with the others' shares.
-        let shares: Vec<_> = split_evenly(tasks.len(), threads, 1)
-            .into_iter()
-            .map(|share| (AtomicUsize::new(share.start), share.end))
-            .collect();
+        let start = |thread: usize| tasks.len() * thread / threads;
+        let shares =
+            Vec::from_iter((0..threads).map(|i| (AtomicUsize::new(start(i)), start(i + 1))));
         self.on_threads(threads, &|thread| {
             let mut scratch = make_scratch()?;
             for (next, end) in shares.iter().cycle().skip(thread).take(shares.len()) {
@@ -192,59 +186,4 @@ fn pool(size: usize) -> Option<Arc<ThreadPool>> {
         *slot = Some((process, Arc::new(pool)));
     }
     slot.as_ref().map(|(_, pool)| Arc::clone(pool))
-}
-
-/// How many tasks `work` multiply-adds are worth.
-pub fn task_count(work: usize) -> usize {
-    // A power of two divides evenly among the usual numbers of cores.
-    1 << (work / TASK_WORK).clamp(1, MAX_TASKS).ilog2()
-}
-
-/// Cuts `0..length` into at most `parts` ranges of like size that start at multiples of `step`.
-pub fn split_evenly(length: usize, parts: usize, step: usize) -> Vec<Range<usize>> {
-    let steps = length.div_ceil(step);
-    let parts = parts.min(steps).max(1);
-    let cut = |part: usize| (steps * part / parts * step).min(length);
-    (0..parts).map(|part| cut(part)..cut(part + 1)).collect()
-}
-
-/// Cuts `0..length` into at most `parts` ranges of like cost, given the cost of each prefix.
-pub fn split_by_cost(
-    length: usize,
-    parts: usize,
-    prefix_cost: impl Fn(usize) -> usize,
-) -> Vec<Range<usize>> {
-    let share = prefix_cost(length).div_ceil(parts);
-    let mut ranges = Vec::with_capacity(parts);
-    let mut start = 0;
-    for part in 1..parts {
-        let (mut low, mut high) = (start, length);
-        while low < high {
-            let middle = usize::midpoint(low, high);
-            if prefix_cost(middle) < share * part { low = middle + 1 } else { high = middle }
-        }
-        if low > start && low < length {
-            ranges.push(start..low);
-            start = low;
-        }
-    }
-    ranges.push(start..length);
-    ranges
-}
-
-/// `range` in consecutive pieces of at most `size`.
-#[inline(always)]
-pub fn steps(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
-    let Range { mut start, end } = range;
-    std::iter::from_fn(move || {
-        let piece = start..end.min(start + size);
-        start += size;
-        (!piece.is_empty()).then_some(piece)
-    })
-}
-
-/// Consecutive pieces of `values` with the given lengths.
-pub fn carve<T>(mut values: &mut [T], lengths: impl IntoIterator<Item = usize>) -> Vec<&mut [T]> {
-    let mut take = |length| values.split_off_mut(..length).expect("the lengths fit");
-    lengths.into_iter().map(&mut take).collect()
 }

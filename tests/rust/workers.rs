@@ -2,7 +2,7 @@
 
 use crate::support::{THREADS, seeded, workers};
 use proptest::prelude::*;
-use rankfold::runtime::{Error, Workers, split_by_cost, split_evenly, steps};
+use rankfold::runtime::{Error, Partition, Workers, nothing};
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
@@ -111,21 +111,51 @@ fn a_call_that_cannot_be_stopped_is_left_behind() {
     assert!(matches!(outcome, Err(Error::Interrupted)));
 }
 
-fn is_partition(ranges: &[Range<usize>], length: usize) -> bool {
-    ranges.iter().cloned().flatten().eq(0..length)
-        && (length == 0 || ranges.iter().all(|range| !range.is_empty()))
+#[test]
+fn tiles_get_their_own_rows_and_sums_are_added_in_order() {
+    let partition = Partition::even(1000, 1 << 15).tiled(7);
+    let term = |row: usize| 1.0 / (1.0 + row as f64);
+    let expected: f64 = partition.tasks().map(|rows| rows.map(term).sum::<f64>()).sum();
+    assert_eq!(partition.count(), 16);
+    for threads in THREADS {
+        let (mut seen, workers, zero) = (vec![0; 1000], &workers(threads), || Ok(0.0));
+        let total =
+            partition.reduce(workers, &mut seen[..], nothing, zero, |(), sum, rows, seen| {
+                assert!(rows.len() <= 7 && seen.len() == rows.len());
+                for (row, seen) in rows.zip(seen) {
+                    (*seen, *sum) = (*seen + row, *sum + term(row));
+                }
+                Ok(())
+            });
+        assert_eq!(total.unwrap().to_bits(), expected.to_bits());
+        assert!(seen.into_iter().eq(0..1000));
+    }
+}
+
+#[test]
+fn a_task_stops_between_its_tiles() {
+    let (tiles, workers) = (AtomicUsize::new(0), Workers::new(1, Some(&|| true)));
+    let outcome = Partition::ending_at([20_000]).tiled(1).for_each(&workers, (), |_, ()| {
+        sleep(MOMENT);
+        tiles.fetch_add(1, Relaxed);
+    });
+    assert!(matches!(outcome, Err(Error::Interrupted)) && tiles.into_inner() < 20_000);
+}
+
+fn covers(partition: &Partition, rows: usize) -> bool {
+    partition.tasks().flatten().eq(0..rows)
+        && (rows == 0 || partition.tasks().all(|task| !task.is_empty()))
 }
 
 proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn even_cuts_cover_in_like_parts(length in 0..500_usize, parts in 1..40_usize, step in 1..20_usize) {
-        let ranges = split_evenly(length, parts, step);
-        prop_assert!(is_partition(&ranges, length) && ranges.len() <= parts);
-        let longest = length.div_ceil(step).div_ceil(parts) * step;
-        prop_assert!(ranges.iter().all(|range| range.start % step == 0 && range.len() <= longest));
-        prop_assert!(is_partition(&Vec::from_iter(steps(0..length, step)), length));
+    fn even_cuts_cover_in_like_parts(rows in 0..5000_usize, work in 0..1_usize << 18, most in 0..40_usize) {
+        let partition = Partition::even(rows, work).at_most(most);
+        prop_assert!(covers(&partition, rows) && partition.count() <= most.max(1));
+        let longest = rows / partition.count() + 32;
+        prop_assert!(partition.tasks().all(|task| task.start % 16 == 0 && task.len() <= longest));
     }
 
     #[test]
@@ -134,9 +164,9 @@ proptest! {
         parts in 1..20_usize,
     ) {
         let cost = |range: Range<usize>| costs[range].iter().sum::<usize>();
-        let ranges = split_by_cost(costs.len(), parts, |end| cost(0..end));
-        prop_assert!(is_partition(&ranges, costs.len()) && ranges.len() <= parts);
+        let partition = Partition::balanced(costs.len(), parts, |end| cost(0..end));
+        prop_assert!(covers(&partition, costs.len()) && partition.count() <= parts);
         let most = cost(0..costs.len()).div_ceil(parts) + costs.iter().max().unwrap_or(&0);
-        prop_assert!(ranges.into_iter().all(|range| cost(range) <= most));
+        prop_assert!(partition.tasks().all(|range| cost(range) <= most));
     }
 }

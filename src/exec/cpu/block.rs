@@ -82,7 +82,8 @@ impl<'a> Block<'a> {
             None => Arc::new(Prepared::new(self.matrix, scaling, &self.workers)?),
         };
         self.state.prepared = Some(prepared.clone());
-        Ok(Rows::new(self.matrix, self.sample_weights, scaling, prepared, self.workers.clone()))
+        let Self { matrix, sample_weights, .. } = *self;
+        Ok(Rows { matrix, prepared, scaling, sample_weights, workers: self.workers.clone() })
     }
 
     /// As [`Self::read`], for a solver that will make many passes: a block that stays in memory

@@ -2,16 +2,20 @@
 
 use super::{Block, Rows, Run};
 use crate::kernels::{Strided, add_widened, multiply_lower, scale_rows, transpose};
-use crate::linalg::for_tiles;
+use crate::linalg::from_tiles;
 use crate::matrix::{Factor, PanelMut};
 use crate::passes::{Covariance, RowGram};
-use crate::runtime::{Real, Result, Workers, split_by_cost, split_evenly, steps, task_count};
+use crate::runtime::{Partition, Real, Result, Workers, steps};
 use std::ops::Range;
 
 /// Terms of the sum that are converted and multiplied together.
 const DEPTH: usize = 128;
 /// More partial sums would cost more in fresh memory than they gain in threads.
 const MAX_GROUPS: usize = 32;
+/// Terms for each row of the result that repay a group its partial sum.
+const TERMS_PER_ROW: usize = 8;
+/// Columns that are mirrored together, so that the rows which they come from stay in the cache.
+const MIRRORED: usize = 32;
 
 impl Run for Covariance<'_> {
     fn run(&self, block: &mut Block, sums: &mut Self::Sums) -> Result<()> {
@@ -66,20 +70,20 @@ fn symmetric_product<T: Real>(
     let work = depth.saturating_mul(size * size) / 2;
     // Each group of terms needs a partial sum. Bands of the result need none and change no bit,
     // but each loads its tiles again, so they only make up for too few groups.
-    let groups = task_count(work).min(depth / (8 * size).max(1)).clamp(1, MAX_GROUPS);
-    let groups = split_evenly(depth, 1 << groups.ilog2(), 16);
-    let bands =
-        split_by_cost(size, workers.threads_for(work).div_ceil(groups.len()), |row| row * row);
+    let groups = Partition::even(depth, size * size / 2);
+    let groups = groups.at_most(MAX_GROUPS).no_shorter_than(TERMS_PER_ROW * size);
+    let bands = workers.threads_for(work).div_ceil(groups.count());
+    let bands = Partition::balanced(size, bands, |row| row * row);
     let partial = |_| Factor::<T>::zeros(size, size);
-    let mut partials = groups.iter().map(partial).collect::<Result<Vec<_>>>()?;
-    let tasks = groups.iter().zip(&mut partials).flat_map(|(group, partial)| {
-        bands.iter().zip(partial.split(&bands)).map(move |(band, out)| (group, band, out))
+    let mut partials = groups.tasks().map(partial).collect::<Result<Vec<_>>>()?;
+    let tasks = groups.tasks().zip(&mut partials).flat_map(|(group, partial)| {
+        bands.split(partial.view_mut()).map(move |(band, out)| (group.clone(), band, out))
     });
     let buffers = || Ok((Factor::zeros(depth.min(DEPTH), size)?, Factor::zeros(size, DEPTH)?));
     workers.map_with(tasks, buffers, |(buffer, spare), (group, band, mut out)| {
         // Written before it is read, or the system would map each fresh page twice.
         out.clear();
-        for terms in steps(group.clone(), DEPTH) {
+        for terms in steps(group, DEPTH) {
             let mut tile = buffer.scratch(terms.len(), size);
             load(terms, tile.reborrow(), spare);
             for rows in steps(band.clone(), 4 * DEPTH) {
@@ -91,14 +95,13 @@ fn symmetric_product<T: Real>(
         }
         Ok(())
     })?;
-    let mut gram = Factor::zeros(size, size)?;
-    for_tiles(&mut gram, size * partials.len(), workers, |rows, mut tile| {
+    let mut gram = from_tiles((size, size), size * partials.len(), workers, |rows, mut tile| {
         tile.clear();
         for partial in &partials {
             add_widened(tile.reborrow(), partial.view().slice(rows.clone()));
         }
     })?;
-    for columns in steps(0..size, 32) {
+    for columns in steps(0..size, MIRRORED) {
         for row in 0..columns.end {
             for column in columns.start.max(row + 1)..columns.end {
                 gram[(row, column)] = gram[(column, row)];

@@ -2,11 +2,11 @@
 
 use super::{Block, Entries, HeldW, Rows, Run};
 use crate::kernels::scan;
-use crate::linalg::{FactorPrior, TOUCH, chunks, squares};
+use crate::linalg::{FactorPrior, squares};
 use crate::matrix::Factor;
 use crate::model::{Missing, Terms, trust};
 use crate::passes::{Evidence, EvidencePass};
-use crate::runtime::{Real, Result};
+use crate::runtime::{Partition, Real, Result, TOUCH, nothing, zeros};
 
 impl<T: Real> Run for EvidencePass<'_, T> {
     fn run(&self, block: &mut Block, sums: &mut Evidence<T>) -> Result<()> {
@@ -36,13 +36,20 @@ pub fn trust_of_rows<T: Real>(x: &Rows<T>, missing: Missing, k: usize) -> Result
     if let Some(x) = x.sparse().filter(|_| missing == Missing::Unstored) {
         return Ok((0..n).map(|row| trust(x.layout().entries(row).len() as f64, k)).collect());
     }
-    let buffer = || Factor::zeros(1, m);
-    let parts = x.workers.map_with(chunks(n, 2 * TOUCH * m), buffer, |values, rows| {
-        let of_row = |row: usize| {
-            x.load(&(row..row + 1), &(0..m), values.view_mut());
-            trust(m as f64 - scan(values.row(0)).nans, k)
-        };
-        Ok(Vec::from_iter(rows.map(of_row)))
-    })?;
-    Ok(parts.concat())
+    let (mut shares, buffer) = (zeros(n)?, || Factor::zeros(1, m));
+    let partition = Partition::even(n, 2 * TOUCH * m);
+    partition.reduce(
+        &x.workers,
+        &mut shares[..],
+        buffer,
+        nothing,
+        |values, (), rows, shares| {
+            for (row, share) in rows.zip(shares) {
+                x.load(&(row..row + 1), &(0..m), values.view_mut());
+                *share = trust(m as f64 - scan(values.row(0)).nans, k);
+            }
+            Ok(())
+        },
+    )?;
+    Ok(shares)
 }

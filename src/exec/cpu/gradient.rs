@@ -1,19 +1,22 @@
 //! The walk over a block's entries that sums a divergence's gradient, by rows or by columns.
 
-use super::{Rows, TILE_ROWS};
+use super::Rows;
 use crate::kernels::{
     EntryFactors, EntrySums, PriorTerms, Strided, Write, dense_terms, dots, gather_terms, multiply,
     rescale, scan, scatter_terms, transpose,
 };
-use crate::linalg::{RatioStep, TOUCH, for_values, inner, product};
+use crate::linalg::{RatioStep, inner, product};
 use crate::matrix::{ColumnTotals, Csr, Factor, Panel, PanelMut, Tallies, padded};
 use crate::model::{Loss, Terms};
-use crate::passes::Sums;
-use crate::runtime::{Real, Result, split_evenly, steps, task_count, zeros};
+use crate::runtime::{
+    Partition, Real, Result, Sums, TILE_ROWS, TOUCH, add_fields, nothing, steps, zeros,
+};
 use std::ops::Range;
 
 /// Bytes in a row of a dense tile, so that the tiles of X and of W H stay near the core together.
 const TILE_BYTES: usize = 1024;
+/// Dense rows that repay a task the transposing of H.
+const TASK_ROWS: usize = 48;
 
 /// The entries of a block under one model.
 pub struct Entries<'a, T> {
@@ -32,6 +35,10 @@ pub struct Visited {
     /// If W has a prior, its deviations before the step, and the sums for its means after it.
     pub deviations: Tallies<4>,
     pub means: Tallies<2>,
+}
+
+impl Sums for Visited {
+    add_fields!(loss, totals, deviations, means);
 }
 
 /// Which parts of the gradient a walk must multiply by a factor.
@@ -103,16 +110,18 @@ impl<T: Real> Entries<'_, T> {
         [x, y]
     }
 
-    fn row_chunks(&self) -> Vec<Range<usize>> {
+    fn partition(&self) -> Partition {
         let ((n, m), stride) = (self.x.shape(), self.h.stride());
         match self.sparse() {
-            Some(x) => x.layout().row_chunks(2 * stride, 8 * TOUCH * stride),
-            None => split_evenly(
-                n,
-                task_count(n * m * (2 * stride + 2 * TOUCH)).min(1 << (n / 48).max(1).ilog2()),
-                8,
-            ),
+            Some(x) => x.layout().partition(2 * stride, 8 * TOUCH * stride),
+            None => Partition::even(n, 2 * m * (stride + TOUCH)).no_shorter_than(TASK_ROWS),
         }
+    }
+
+    /// One thread's dense tiles, and room for the numerators and denominators of a tile's rows.
+    fn scratch(&self) -> Result<(Tiles<T>, [Factor<T>; 2])> {
+        let sums = || Factor::zeros(TILE_ROWS, self.h.width());
+        Ok((self.tiles()?, [sums()?, sums()?]))
     }
 
     /// Applies `step` to W, if given. Returns the loss before it, if the sums of H's components are
@@ -137,97 +146,59 @@ impl<T: Real> Entries<'_, T> {
         step: Option<&RatioStep<T>>,
         component_sums: Option<&[f64]>,
     ) -> Result<Visited> {
-        let (k, chunks) = (w.width(), self.row_chunks());
-        let zeros = || vec![0.0; prior.map_or(0, |_| k)];
-        let no_tallies = || ([(); 4].map(|()| zeros()), [zeros(), zeros()]);
-        let mut previous =
-            previous.map_or(Vec::new(), |previous| previous.split(&chunks)).into_iter();
-        let tasks = chunks.iter().zip(w.split(&chunks)).map(|task| (task, previous.next()));
-        let scratch =
-            || Ok((self.tiles()?, Factor::zeros(TILE_ROWS, k)?, Factor::zeros(TILE_ROWS, k)?));
-        let parts = self.x.workers.map_with(
-            tasks,
-            scratch,
-            |(tiles, numerator, denominator), ((chunk, mut w), mut previous)| {
-                let (mut loss, mut before, mut after) =
-                    (0.0, ColumnTotals::new(k), ColumnTotals::new(k));
-                let (mut deviations, mut means) = no_tallies();
-                for local in steps(0..chunk.len(), TILE_ROWS) {
-                    let rows = chunk.start + local.start..chunk.start + local.end;
-                    let mut w = w.slice_mut(local.clone());
-                    if let Some(step) = step {
-                        step.accelerate(
-                            w.reborrow(),
-                            previous.as_mut().map(|all| all.slice_mut(local)),
-                        );
-                    }
-                    let (mut numerator, mut denominator) =
-                        (numerator.scratch(rows.len(), k), denominator.scratch(rows.len(), k));
-                    if component_sums.is_some() {
-                        before.include(
-                            w.view(),
-                            self.x.weigh_tile(&rows, w.view(), &mut denominator),
-                        );
-                    }
-                    let has_denominator = !self.loss.has_constant_denominator();
-                    let sums = EntrySums {
-                        numerator: numerator.reborrow(),
-                        denominator: has_denominator.then(|| denominator.reborrow()),
-                    };
-                    let mut losses = [0.0; TILE_ROWS];
-                    self.sum_rows(
-                        tiles,
-                        &rows,
-                        [w.view(), self.h],
-                        sums,
-                        if step.is_some() { Needed::Both } else { Needed::Neither },
-                        component_sums.map(|_| &mut losses[..]),
-                    )?;
-                    let weight =
-                        |row: usize| self.x.sample_weights.map_or(1.0, |weights| weights[row]);
-                    loss +=
-                        rows.clone().zip(losses).map(|(row, loss)| weight(row) * loss).sum::<f64>();
-
-                    let prior = prior.map(|all| all.slice(rows.clone()));
-                    if let Some(prior) = prior {
-                        prior.add_deviations(&mut deviations, w.view());
-                        let exponent = step.map_or(1.0, |step| step.rule.exponent);
-                        prior.add_gradient(
-                            [w.reborrow(), numerator.reborrow(), denominator.reborrow()],
-                            exponent,
-                        );
-                    }
-                    if let Some(step) = step {
-                        rescale(
-                            w.reborrow(),
-                            numerator.view(),
-                            has_denominator.then(|| denominator.view()),
-                            &step.rule,
-                        );
-                    }
-                    if let Some(prior) = prior {
-                        prior.add_means(&mut means, w.view());
-                    }
-                    after.include(w.view(), self.x.weigh_tile(&rows, w.view(), &mut numerator));
+        let (x, k, has_denominator) = (self.x, w.width(), !self.loss.has_constant_denominator());
+        let needed = if step.is_some() { Needed::Both } else { Needed::Neither };
+        let tally = |()| vec![0.0; prior.map_or(0, |_| k)];
+        let zero = || {
+            let (deviations, means) = ([(); 4].map(tally), [(); 2].map(tally));
+            Ok(Visited { loss: 0.0, totals: [k; 2].map(ColumnTotals::new), deviations, means })
+        };
+        let (out, scratch) = ((w.view_mut(), previous.map(Factor::view_mut)), || self.scratch());
+        let partition = self.partition();
+        let mut visited =
+            partition.reduce(&x.workers, out, scratch, zero, |scratch, found, rows, out| {
+                let ((tiles, sums), (mut w, previous)) = (scratch, out);
+                let [mut numerator, mut denominator] =
+                    sums.each_mut().map(|all| all.scratch(rows.len(), k));
+                if let Some(step) = step {
+                    step.accelerate(w.reborrow(), previous);
                 }
-                Ok(Visited { loss, totals: [before, after], deviations, means })
-            },
-        )?;
-        let (mut loss, mut totals) = (0.0, [ColumnTotals::new(k), ColumnTotals::new(k)]);
-        let (mut deviations, mut means) = no_tallies();
-        for part in parts {
-            loss += part.loss;
-            totals.iter_mut().zip(&part.totals).for_each(|(total, part)| total.add(part));
-            deviations.add(part.deviations);
-            means.add(part.means);
-        }
-        if let Some(sums) = component_sums
-            .filter(|_| self.loss.has_constant_denominator() && self.sparse().is_some())
-        {
+                if component_sums.is_some() {
+                    found.totals[0]
+                        .include(w.view(), x.weigh_tile(&rows, w.view(), &mut denominator));
+                }
+                let sums = EntrySums {
+                    numerator: numerator.reborrow(),
+                    denominator: has_denominator.then(|| denominator.reborrow()),
+                };
+                let mut losses = [0.0; TILE_ROWS];
+                let wanted = component_sums.map(|_| &mut losses[..]);
+                self.sum_rows(tiles, &rows, [w.view(), self.h], sums, needed, wanted)?;
+                found.loss +=
+                    rows.clone().zip(losses).map(|(i, loss)| x.weight(i) * loss).sum::<f64>();
+
+                let prior = prior.map(|all| all.slice(rows.clone()));
+                if let Some(prior) = prior {
+                    prior.add_deviations(&mut found.deviations, w.view());
+                    let tiles = [w.reborrow(), numerator.reborrow(), denominator.reborrow()];
+                    prior.add_gradient(tiles, step.map_or(1.0, |step| step.rule.exponent));
+                }
+                if let Some(step) = step {
+                    let denominator = has_denominator.then(|| denominator.view());
+                    rescale(w.reborrow(), numerator.view(), denominator, &step.rule);
+                }
+                if let Some(prior) = prior {
+                    prior.add_means(&mut found.means, w.view());
+                }
+                found.totals[1].include(w.view(), x.weigh_tile(&rows, w.view(), &mut numerator));
+                Ok(())
+            })?;
+        if let Some(sums) = component_sums.filter(|_| !has_denominator && self.sparse().is_some()) {
             // The sum of W H over all entries, where only the stored ones were visited.
-            loss += totals[0].sums.iter().zip(sums).map(|(w, h)| w * h).sum::<f64>();
+            visited.loss +=
+                visited.totals[0].sums.iter().zip(sums).map(|(w, h)| w * h).sum::<f64>();
         }
-        Ok(Visited { loss, totals, deviations, means })
+        Ok(visited)
     }
 
     /// The loss of each row, without its weight.
@@ -237,7 +208,7 @@ impl<T: Real> Entries<'_, T> {
         if let Some(sparse) = x.sparse().filter(|_| self.loss.is_quadratic()) {
             let fitted = product(w.view(), &inner(self.h, self.h, workers)?, workers)?;
             let cross = x.times(self.h)?;
-            for_values(&mut losses, x.chunks(k, 0), workers, |rows, losses| {
+            x.partition(k, 0).for_each(workers, &mut losses[..], |rows, losses| {
                 for (row, loss) in rows.zip(losses) {
                     let term = |a| {
                         w[(row, a)].wide()
@@ -245,16 +216,18 @@ impl<T: Real> Entries<'_, T> {
                     };
                     *loss = 0.5 * (scan(sparse.row(row).1).squares + (0..k).map(term).sum::<f64>());
                 }
-                Ok(())
             })?;
             return Ok(losses);
         }
         let masses = Factor::<T>::from_row(&ColumnTotals::of(self.h, self.h).sums)?;
-        for_values(&mut losses, x.chunks(2 * k, 0), workers, |chunk, losses| {
-            let mut tiles = self.tiles()?;
-            let [mut numerator, mut denominator] =
-                [Factor::zeros(TILE_ROWS, k)?, Factor::zeros(TILE_ROWS, k)?];
-            for (rows, losses) in steps(chunk, TILE_ROWS).zip(losses.chunks_mut(TILE_ROWS)) {
+        let (partition, scratch) = (x.partition(2 * k, 0), || self.scratch());
+        partition.reduce(
+            workers,
+            &mut losses[..],
+            scratch,
+            nothing,
+            |scratch, (), rows, losses| {
+                let (tiles, [numerator, denominator]) = scratch;
                 let (w, has_denominator) =
                     (w.view().slice(rows.clone()), !self.loss.has_constant_denominator());
                 if !has_denominator && self.sparse().is_some() {
@@ -262,26 +235,22 @@ impl<T: Real> Entries<'_, T> {
                 }
                 let denominator = has_denominator.then(|| denominator.scratch(rows.len(), k));
                 let sums = EntrySums { numerator: numerator.scratch(rows.len(), k), denominator };
-                self.sum_rows(&mut tiles, &rows, [w, self.h], sums, Needed::Neither, Some(losses))?;
-            }
-            Ok(())
-        })?;
+                self.sum_rows(tiles, &rows, [w, self.h], sums, Needed::Neither, Some(losses))
+            },
+        )?;
         Ok(losses)
     }
 
     /// The denominators times `summed`, which has the shape of Hᵀ.
     pub fn push_rows(&self, w: &Factor<T>, summed: Panel<T>) -> Result<Factor<T>> {
-        let (chunks, mut out) = (self.row_chunks(), Factor::zeros(w.rows(), w.width())?);
-        let scratch = || Ok((self.tiles()?, Factor::zeros(TILE_ROWS, w.width())?));
-        let tasks = chunks.iter().zip(out.split(&chunks));
-        self.x.workers.map_with(tasks, scratch, |(tiles, numerator), (chunk, mut out)| {
-            steps(0..chunk.len(), TILE_ROWS).try_for_each(|local| {
-                let rows = chunk.start + local.start..chunk.start + local.end;
-                let numerator = numerator.scratch(rows.len(), w.width());
-                let sums = EntrySums { numerator, denominator: Some(out.slice_mut(local)) };
-                let factors = [w.view().slice(rows.clone()), summed];
-                self.sum_rows(tiles, &rows, factors, sums, Needed::Denominator, None)
-            })
+        let (mut out, scratch) = (Factor::zeros(w.rows(), w.width())?, || self.scratch());
+        let (partition, workers) = (self.partition(), &self.x.workers);
+        partition.reduce(workers, out.view_mut(), scratch, nothing, |scratch, (), rows, out| {
+            let (tiles, [numerator, _]) = scratch;
+            let numerator = numerator.scratch(rows.len(), w.width());
+            let sums = EntrySums { numerator, denominator: Some(out) };
+            let factors = [w.view().slice(rows.clone()), summed];
+            self.sum_rows(tiles, &rows, factors, sums, Needed::Denominator, None)
         })?;
         Ok(out)
     }
@@ -300,7 +269,7 @@ impl<T: Real> Entries<'_, T> {
         if let Some(x) = self.sparse() {
             let factors = EntryFactors { rows: w, columns: self.h, summed };
             gather_terms(self.terms, x.slice_rows(rows.clone()), factors, sums, losses);
-            return self.x.workers.check();
+            return Ok(());
         }
         for columns in steps(0..self.x.shape().1, Self::TILE_COLUMNS) {
             self.x.workers.check()?;
@@ -340,62 +309,41 @@ impl<T: Real> Entries<'_, T> {
         numerator.ensure_shape(self.h.rows(), k)?;
         denominator.ensure_shape(if has_denominator { self.h.rows() } else { 0 }, k)?;
         let Some(x) = self.sparse() else {
-            let add = |tiles: &mut Tiles<T>,
-                       rows: &Range<usize>,
-                       columns: &Range<usize>,
-                       outs: &mut [PanelMut<T>]| {
-                let gradient = self.gradient(tiles, (rows, columns), w.slice(rows.clone()), None);
-                for (out, gradient) in outs.iter_mut().zip(&gradient[needed.skipped()..]) {
-                    multiply(
-                        out.reborrow(),
-                        Strided::transposed(gradient.view()),
-                        summed.slice(rows.clone()),
-                        Write::Add,
-                    );
-                }
-            };
             let outs =
                 &mut [numerator, denominator][needed.skipped()..=usize::from(has_denominator)];
-            return self.x.sum_over_tiles(outs, Self::TILE_COLUMNS, || self.tiles(), add);
+            let tiles = || self.tiles();
+            return self.x.sum_over_tiles(
+                outs,
+                Self::TILE_COLUMNS,
+                tiles,
+                |tiles, rows, band, outs| {
+                    let gradient = self.gradient(tiles, (rows, band), w.slice(rows.clone()), None);
+                    for (out, gradient) in outs.iter_mut().zip(&gradient[needed.skipped()..]) {
+                        let gradient = Strided::transposed(gradient.view());
+                        multiply(out.reborrow(), gradient, summed.slice(rows.clone()), Write::Add);
+                    }
+                },
+            );
         };
-        let transposed = self.x.transposed();
-        let bands = match transposed {
-            Some(transposed) => transposed.layout().row_chunks(2 * stride, 4 * TOUCH * stride),
-            None => self.x.scatter_bands(2 * stride),
-        };
-        let mut denominators =
-            if has_denominator { denominator.split(&bands) } else { Vec::new() }.into_iter();
-        let outs = numerator
-            .split(&bands)
-            .into_iter()
-            .map(|numerator| EntrySums { numerator, denominator: denominators.next() });
-        let done = workers.map(bands.iter().zip(outs), |(band, mut sums)| {
-            let Some(transposed) = transposed else {
-                sums.clear();
-                return self.x.for_scattered_rows(|rows| {
-                    let factors = EntryFactors {
-                        rows: w.slice(rows.clone()),
-                        columns: self.h,
-                        summed: summed.slice(rows.clone()),
-                    };
-                    scatter_terms(
-                        self.terms,
-                        x.slice_rows(rows),
-                        band,
-                        factors,
-                        sums.slice(0..band.len()),
-                    );
-                });
-            };
-            steps(band.clone(), TILE_ROWS).try_for_each(|columns| {
-                let mut sums = sums.slice(columns.start - band.start..columns.end - band.start);
+        let denominator = has_denominator.then(|| denominator.view_mut());
+        let out = EntrySums { numerator: numerator.view_mut(), denominator };
+        if let Some(transposed) = self.x.transposed() {
+            let partition = transposed.layout().partition(2 * stride, 4 * TOUCH * stride);
+            return partition.for_each(workers, out, |columns, mut sums| {
                 sums.clear();
                 let factors =
                     EntryFactors { rows: self.h.slice(columns.clone()), columns: w, summed };
                 gather_terms(self.terms, transposed.slice_rows(columns), factors, sums, None);
-                workers.check()
+            });
+        }
+        let bands = self.x.scatter_bands(2 * stride);
+        bands.reduce(workers, out, nothing, nothing, |(), (), band, mut sums| {
+            sums.clear();
+            self.x.for_scattered_rows(|rows| {
+                let [w, summed] = [w, summed].map(|all| all.slice(rows.clone()));
+                let factors = EntryFactors { rows: w, columns: self.h, summed };
+                scatter_terms(self.terms, x.slice_rows(rows), &band, factors, sums.reborrow());
             })
-        });
-        done.map(drop)
+        })
     }
 }

@@ -3,11 +3,11 @@
 //! A sparse row is multiplied forth and back while it is in the cache. That reads X once instead
 //! of twice, and touches nothing as long as its longer side.
 
-use super::Rows;
+use super::{Rows, SPARSE_TILE};
 use crate::kernels::{Centring, add_outer, gather_and_scatter};
-use crate::linalg::{self, TOUCH};
+use crate::linalg::{self};
 use crate::matrix::{Csr, Factor, Panel, padded};
-use crate::runtime::{Real, Result, split_by_cost, steps, task_count};
+use crate::runtime::{Partition, Real, Result, Sums, TOUCH};
 
 /// Each group of rows needs a partial sum. Together they take at most this for each stored entry.
 const BYTES_PER_ENTRY: usize = 6;
@@ -18,8 +18,6 @@ const USUAL_GROUPS: usize = 8;
 /// the scores that it saves are this many times larger than V.
 const CACHED_BYTES: usize = 512 << 10;
 const LOPSIDED: usize = 8;
-/// Rows between checks for cancellation.
-const ROWS_PER_CHECK: usize = 1024;
 
 /// What a sparse matrix has yet to lose: a value from each of its columns, or from each row.
 #[derive(Clone, Copy)]
@@ -69,42 +67,33 @@ impl<T: Real> Rows<'_, '_, T> {
         };
         let b = |column: usize| b.map_or(1.0, |b| b[column]);
         let shift = offset.map(|_| self.column_sums(v, b)).transpose()?;
-        let count = groups(x, v.width()).unwrap_or(1);
-        let chunks = split_by_cost(x.layout().shape().0, count, |row| cost(x, v.width(), row));
-        let parts = self.workers.map(chunks, |chunk| {
-            let (mut partial, mut total) =
-                (Factor::zeros(v.rows(), v.width())?, Factor::zeros(1, v.width())?);
-            let (mut scores, mut run_total) = (total.clone(), total.clone());
+        let row = || Factor::zeros(1, v.width());
+        let zero = || {
+            let mut partial = Factor::zeros(v.rows(), v.width())?;
             // Written before it is read, or the system would map each fresh page twice.
             partial.view_mut().clear();
-            for rows in steps(chunk, ROWS_PER_CHECK) {
-                self.workers.check()?;
-                let [levels, weights] =
-                    [levels, weights].map(|all| all.map(|all| &all[rows.clone()]));
-                run_total.view_mut().clear();
-                let centring = shift.as_ref().map(|shift| Centring {
-                    levels,
-                    shift: shift.view(),
-                    total: run_total.view_mut(),
-                });
-                let scores = scores.view_mut().into_values();
-                gather_and_scatter(
-                    partial.view_mut(),
-                    (x.slice_rows(rows), weights),
-                    v,
-                    centring,
-                    scores,
-                );
-                total.add(&run_total);
-            }
-            Ok((partial, total))
+            Ok((partial, row()?))
+        };
+        let groups = groups(x, v.width()).expect("the caller has found that a fused product pays");
+        let scratch = || Ok([row()?, row()?]);
+        let parts = groups.map(&self.workers, (), scratch, zero, |scratch, sums, rows, ()| {
+            let [scores, mut total] = scratch.each_mut().map(Factor::view_mut);
+            let [levels, weights] = [levels, weights].map(|all| all.map(|all| &all[rows.clone()]));
+            total.clear();
+            let centring = (shift.as_ref()).map(|shift| Centring {
+                levels,
+                shift: shift.view(),
+                total: total.reborrow(),
+            });
+            let x = (x.slice_rows(rows), weights);
+            gather_and_scatter(sums.0.view_mut(), x, v, centring, scores.into_values());
+            sums.1.view_mut().add(total.view());
+            Ok(())
         })?;
-        let (partials, totals): (Vec<_>, Vec<_>) =
-            parts.iter().map(|(partial, total)| (partial, total)).unzip();
+        let (partials, totals): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
         linalg::sum(out, &partials, &self.workers)?;
         if offset.is_some() {
-            let mut total = Factor::default();
-            linalg::sum(&mut total, &totals, &self.workers)?;
+            let total = Factor::total(totals);
             linalg::for_tiles(out, 0, &self.workers, |columns, tile| {
                 add_outer(tile, |j| -b(columns.start + j), total.view());
             })?;
@@ -113,19 +102,13 @@ impl<T: Real> Rows<'_, '_, T> {
     }
 }
 
-/// What the rows before `row` cost.
-fn cost<T: Real>(x: Csr<T>, width: usize, row: usize) -> usize {
-    let stride = padded::<T>(width);
-    2 * x.layout().work_before(row, stride) + row * 2 * TOUCH * stride
-}
-
-/// How many groups of rows a fused product is cut into, if it pays and can afford enough.
-fn groups<T: Real>(x: Csr<T>, width: usize) -> Option<usize> {
-    let (rows, columns) = x.layout().shape();
-    let wanted = task_count(cost(x, width, rows));
-    let bytes = columns.max(1).saturating_mul(padded::<T>(width) * size_of::<T>());
+/// The groups of rows of a fused product, if it pays and can afford enough of them.
+fn groups<T: Real>(x: Csr<T>, width: usize) -> Option<Partition> {
+    let ((rows, columns), stride) = (x.layout().shape(), padded::<T>(width));
+    let groups = x.layout().partition(2 * stride, 2 * TOUCH * stride).tiled(SPARSE_TILE);
+    let bytes = columns.max(1).saturating_mul(stride * size_of::<T>());
     let affordable = (BYTES_PER_ENTRY * (x.layout().stored() + rows) / bytes).max(1);
-    let count = wanted.min(affordable).min(USUAL_GROUPS.max(affordable / 8));
     let pays = bytes <= CACHED_BYTES || rows >= LOPSIDED * columns;
-    (pays && count >= wanted.min(FEWEST_GROUPS)).then(|| 1 << count.ilog2())
+    (pays && affordable >= groups.count().min(FEWEST_GROUPS))
+        .then(|| groups.at_most(affordable.min(USUAL_GROUPS.max(affordable / USUAL_GROUPS))))
 }

@@ -1,9 +1,8 @@
 //! The length of each row of a block.
 
-use super::{Rows, TILE_ROWS};
+use super::Rows;
 use crate::kernels::add_row_squares;
-use crate::runtime::{Result, carve, steps, zeros};
-use std::ops::Range;
+use crate::runtime::{Result, nothing, steps, zeros};
 
 /// Columns of a dense tile, few enough for the first-level cache.
 const TILE_COLUMNS: usize = 64;
@@ -26,43 +25,33 @@ impl LongSum {
 
 impl Rows<'_, '_, f64> {
     pub fn squared_lengths(&self) -> Result<Vec<f64>> {
-        let (mut lengths, chunks) = (zeros(self.shape().0)?, self.chunks(1, 0));
+        let (mut lengths, partition) = (zeros(self.shape().0)?, self.partition(1, 0));
         let offset = self.late_offset();
         let of_zeros = offset
             .into_iter()
             .flatten()
             .fold(LongSum::default(), |sum, mean| sum.plus(mean * mean));
-        let tasks = chunks.iter().zip(carve(&mut lengths, chunks.iter().map(Range::len)));
-        self.workers.map_with(
-            tasks,
-            || self.tile_buffer(TILE_COLUMNS),
-            |buffer, (chunk, out)| {
-                for (rows, out) in steps(chunk.clone(), TILE_ROWS).zip(out.chunks_mut(TILE_ROWS)) {
-                    self.workers.check()?;
-
-                    let Some(x) = self.sparse() else {
-                        for columns in steps(0..self.shape().1, TILE_COLUMNS) {
-                            let mut tile = buffer.scratch(rows.len(), columns.len());
-                            self.load(&rows, &columns, tile.reborrow());
-                            add_row_squares(out, tile.view(), None);
-                        }
-                        continue;
-                    };
-                    for (length, (columns, values)) in
-                        out.iter_mut().zip(rows.map(|row| x.row(row)))
-                    {
-                        let (mut stored, mut unstored) = (0.0, of_zeros);
-                        for (&column, value) in columns.iter().zip(values) {
-                            let mean = offset.map_or(0.0, |all| all[column as usize]);
-                            (stored, unstored) =
-                                (stored + (value - mean).powi(2), unstored.plus(-mean * mean));
-                        }
-                        *length = stored + (unstored.rounded + unstored.lost);
-                    }
+        let (out, buffer) = (&mut lengths[..], || self.tile_buffer(TILE_COLUMNS));
+        partition.reduce(&self.workers, out, buffer, nothing, |buffer, (), rows, out| {
+            let Some(x) = self.sparse() else {
+                for columns in steps(0..self.shape().1, TILE_COLUMNS) {
+                    let mut tile = buffer.scratch(rows.len(), columns.len());
+                    self.load(&rows, &columns, tile.reborrow());
+                    add_row_squares(out, tile.view(), None);
                 }
-                Ok(())
-            },
-        )?;
+                return Ok(());
+            };
+            for (length, (columns, values)) in out.iter_mut().zip(rows.map(|row| x.row(row))) {
+                let (mut stored, mut unstored) = (0.0, of_zeros);
+                for (&column, value) in columns.iter().zip(values) {
+                    let mean = offset.map_or(0.0, |all| all[column as usize]);
+                    (stored, unstored) =
+                        (stored + (value - mean).powi(2), unstored.plus(-mean * mean));
+                }
+                *length = stored + (unstored.rounded + unstored.lost);
+            }
+            Ok(())
+        })?;
         Ok(lengths)
     }
 }

@@ -1,10 +1,12 @@
 //! How much of a loss each row and column could claim, and weights that cap the loudest rows.
 
-use super::{Block, Run, for_entries};
-use crate::linalg::{TOUCH, chunks, for_values, summing_chunks};
+use super::{Block, Run, by_entries, for_entries};
 use crate::matrix::{Matrix, with_storage};
-use crate::passes::{Levels, Loudness, RowCap, Sums};
-use crate::runtime::{Result, zeros};
+use crate::passes::{Levels, Loudness, RowCap};
+use crate::runtime::{Result, TOUCH, zeros};
+
+/// What an entry's part costs, counted in multiply-adds.
+const ENTRY_WORK: usize = 4 * TOUCH;
 
 impl Loudness {
     /// The loudness of a row of this weight. `visit` gets each column's part of it.
@@ -24,31 +26,19 @@ impl Loudness {
     }
 }
 
-fn row_work(matrix: Matrix) -> usize {
-    4 * TOUCH * matrix.stored().div_ceil(matrix.shape().0.max(1))
-}
-
 impl Run for Loudness {
     fn run(&self, block: &mut Block, sums: &mut Levels) -> Result<()> {
         let (matrix, (rows, columns)) = (block.matrix, block.matrix.shape());
         // Each task's sums take no more room than its entries.
         let least_rows = (16 * rows).saturating_mul(columns) / matrix.stored().max(1);
-        let parts =
-            block.workers.map(summing_chunks(rows, row_work(matrix), least_rows), |rows| {
-                let mut part = Levels { columns: zeros(columns)?, ..Levels::default() };
-                for row in rows {
-                    block.workers.check()?;
-                    let weight = block.sample_weights.map_or(1.0, |weights| weights[row]);
-                    let total = self.of_row(matrix, row, weight, |j, term| part.columns[j] += term);
-                    part.rows.count(total);
-                    part.weight += weight;
-                }
-                Ok(part)
-            })?;
-        *sums = Levels { columns: zeros(columns)?, ..Levels::default() };
-        for part in parts {
-            sums.add(part);
-        }
+        let partition = by_entries(matrix, ENTRY_WORK).no_shorter_than(least_rows).tiled(1);
+        let zero = || Ok(Levels { columns: zeros(columns)?, ..Levels::default() });
+        *sums = partition.sum(&block.workers, zero, |sums, rows| {
+            let weight = block.sample_weights.map_or(1.0, |weights| weights[rows.start]);
+            let total = self.of_row(matrix, rows.start, weight, |j, term| sums.columns[j] += term);
+            sums.rows.count(total);
+            sums.weight += weight;
+        })?;
         Ok(())
     }
 }
@@ -58,14 +48,17 @@ impl RowCap {
     pub fn weights(&self, block: &Block) -> Result<Vec<f64>> {
         let (matrix, rows) = (block.matrix, block.matrix.shape().0);
         let mut capped = zeros(rows)?;
-        for_values(&mut capped, chunks(rows, row_work(matrix)), &block.workers, |rows, capped| {
-            for (row, capped) in rows.zip(capped) {
-                let weight = block.sample_weights.map_or(1.0, |weights| weights[row]);
-                *capped =
-                    weight.min(self.level / self.loudness.of_row(matrix, row, 1.0, |_, _| ()));
-            }
-            Ok(())
-        })?;
+        by_entries(matrix, ENTRY_WORK).for_each(
+            &block.workers,
+            &mut capped[..],
+            |rows, capped| {
+                for (row, capped) in rows.zip(capped) {
+                    let weight = block.sample_weights.map_or(1.0, |weights| weights[row]);
+                    *capped =
+                        weight.min(self.level / self.loudness.of_row(matrix, row, 1.0, |_, _| ()));
+                }
+            },
+        )?;
         Ok(capped)
     }
 }

@@ -32,6 +32,9 @@ pub use w::*;
 use crate::passes::Pass;
 use crate::runtime::Result;
 
+/// Rows of a sparse block between checks for cancellation, where no buffer limits a tile.
+const SPARSE_TILE: usize = 1024;
+
 /// A pass as the processor runs it.
 pub trait Run: Pass {
     /// Overwrites `sums`, whose buffers may be left from an earlier pass, with this block's.

@@ -1,10 +1,9 @@
 //! What is made once so that a block can be read in a solver's units and precision.
 
 use crate::kernels::{Affine, as_type, convert_values};
-use crate::linalg::{TOUCH, chunks};
 use crate::matrix::{Csr, Factor, Matrix, Pattern, Storage, with_storage};
 use crate::model::Scaling;
-use crate::runtime::{Real, Result, Workers, carve, zeros};
+use crate::runtime::{Partition, Real, Result, TOUCH, Workers, zeros};
 use ndarray::ArrayView2;
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -123,13 +122,11 @@ fn scaled_values<U: Real, T: Real>(
 ) -> Result<Vec<T>> {
     let mut values = zeros::<T>(x.layout().stored())?;
     let affine = scaling.affine(&(0..x.layout().shape().1));
-    let chunks = chunks(values.len(), 2 * TOUCH);
-    let tasks = chunks.iter().zip(carve(&mut values, chunks.iter().map(Range::len)));
-    workers.map(tasks, |(entries, out)| {
-        let (columns, values) = x.at(entries.clone());
+    let partition = Partition::even(values.len(), 2 * TOUCH).untiled();
+    partition.for_each(workers, &mut values[..], |entries, out| {
+        let (columns, values) = x.at(entries);
         if scaling.offset.is_none() && scaling.gain.is_none() && scaling.fill.is_none() {
-            convert_values(out, values, affine);
-            return Ok(());
+            return convert_values(out, values, affine);
         }
         for ((out, &column), value) in out.iter_mut().zip(columns).zip(values) {
             *out = T::of(match &scaling.fill {
@@ -137,7 +134,6 @@ fn scaled_values<U: Real, T: Real>(
                 _ => affine.apply(column as usize, value.wide()),
             });
         }
-        Ok(())
     })?;
     Ok(values)
 }

@@ -7,8 +7,7 @@ use crate::passes::{
     BackProduct, GramProduct, Load, Operands, Pieces, Product, RowGramProduct, ScoreTotals,
     SignedScores,
 };
-use crate::runtime::Real;
-use crate::runtime::Result;
+use crate::runtime::{Real, Result};
 
 impl<T: Real> Operands<'_, T> {
     fn rows<'a>(&self, block: &mut Block<'a>) -> Result<Rows<'a, '_, T>> {

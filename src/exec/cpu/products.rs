@@ -1,11 +1,13 @@
 //! Products of a block and a factor: `X V`, and `XᵀW` after it in one trip.
 
+use super::Rows;
 use super::back_products::summed_rows;
-use super::{Rows, TILE_ROWS};
 use crate::kernels::{Strided, Write, add_outer, gather, multiply, scale_rows};
-use crate::linalg::{self, TOUCH};
+use crate::linalg::{self};
 use crate::matrix::{Factor, Panel, PanelMut, padded};
-use crate::runtime::{Real, Result, carve, split_by_cost, split_evenly, steps, task_count};
+use crate::runtime::{
+    Packed, Partition, Real, Result, Split, Sums, TILE_ROWS, TOUCH, nothing, steps,
+};
 use std::borrow::Cow;
 use std::ops::Range;
 
@@ -14,8 +16,8 @@ const TILE_COLUMNS: usize = 1024;
 
 /// The operands of [`Rows::fused_product`].
 pub struct FusedProduct<'a, T> {
-    /// From [`Rows::chunks`].
-    pub chunks: &'a [Range<usize>],
+    /// What the update of a row costs.
+    pub row_work: usize,
     /// V, with a row for each column of X.
     pub forward: Panel<'a, T>,
     /// W, with a row for each row of X, which the trip updates.
@@ -26,17 +28,13 @@ pub struct FusedProduct<'a, T> {
 
 impl<T: Real> Rows<'_, '_, T> {
     /// Tasks for a product with `width` columns and `row_work` more multiply-adds in each row.
-    pub fn chunks(&self, width: usize, row_work: usize) -> Vec<Range<usize>> {
-        let (rows, columns) = self.shape();
-        let stride = padded::<T>(width);
-        let Some(x) = self.sparse() else {
-            let work = rows * (columns * (stride + TOUCH) + row_work);
-            let most =
-                if self.is_fused(width) { rows / summed_rows(width) } else { rows / width.max(16) };
-            return split_evenly(rows, task_count(work).min(1 << most.max(1).ilog2()), 16);
+    pub fn partition(&self, width: usize, row_work: usize) -> Partition {
+        let ((rows, columns), stride) = (self.shape(), padded::<T>(width));
+        let partition = match self.sparse() {
+            Some(x) => x.layout().partition(stride, row_work + TOUCH * stride),
+            None => Partition::even(rows, columns * (stride + TOUCH) + row_work),
         };
-        let cost = |row| x.layout().work_before(row, stride) + row * (row_work + TOUCH * stride);
-        split_by_cost(rows, task_count(cost(rows)).min((rows / width.max(1)).max(1)), cost)
+        partition.no_shorter_than(if self.is_fused(width) { summed_rows(width) } else { width })
     }
 
     /// Whether a dense tile serves both products of a trip while it is in the cache.
@@ -59,65 +57,43 @@ impl<T: Real> Rows<'_, '_, T> {
         product: &mut Factor<T>,
         back: Option<&mut Factor<T>>,
     ) -> Result<()> {
-        let chunks = &self.chunks(v.width(), 0);
-        let fused = FusedProduct { chunks, forward: v, own: product, back };
-        let copy = |(): &mut (), (): &mut (), _, xv: Panel<T>, mut own: PanelMut<T>| {
+        let fused = FusedProduct { row_work: 0, forward: v, own: product, back };
+        self.fused_product(fused, (), nothing, nothing, |(), (), _, xv, (mut own, ())| {
             own.copy_from(xv);
             Ok(())
-        };
-        self.fused_product(fused, vec![(); chunks.len()], || Ok(()), copy).map(drop)
+        })
     }
 
-    /// Has `update` turn each tile of `X V` into a tile of W, and multiplies W back.
-    ///
-    /// `update` also gets its thread's scratch, its chunk's entry of `tasks` and the tile's rows.
-    pub fn fused_product<Task: Send, Scratch>(
+    /// Has `update` turn each tile of `X V` into a tile of W, and multiplies W back. The rest is as
+    /// in [`Partition::reduce`].
+    pub fn fused_product<O: Split, S, R: Sums + Send>(
         &self,
-        fused: FusedProduct<T>,
-        tasks: Vec<Task>,
-        make_scratch: impl Fn() -> Result<Scratch> + Sync,
-        update: impl Fn(&mut Scratch, &mut Task, Range<usize>, Panel<T>, PanelMut<T>) -> Result<()>
-        + Sync,
-    ) -> Result<Vec<Task>> {
-        let FusedProduct { chunks, forward, own, back } = fused;
-        let (columns, width) = (self.shape().1, forward.width());
+        FusedProduct { row_work, forward, own, back }: FusedProduct<T>,
+        out: O,
+        scratch: impl Fn() -> Result<S> + Sync,
+        zero: impl Fn() -> Result<R> + Sync,
+        update: impl Fn(&mut S, &mut R, Range<usize>, Panel<T>, (PanelMut<T>, O)) -> Result<()> + Sync,
+    ) -> Result<R> {
+        let (columns, width, workers) = (self.shape().1, forward.width(), &self.workers);
         let is_fused = back.is_some() && self.is_fused(width);
-        let shift = self.offset_times(forward)?;
-        let outcomes = self.workers.map_with(
-            chunks.iter().zip(own.split(chunks)).zip(tasks),
-            || {
-                Ok((
-                    self.tile_buffer(TILE_COLUMNS)?,
-                    Factor::zeros(TILE_ROWS, width)?,
-                    make_scratch()?,
-                ))
-            },
-            |(x_buffer, product, scratch), ((chunk, mut own), mut task)| {
-                let mut partial = Factor::zeros(if is_fused { columns } else { 0 }, width)?;
-                for rows in steps(chunk.clone(), TILE_ROWS) {
-                    self.workers.check()?;
-                    let mut product = product.scratch(rows.len(), width);
-                    let x = self.tile_times(
-                        &rows,
-                        forward,
-                        shift.as_ref(),
-                        product.reborrow(),
-                        x_buffer,
-                    );
-                    let mut own = own.slice_mut(rows.start - chunk.start..rows.end - chunk.start);
-                    update(scratch, &mut task, rows.clone(), product.view(), own.reborrow())?;
-                    if let Some(x) = x.filter(|_| is_fused) {
-                        let own = self.weigh_tile(&rows, own.view(), &mut product);
-                        multiply(partial.view_mut(), Strided::transposed(x), own, Write::Add);
-                    }
-                }
-                Ok((task, partial))
-            },
-        )?;
-        let (tasks, partials): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
+        let (partition, shift) = (self.partition(width, row_work), self.offset_times(forward)?);
+        let scratch = || Ok((self.product_buffers(width)?, scratch()?));
+        let zero = || Ok((zero()?, Factor::zeros(if is_fused { columns } else { 0 }, width)?));
+        let out = (own.view_mut(), out);
+        let parts = partition.map(workers, out, scratch, zero, |scratch, sums, rows, out| {
+            let ((buffers, scratch), (sum, partial), (mut own, out)) = (scratch, sums, out);
+            let (mut product, x) = self.tile_times(&rows, forward, shift.as_ref(), buffers);
+            update(scratch, sum, rows.clone(), product.view(), (own.reborrow(), out))?;
+            if let Some(x) = x.filter(|_| is_fused) {
+                let own = self.weigh_tile(&rows, own.view(), &mut product);
+                multiply(partial.view_mut(), Strided::transposed(x), own, Write::Add);
+            }
+            Ok(())
+        })?;
+        let (sums, partials): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
         match back {
             Some(back) if is_fused => {
-                linalg::sum(back, &Vec::from_iter(&partials), &self.workers)?;
+                linalg::sum(back, &partials, workers)?;
                 if self.late_offset().is_some() {
                     self.take_off_offset(self.weigh(own)?.view(), back)?;
                 }
@@ -125,7 +101,12 @@ impl<T: Real> Rows<'_, '_, T> {
             Some(back) => self.transposed_times(self.weigh(own)?.view(), back)?,
             None => {}
         }
-        Ok(tasks)
+        Ok(R::total(sums))
+    }
+
+    /// For a tile of X and a tile of its product with `width` columns.
+    fn product_buffers(&self, width: usize) -> Result<[Factor<T>; 2]> {
+        Ok([self.tile_buffer(TILE_COLUMNS)?, Factor::zeros(TILE_ROWS, width)?])
     }
 
     pub fn tile_buffer(&self, columns: usize) -> Result<Factor<T>> {
@@ -133,29 +114,31 @@ impl<T: Real> Rows<'_, '_, T> {
         Factor::zeros(rows, self.shape().1.min(columns))
     }
 
-    /// `out = X V - shift` for some rows. Gives back their last dense tile.
+    /// `X V - shift` for some rows, and their last dense tile.
     fn tile_times<'t>(
         &'t self,
         rows: &Range<usize>,
         v: Panel<T>,
         shift: Option<&Factor<T>>,
-        mut out: PanelMut<T>,
-        buffer: &'t mut Factor<T>,
-    ) -> Option<Strided<'t, T>> {
-        if let Some(x) = self.sparse() {
+        [buffer, out]: &'t mut [Factor<T>; 2],
+    ) -> (PanelMut<'t, T>, Option<Strided<'t, T>>) {
+        let mut out = out.scratch(rows.len(), v.width());
+        let last_tile = if let Some(x) = self.sparse() {
             gather(out.reborrow(), x.slice_rows(rows.clone()), v);
-            shift.inspect(|shift| add_outer(out, |_| -1.0, shift.view()));
-            return None;
-        }
-        let last = (self.shape().1.saturating_sub(1) / TILE_COLUMNS * TILE_COLUMNS)..self.shape().1;
-        for columns in steps(0..last.start, TILE_COLUMNS) {
-            let write = Write::first_if(columns.start == 0);
-            multiply(out.reborrow(), self.tile(rows, &columns, buffer), v.slice(columns), write);
-        }
-        let x = self.tile(rows, &last, buffer);
-        multiply(out.reborrow(), x, v.slice(last.clone()), Write::first_if(last.start == 0));
-        shift.inspect(|shift| add_outer(out, |_| -1.0, shift.view()));
-        Some(x)
+            None
+        } else {
+            let last = (v.rows().saturating_sub(1) / TILE_COLUMNS * TILE_COLUMNS)..v.rows();
+            for columns in steps(0..last.start, TILE_COLUMNS) {
+                let (x, write) =
+                    (self.tile(rows, &columns, buffer), Write::first_if(columns.start == 0));
+                multiply(out.reborrow(), x, v.slice(columns), write);
+            }
+            let x = self.tile(rows, &last, buffer);
+            multiply(out.reborrow(), x, v.slice(last.clone()), Write::first_if(last.start == 0));
+            Some(x)
+        };
+        shift.inspect(|shift| add_outer(out.reborrow(), |_| -1.0, shift.view()));
+        (out, last_tile)
     }
 
     /// Hands each tile of `X V` to `take`, with its part of `out`, which has `count` values a row.
@@ -166,22 +149,12 @@ impl<T: Real> Rows<'_, '_, T> {
         count: usize,
         take: impl Fn(Panel<T>, &mut [U]) + Sync,
     ) -> Result<()> {
-        let (width, shift) = (v.width(), self.offset_times(v)?);
-        let chunks = self.chunks(width, 0);
-        let tasks = chunks.iter().zip(carve(out, chunks.iter().map(|rows| rows.len() * count)));
-        let buffers = || Ok((self.tile_buffer(TILE_COLUMNS)?, Factor::zeros(TILE_ROWS, width)?));
-        let done = self.workers.map_with(tasks, buffers, |(x_buffer, product), (chunk, out)| {
-            for (rows, out) in
-                steps(chunk.clone(), TILE_ROWS).zip(out.chunks_mut(TILE_ROWS * count.max(1)))
-            {
-                self.workers.check()?;
-                let mut product = product.scratch(rows.len(), width);
-                self.tile_times(&rows, v, shift.as_ref(), product.reborrow(), x_buffer);
-                take(product.view(), out);
-            }
+        let (partition, shift) = (self.partition(v.width(), 0), self.offset_times(v)?);
+        let (out, buffers) = (Packed(out, count), || self.product_buffers(v.width()));
+        partition.reduce(&self.workers, out, buffers, nothing, |buffers, (), rows, out| {
+            take(self.tile_times(&rows, v, shift.as_ref(), buffers).0.view(), out.0);
             Ok(())
-        });
-        done.map(drop)
+        })
     }
 
     /// The offset times V, as one row.
@@ -195,27 +168,19 @@ impl<T: Real> Rows<'_, '_, T> {
         factor: Panel<T>,
         weight: impl Fn(usize) -> f64 + Sync,
     ) -> Result<Factor<T>> {
-        let chunks = linalg::chunks(factor.rows(), TOUCH * factor.stride());
-        let parts = self.workers.map(chunks, |rows| {
+        let partition = Partition::even(factor.rows(), TOUCH * factor.stride()).untiled();
+        let zero = || Factor::zeros(1, factor.width());
+        partition.reduce(&self.workers, (), nothing, zero, |(), sum, rows, ()| {
             let weights = Factor::from_fn(1, rows.len(), |_, i| weight(rows.start + i))?;
-            let mut sum = Factor::zeros(1, factor.width())?;
             multiply(sum.view_mut(), weights.view(), factor.slice(rows), Write::Add);
-            Ok(sum)
-        })?;
-        let mut total = Factor::default();
-        linalg::sum(&mut total, &Vec::from_iter(&parts), &self.workers)?;
-        Ok(total)
+            Ok(())
+        })
     }
 
     /// W with each row times its weight.
     pub fn weigh<'w>(&self, w: &'w Factor<T>) -> Result<Cow<'w, Factor<T>>> {
         let Some(weights) = self.sample_weights else { return Ok(Cow::Borrowed(w)) };
-        let mut weighted = Factor::zeros(w.rows(), w.width())?;
-        linalg::for_tiles(&mut weighted, 0, &self.workers, |rows, mut tile| {
-            tile.copy_from(w.view().slice(rows.clone()));
-            scale_rows(tile, &weights[rows]);
-        })?;
-        Ok(Cow::Owned(weighted))
+        linalg::with_scaled_rows(w, (|row| weights[row], 0), &self.workers).map(Cow::Owned)
     }
 
     /// As [`Self::weigh`], for one tile, with `buffer` to hold the copy if one is needed.

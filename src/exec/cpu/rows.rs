@@ -2,42 +2,38 @@
 //! converted a tile at a time, as it is used.
 
 use super::{Prepared, is_uncrowded, own_array, own_values};
-use crate::kernels::{Affine, SWEEP_ROWS, Strided, convert};
-use crate::linalg::{TOUCH, chunks};
+use crate::kernels::{Affine, Strided, convert};
 use crate::matrix::{Csr, Factor, Matrix, PanelMut, Storage, padded, transpose, with_storage};
 use crate::model::Scaling;
-use crate::runtime::{Real, Result, Workers, steps};
+use crate::runtime::{Partition, Real, Result, TILE_ROWS, TOUCH, Workers, nothing};
 use ndarray::{ArrayView2, s};
 use std::ops::Range;
 use std::sync::Arc;
 
-/// Rows that are converted, multiplied and updated together.
-pub const TILE_ROWS: usize = SWEEP_ROWS;
 /// The bytes that a converted copy of a dense block may take: what a last-level cache holds.
 const MOST_CONVERTED: usize = 16 << 20;
 
 /// A block as a solver reads it.
 pub struct Rows<'a, 'u, T> {
-    matrix: Matrix<'a>,
-    prepared: Arc<Prepared<T>>,
+    pub(super) matrix: Matrix<'a>,
+    pub(super) prepared: Arc<Prepared<T>>,
     pub scaling: &'u Scaling,
     pub sample_weights: Option<&'a [f64]>,
     pub workers: Workers<'a>,
 }
 
-impl<'a, 'u, T: Real> Rows<'a, 'u, T> {
-    pub fn new(
-        matrix: Matrix<'a>,
-        weights: Option<&'a [f64]>,
-        scaling: &'u Scaling,
-        prepared: Arc<Prepared<T>>,
-        workers: Workers<'a>,
-    ) -> Self {
-        Self { matrix, prepared, scaling, sample_weights: weights, workers }
-    }
-
+impl<T: Real> Rows<'_, '_, T> {
     pub fn shape(&self) -> (usize, usize) {
         self.matrix.shape()
+    }
+
+    /// How many times a row counts.
+    pub fn weight(&self, row: usize) -> f64 {
+        self.sample_weights.map_or(1.0, |weights| weights[row])
+    }
+
+    pub fn weights(&self, rows: &Range<usize>) -> Option<&[f64]> {
+        self.sample_weights.map(|weights| &weights[rows.clone()])
     }
 
     /// The stored entries of a sparse block, without the offset.
@@ -76,22 +72,15 @@ impl<'a, 'u, T: Real> Rows<'a, 'u, T> {
         if is_small && !self.as_array().is_some_and(serves) {
             let mut made = Factor::zeros(rows, width)?;
             let spare = || Factor::zeros(TILE_ROWS.min(rows), columns);
-            let chunks = chunks(rows, TOUCH * width);
-            self.workers.map_with(
-                chunks.iter().zip(made.split(&chunks)),
-                spare,
-                |spare, (chunk, mut out)| {
-                    for rows in steps(chunk.clone(), TILE_ROWS) {
-                        let mut tile = spare.scratch(rows.len(), columns);
-                        self.load(&rows, &(0..columns), tile.reborrow());
-                        for (local, row) in rows.enumerate() {
-                            out.row_mut(row - chunk.start)[..columns]
-                                .copy_from_slice(tile.row_mut(local));
-                        }
-                    }
-                    Ok(())
-                },
-            )?;
+            let (partition, out) = (Partition::even(rows, TOUCH * width), made.view_mut());
+            partition.reduce(&self.workers, out, spare, nothing, |spare, (), rows, mut out| {
+                let mut tile = spare.scratch(rows.len(), columns);
+                self.load(&rows, &(0..columns), tile.reborrow());
+                for row in 0..rows.len() {
+                    out.row_mut(row)[..columns].copy_from_slice(tile.row_mut(row));
+                }
+                Ok(())
+            })?;
             converted.get_or_init(|| made);
         }
         Ok(())

@@ -2,10 +2,9 @@
 
 use super::{Block, Run};
 use crate::kernels::scan;
-use crate::linalg::{TOUCH, chunks};
 use crate::matrix::{Matrix, Statistics, Storage, with_storage};
-use crate::passes::{Describe, Sums};
-use crate::runtime::{Real, Result, Workers};
+use crate::passes::Describe;
+use crate::runtime::{Partition, Real, Result, TOUCH, Workers};
 use ndarray::ArrayView2;
 use std::ops::Range;
 
@@ -22,15 +21,10 @@ impl Run for Describe {
             Matrix::Double(Storage::Dense(x)) if is_plain => Matrix::Double(along_memory(x)),
             other => other,
         };
-        let rows = matrix.shape().0;
-        let row_work = 2 * TOUCH * matrix.stored().div_ceil(rows.max(1));
-        let parts = block.workers.map(chunks(rows, row_work), |rows| {
-            Ok(with_storage!(matrix, x => self.scan_rows(x, rows, weights)))
+        let (partition, zero) = (by_entries(matrix, 2 * TOUCH), || Ok(Statistics::default()));
+        *sums = partition.untiled().sum(&block.workers, zero, |sums, rows| {
+            *sums = with_storage!(matrix, x => self.scan_rows(x, rows, weights));
         })?;
-        *sums = Statistics::default();
-        for part in parts {
-            Sums::add(sums, part);
-        }
         Ok(())
     }
 }
@@ -74,6 +68,12 @@ impl Describe {
         }
         statistics
     }
+}
+
+/// Tasks for a visit to each stored entry, at `entry_work` each.
+pub fn by_entries(matrix: Matrix, entry_work: usize) -> Partition {
+    let rows = matrix.shape().0;
+    Partition::even(rows, entry_work * matrix.stored().div_ceil(rows.max(1)))
 }
 
 fn along_memory<U>(x: ArrayView2<'_, U>) -> Storage<'_, U> {

@@ -6,10 +6,10 @@ use crate::linalg::{
     FactorPrior, QuadraticStep, RatioStep, StepScratch, Totals, column_totals, inner,
     quadratic_loss,
 };
+use crate::matrix::Factor;
 use crate::model::Model;
 use crate::passes::{GradientPass, QuadraticPass, TotalLoss};
 use crate::runtime::{Real, Result};
-use std::ops::Range;
 
 impl<T: Real> Run for GradientPass<'_, T> {
     fn run(&self, block: &mut Block, sums: &mut Self::Sums) -> Result<()> {
@@ -31,11 +31,7 @@ impl<T: Real> Run for GradientPass<'_, T> {
             .map(|(prior, trust)| FactorPrior::new(prior, trust, x.sample_weights, &x.workers))
             .transpose()?;
         let prior = prior.as_ref().map(FactorPrior::terms);
-        let (w, previous) = if self.update.momentum.is_some() {
-            weights.with_previous(block).map(|(current, previous)| (current, Some(previous)))?
-        } else {
-            (&mut weights.current, None)
-        };
+        let (w, previous) = weights.with_previous(self.update.momentum.is_some(), block)?;
         let loss_sums = self.with_loss.then_some(&self.component_sums[..]);
         Visited {
             loss: sums.loss,
@@ -78,54 +74,23 @@ impl<T: Real> Run for QuadraticPass<'_, T> {
         let mut weights = HeldW::take(block, &self.model)?;
         let x = block.read_often::<T>(&self.model.scaling)?;
         let step = QuadraticStep::new(&self.rule, &self.gram, &self.model.penalty)?;
-        let chunks = &x.chunks(k, step.row_work(k));
-        let (own, mut previous) = if self.momentum.is_some() {
-            let (current, previous) = weights.with_previous(block)?;
-            (current, previous.split(chunks).into_iter())
-        } else {
-            (&mut weights.current, Vec::new().into_iter())
-        };
-        let task = |chunk: &Range<usize>| Ok((chunk.start, previous.next(), Totals::new(k)?, 0.0));
-        let tasks = chunks.iter().map(task).collect::<Result<_>>()?;
-        let fused = FusedProduct {
-            chunks,
-            forward: self.model.components.view(),
-            own,
-            back: Some(&mut sums.cross),
-        };
-        let done = x.fused_product(
-            fused,
-            tasks,
-            || StepScratch::new(k),
-            |scratch, task, rows, b, mut w| {
-                let (first, previous, totals, violation) = task;
-                *violation += step.apply(
-                    w.reborrow(),
-                    b,
-                    x.sample_weights.map(|all| &all[rows.clone()]),
-                    scratch,
-                );
-                if let (Some(previous), Some(momentum)) = (previous, self.momentum) {
-                    extrapolate(
-                        w.reborrow(),
-                        previous.slice_mut(rows.start - *first..rows.end - *first),
-                        momentum,
-                    );
+        let (own, previous) = weights.with_previous(self.momentum.is_some(), block)?;
+        let (forward, back) = (self.model.components.view(), Some(&mut sums.cross));
+        let fused = FusedProduct { row_work: step.row_work(k), forward, own, back };
+        let (scratch, zero) = (|| StepScratch::new(k), || Ok((Totals::new(k)?, 0.0)));
+        let previous = previous.map(Factor::view_mut);
+        (sums.w, sums.violation) =
+            x.fused_product(fused, previous, scratch, zero, |scratch, sums, rows, b, out| {
+                let ((totals, violation), (mut w, previous)) = (sums, out);
+                *violation += step.apply(w.reborrow(), b, x.weights(&rows), scratch);
+                if let Some((previous, momentum)) = previous.zip(self.momentum) {
+                    extrapolate(w.reborrow(), previous, momentum);
                 }
                 let mut buffer = scratch.tile.scratch(rows.len(), k);
-                totals.include(
-                    w.view(),
-                    x.weigh_tile(&rows, w.view(), &mut buffer),
-                    &mut scratch.square,
-                );
+                let weighted = x.weigh_tile(&rows, w.view(), &mut buffer);
+                totals.include(w.view(), weighted, &mut scratch.square);
                 Ok(())
-            },
-        )?;
-        (sums.w, sums.violation) = (Totals::new(k)?, 0.0);
-        for (_, _, totals, violation) in done {
-            sums.w.add(&totals);
-            sums.violation += violation;
-        }
+            })?;
         weights.put_back(block);
         Ok(())
     }

@@ -78,13 +78,16 @@ impl<T: Real> HeldW<T> {
         self.trust = trust;
     }
 
-    /// Both factors, for an update with momentum.
-    pub fn with_previous(&mut self, block: &Block) -> Result<(&mut Factor<T>, &mut Factor<T>)> {
-        let previous = match self.previous.take() {
-            Some(previous) => previous,
-            None => scaled(&self.current, None, &block.workers)?,
-        };
-        Ok((&mut self.current, self.previous.insert(previous)))
+    /// W, and where the last plain update ended if there is momentum.
+    pub fn with_previous(
+        &mut self,
+        has_momentum: bool,
+        block: &Block,
+    ) -> Result<(&mut Factor<T>, Option<&mut Factor<T>>)> {
+        if has_momentum && self.previous.is_none() {
+            self.previous = Some(scaled(&self.current, None, &block.workers)?);
+        }
+        Ok((&mut self.current, self.previous.as_mut().filter(|_| has_momentum)))
     }
 }
 

@@ -4,12 +4,12 @@
 use super::components::Order;
 use super::qr::{Factors, Qr};
 use super::shortest::Shortest;
-use crate::exec::cpu::{FusedProduct, Rows, TILE_ROWS};
+use crate::exec::cpu::{FusedProduct, Rows};
 use crate::kernels::{dots, normalize};
 use crate::linalg::from_array;
 use crate::matrix::{Factor, padded};
 use crate::model::{Model, Penalty};
-use crate::runtime::Result;
+use crate::runtime::{Result, TILE_ROWS};
 use ndarray::s;
 
 /// What a row costs, counted in multiply-adds for each entry of R.
@@ -39,28 +39,26 @@ pub fn solve(x: &Rows<f64>, model: &Model<f64>, with_loss: bool) -> Result<(Fact
     let q = from_array(factors.q.array().slice(s![.., ..m]).t(), workers)?;
 
     let mut weights = Factor::zeros(x.shape().0, k)?;
-    let chunks = &x.chunks(rank, ENTRY_WORK * rank * k);
-    let fused = FusedProduct { chunks, forward: q.view(), own: &mut weights, back: None };
-    let losses = x.fused_product(
-        fused,
-        vec![0.0; chunks.len()],
-        || Ok((Shortest::new(rank, k)?, vec![0.0; padded::<f64>(k)], vec![0.0; rank])),
-        |(shortest, own, fitted), loss, rows, c, mut w| {
+    let row_work = ENTRY_WORK * rank * k;
+    let fused = FusedProduct { row_work, forward: q.view(), own: &mut weights, back: None };
+    let scratch = || Ok((Shortest::new(rank, k)?, vec![0.0; padded::<f64>(k)], vec![0.0; rank]));
+    let zero = || Ok(0.0);
+    let loss =
+        x.fused_product(fused, (), scratch, zero, |scratch, loss, rows, c, (mut w, ())| {
+            let (shortest, own, fitted) = scratch;
             for (local, row) in rows.enumerate() {
                 shortest.solve((factors, &norms), (c.row(local), &l1), &mut own[..k], workers)?;
                 order.restore(own, w.row_mut(local));
                 if with_loss {
-                    let weight = x.sample_weights.map_or(1.0, |all| all[row]);
-                    *loss += weight * row_loss(factors, (c.row(local), &l2), own, fitted);
+                    *loss += x.weight(row) * row_loss(factors, (c.row(local), &l2), own, fitted);
                 }
                 if k > TILE_ROWS {
                     workers.check()?;
                 }
             }
             Ok(())
-        },
-    )?;
-    Ok((weights, losses.iter().sum()))
+        })?;
+    Ok((weights, loss))
 }
 
 /// `½ ‖Hᵀw - x‖² - ½ ‖x‖²`. Spoils `w`, which is a padded row.

@@ -3,14 +3,14 @@
 use super::components::least_eigenvalue;
 use super::ill_conditioned;
 use super::nnls::Nnls;
-use crate::exec::cpu::{FusedProduct, Rows, TILE_ROWS};
+use crate::exec::cpu::{FusedProduct, Rows};
 use crate::kernels::{
     PIVOT_ROWS, Pivoting, Quadratic, SweepScratch, Write, multiply, pivot, sweep,
 };
 use crate::linalg::inner;
 use crate::matrix::{ColumnTotals, Factor, Panel, PanelMut};
 use crate::model::{Model, with_ridge};
-use crate::runtime::{Result, Workers};
+use crate::runtime::{Result, TILE_ROWS, Workers};
 
 /// Enough for most rows to have their final support.
 const SWEEPS: usize = 8;
@@ -37,14 +37,11 @@ pub fn solve(x: &Rows<f64>, model: &Model<f64>, with_loss: bool) -> Result<(Fact
     let sweeps = Quadratic::new(&ridged, l1, &Vec::from_iter(0..k))?;
     let problem = Problem { gram: ridged.view(), l1, sweeps, rounding, workers: &x.workers };
     let mut weights = Factor::zeros(x.shape().0, k)?;
-    let chunks = &x.chunks(k, ROW_WORK + k * k * (SWEEPS + 16));
-    let fused = FusedProduct { chunks, forward: h, own: &mut weights, back: None };
-    let tasks = vec![0.0; chunks.len()];
-    let losses = x.fused_product(
-        fused,
-        tasks,
-        || Scratch::new(k),
-        |scratch, loss, rows, b, mut w| {
+    let row_work = ROW_WORK + k * k * (SWEEPS + 16);
+    let fused = FusedProduct { row_work, forward: h, own: &mut weights, back: None };
+    let (scratch, zero) = (|| Scratch::new(k), || Ok(0.0));
+    let loss =
+        x.fused_product(fused, (), scratch, zero, |scratch, loss, rows, b, (mut w, ())| {
             problem.solve(w.reborrow(), b, scratch)?;
             if with_loss {
                 let [mut fitted, mut buffer] =
@@ -55,9 +52,8 @@ pub fn solve(x: &Rows<f64>, model: &Model<f64>, with_loss: bool) -> Result<(Fact
                 *loss += 0.5 * dot(fitted.view()) - dot(b);
             }
             Ok(())
-        },
-    )?;
-    Ok((weights, losses.iter().sum()))
+        })?;
+    Ok((weights, loss))
 }
 
 /// `½ wᵀGw - (b - l1)ᵀw`, but for b.

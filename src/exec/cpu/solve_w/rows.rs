@@ -6,15 +6,27 @@ use super::point::Setting;
 use super::sparse_rows::SparseRows;
 use super::task::Task;
 use crate::exec::cpu::Rows;
-use crate::linalg::{column_totals, summing_chunks};
-use crate::matrix::{ColumnTotals, Factor};
+use crate::linalg::column_totals;
+use crate::matrix::{ColumnTotals, Csr, Factor};
 use crate::model::{Model, Terms};
-use crate::runtime::Result;
+use crate::runtime::{Partition, Result};
 
 /// What a row costs beside its entries, counted in entries.
 const ROW_ENTRIES: usize = 64;
+/// What an entry costs for each component beside its share of the Hessians, in multiply-adds.
+const COMPONENT_WORK: usize = 64;
 /// Dense rows in a task, at least, so that its searches seldom run short of company.
 const TASK_ROWS: usize = 96;
+
+/// Tasks for a search in each row, and the most entries that a row has.
+pub fn partition(x: &Rows<f64>, sparse: Option<Csr<f64>>, k: usize) -> (Partition, usize) {
+    let ((n, m), entry_work) = (x.shape(), k * (k + COMPONENT_WORK));
+    let Some(layout) = sparse.map(|x| x.layout()) else {
+        return (Partition::even(n, (m + ROW_ENTRIES) * entry_work), m);
+    };
+    let longest = (0..n).map(|row| layout.entries(row).len()).max().unwrap_or(0);
+    (layout.partition(entry_work / 4, ROW_ENTRIES * entry_work), longest)
+}
 
 pub fn solve(
     x: &Rows<f64>,
@@ -29,21 +41,10 @@ pub fn solve(
     let order = Order::of(h.view());
     let (sums, penalty) = (Vec::from_iter(order.sorted(&sums)), order.penalty(&model.penalty));
     let norms = Vec::from_iter(order.sorted(&products).map(f64::sqrt));
-    let entry_work = k * (k + 64);
-    let chunks = match sparse {
-        Some(x) => x.layout().row_chunks(entry_work / 4, ROW_ENTRIES * entry_work),
-        None => summing_chunks(n, (m + ROW_ENTRIES) * entry_work, TASK_ROWS.min(n / 8)),
-    };
+    let (partition, longest) = partition(x, sparse, k);
     let (has_guess, mut weights) =
         (guess.is_some(), guess.map_or_else(|| Factor::zeros(n, k), Ok)?);
-    let tasks = chunks.iter().cloned().zip(weights.split(&chunks));
-    let tasks = tasks.map(|(rows, w)| Task {
-        rows,
-        w,
-        has_guess,
-        row_weights: x.sample_weights,
-        loss: 0.0,
-    });
+    let task = |rows, w| Task { rows, w, has_guess, row_weights: x.sample_weights, loss: 0.0 };
     let setting = Setting {
         loss,
         terms: Terms::exact::<f64>(loss.beta),
@@ -58,23 +59,29 @@ pub fn solve(
         with_loss,
         breaks_ties: model.breaks_ties,
     };
-    let losses = if let Some(sparse) = sparse {
-        let longest = (0..n).map(|row| sparse.layout().entries(row).len()).max().unwrap_or(0);
-        workers.map_with(
-            tasks,
-            || SparseRows::new(k, longest),
-            |rows, mut task| {
-                rows.solve((sparse, h.view()), &setting, &mut task, workers).map(|()| task.loss)
-            },
-        )
+    let (out, zero) = (weights.view_mut(), || Ok(0.0));
+    let total = if let Some(sparse) = sparse {
+        let scratch = || SparseRows::new(k, longest);
+        partition.untiled().reduce(workers, out, scratch, zero, |searches, loss, rows, w| {
+            let mut task = task(rows, w);
+            searches
+                .solve((sparse, h.view()), &setting, &mut task, workers)
+                .map(|()| *loss = task.loss)
+        })
     } else {
         let basis = DenseBasis::new(h.view(), &order, &sums, loss)?;
         let setting = Setting { basis: basis.whole.view(), rough: Some(&basis.rough), ..setting };
-        workers.map_with(
-            tasks,
+        let partition = partition.no_shorter_than(TASK_ROWS.min(n / 8)).untiled();
+        partition.reduce(
+            workers,
+            out,
             || DenseRows::new((n, m), k),
-            |rows, mut task| rows.solve((x, &basis), &setting, &mut task).map(|()| task.loss),
+            zero,
+            |searches, loss, rows, w| {
+                let mut task = task(rows, w);
+                searches.solve((x, &basis), &setting, &mut task).map(|()| *loss = task.loss)
+            },
         )
     }?;
-    Ok((weights, losses.iter().sum()))
+    Ok((weights, total))
 }

@@ -5,14 +5,12 @@ mod interior;
 mod newton;
 
 use crate::exec::cpu::Block;
-use crate::linalg::{chunks, column_totals, scaled};
+use crate::linalg::{column_totals, scaled};
 use crate::matrix::Factor;
 use crate::model::{Missing, Model, Prior};
 use crate::runtime::Result;
 use newton::Row;
 
-/// What a row costs beside its entries, counted in entries.
-const ROW_ENTRIES: usize = 64;
 /// The range of a strength, in units where a typical entry is 1.
 const STRENGTHS: (f64, f64) = (1e-30, 1e30);
 
@@ -42,40 +40,33 @@ pub fn solve(block: &mut Block, model: &Model<f64>, prior: &Prior) -> Result<(Fa
     let is_seen = Vec::from_iter((0..m).map(|j| beta >= 2.0 || h.row(j).iter().any(|&h| h > 0.0)));
 
     let sparse = x.sparse().filter(|_| model.loss.missing == Missing::Unstored);
-    let entry_work = k * (k + 64);
-    let (chunks, longest) = match sparse.map(|x| x.layout()) {
-        Some(layout) => (
-            layout.row_chunks(entry_work / 4, ROW_ENTRIES * entry_work),
-            (0..n).map(|row| layout.entries(row).len()).max().unwrap_or(0),
-        ),
-        None => (chunks(n, (m + ROW_ENTRIES) * entry_work), m),
-    };
+    let (partition, longest) = super::rows::partition(&x, sparse, k);
     let mut w = Factor::zeros(n, k)?;
     let scratch = || {
         let row = Row::new(model.loss, [&barriers, &springs], longest)?;
         Ok((row, vec![0.0; k], Factor::zeros(usize::from(sparse.is_none()), m)?))
     };
-    let tasks = chunks.iter().zip(w.split(&chunks));
-    let losses = workers.map_with(tasks, scratch, |(row, solved, values), (chunk, mut w)| {
-        let mut loss = 0.0;
-        for i in chunk.clone() {
-            let observed = |(j, x): (usize, &f64)| {
-                (is_seen[j] && !x.is_nan()).then(|| (h.view().padded_row(j), x / level))
-            };
-            if let Some(sparse) = sparse {
-                let (columns, values) = sparse.row(i);
-                row.set(columns.iter().map(|&j| j as usize).zip(values).filter_map(observed));
-            } else {
-                x.load(&(i..i + 1), &(0..m), values.view_mut());
-                row.set(values.row(0).iter().enumerate().filter_map(observed));
+    let zero = || Ok(0.0);
+    let loss =
+        partition.reduce(workers, w.view_mut(), scratch, zero, |scratch, loss, rows, mut w| {
+            let (row, solved, values) = scratch;
+            for (local, i) in rows.enumerate() {
+                let observed = |(j, x): (usize, &f64)| {
+                    (is_seen[j] && !x.is_nan()).then(|| (h.view().padded_row(j), x / level))
+                };
+                if let Some(sparse) = sparse {
+                    let (columns, values) = sparse.row(i);
+                    row.set(columns.iter().map(|&j| j as usize).zip(values).filter_map(observed));
+                } else {
+                    x.load(&(i..i + 1), &(0..m), values.view_mut());
+                    row.set(values.row(0).iter().enumerate().filter_map(observed));
+                }
+                *loss += row.solve(solved, workers)? * x.weight(i);
+                for ((&a, solved), mean) in order.iter().zip(&*solved).zip(&means) {
+                    w.row_mut(local)[a] = solved * mean;
+                }
             }
-            loss +=
-                row.solve(solved, workers)? * x.sample_weights.map_or(1.0, |weights| weights[i]);
-            for ((&a, solved), mean) in order.iter().zip(&*solved).zip(&means) {
-                w.row_mut(i - chunk.start)[a] = solved * mean;
-            }
-        }
-        Ok(loss)
-    })?;
-    Ok((w, losses.iter().sum::<f64>() * unit))
+            Ok(())
+        })?;
+    Ok((w, loss * unit))
 }

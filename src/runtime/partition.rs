@@ -1,0 +1,179 @@
+//! How rows are cut into tasks and tiles, and the one loop that maps and reduces over them.
+//!
+//! Work is cut by its size and never by the thread count, and sums are added in the order of the
+//! tasks, so any number of threads gives the same bits.
+
+use super::{Result, Split, Sums, Workers};
+use std::ops::Range;
+
+/// What reading and writing a value costs, counted in multiply-adds as all work is.
+pub const TOUCH: usize = 8;
+/// Rows that are converted, multiplied and updated while they are in the first-level cache.
+pub const TILE_ROWS: usize = 64;
+/// The work below which handing a task to another thread does not pay.
+const TASK_WORK: usize = 1 << 20;
+/// Enough tasks to balance 64 cores.
+const MAX_TASKS: usize = 256;
+/// Even cuts fall on multiples of this, so that a kernel's blocks of rows are full.
+const ALIGNMENT: usize = 16;
+
+/// Consecutive tasks that cover some rows. A thread walks its task a tile at a time.
+pub struct Partition {
+    /// Zero, and then where each task ends.
+    cuts: Vec<usize>,
+    tile: usize,
+}
+
+impl Partition {
+    /// As many tasks as `rows` rows are worth at `row_work` each.
+    pub fn even(rows: usize, row_work: usize) -> Self {
+        let blocks = rows.div_ceil(ALIGNMENT);
+        let count = task_count(rows.saturating_mul(row_work)).min(blocks).max(1);
+        Self::ending_at((1..=count).map(|task| rows.min(blocks * task / count * ALIGNMENT)))
+    }
+
+    /// As many tasks as the rows are worth, given the work before each row.
+    pub fn by_work(rows: usize, work_before: impl Fn(usize) -> usize) -> Self {
+        Self::balanced(rows, task_count(work_before(rows)), work_before)
+    }
+
+    /// At most `count` tasks of like work. The count may follow the threads only if no sum does.
+    pub fn balanced(rows: usize, count: usize, work_before: impl Fn(usize) -> usize) -> Self {
+        let share = work_before(rows).div_ceil(count);
+        let end = |task: usize| {
+            let (mut low, mut high) = (0, rows);
+            while low < high {
+                let middle = usize::midpoint(low, high);
+                if work_before(middle) < share * task { low = middle + 1 } else { high = middle }
+            }
+            low
+        };
+        let mut ends = Vec::from_iter((1..count).map(end).filter(|end| (1..rows).contains(end)));
+        ends.dedup();
+        Self::ending_at(ends.into_iter().chain([rows]))
+    }
+
+    /// Tasks with the given ends, which must not fall.
+    pub fn ending_at(ends: impl IntoIterator<Item = usize>) -> Self {
+        Self { cuts: [0].into_iter().chain(ends).collect(), tile: TILE_ROWS }
+    }
+
+    /// Joins neighbours until there are at most `count` tasks, for when each needs a sum of its own.
+    pub fn at_most(self, count: usize) -> Self {
+        let (had, kept) = (self.count(), power_of_two(count).min(self.count()));
+        Self { cuts: (0..=kept).map(|task| self.cuts[task * had / kept]).collect(), ..self }
+    }
+
+    /// As [`Self::at_most`], so that a task has `rows` rows on average.
+    pub fn no_shorter_than(self, rows: usize) -> Self {
+        let count = self.cuts[self.count()] / rows.max(1);
+        self.at_most(count)
+    }
+
+    /// With tiles of `tile` rows in place of [`TILE_ROWS`].
+    pub fn tiled(self, tile: usize) -> Self {
+        Self { tile, ..self }
+    }
+
+    /// With each task as one tile.
+    pub fn untiled(self) -> Self {
+        self.tiled(usize::MAX)
+    }
+
+    pub fn count(&self) -> usize {
+        self.cuts.len() - 1
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = Range<usize>> {
+        self.cuts.windows(2).map(|pair| pair[0]..pair[1])
+    }
+
+    /// Each task's rows, with its part of `out`.
+    pub fn split<O: Split>(&self, mut out: O) -> impl Iterator<Item = (Range<usize>, O)> {
+        self.tasks().map(move |rows| (rows.clone(), out.take_rows(rows.len())))
+    }
+
+    /// Calls `job` on each tile, with its thread's scratch, its task's sum, its rows and its part
+    /// of `out`, and checks for cancellation in between. Gives the sum of each task.
+    pub fn map<O: Split, S, R: Send>(
+        &self,
+        workers: &Workers,
+        out: O,
+        scratch: impl Fn() -> Result<S> + Sync,
+        zero: impl Fn() -> Result<R> + Sync,
+        job: impl Fn(&mut S, &mut R, Range<usize>, O) -> Result<()> + Sync,
+    ) -> Result<Vec<R>> {
+        workers.map_with(self.split(out), scratch, |scratch, (task, mut out)| {
+            let mut sum = zero()?;
+            for rows in steps(task, self.tile) {
+                job(scratch, &mut sum, rows.clone(), out.take_rows(rows.len()))?;
+                workers.check()?;
+            }
+            Ok(sum)
+        })
+    }
+
+    /// As [`Self::map`], and adds up the tasks' sums.
+    pub fn reduce<O: Split, S, R: Sums + Send>(
+        &self,
+        workers: &Workers,
+        out: O,
+        scratch: impl Fn() -> Result<S> + Sync,
+        zero: impl Fn() -> Result<R> + Sync,
+        job: impl Fn(&mut S, &mut R, Range<usize>, O) -> Result<()> + Sync,
+    ) -> Result<R> {
+        self.map(workers, out, scratch, zero, job).map(R::total)
+    }
+
+    /// [`Self::reduce`] for a job that only reads, and cannot fail.
+    pub fn sum<R: Sums + Send>(
+        &self,
+        workers: &Workers,
+        zero: impl Fn() -> Result<R> + Sync,
+        job: impl Fn(&mut R, Range<usize>) + Sync,
+    ) -> Result<R> {
+        self.reduce(workers, (), nothing, zero, |(), sum, rows, ()| {
+            job(sum, rows);
+            Ok(())
+        })
+    }
+
+    /// [`Self::reduce`] for a job that only writes, and cannot fail.
+    pub fn for_each<O: Split>(
+        &self,
+        workers: &Workers,
+        out: O,
+        job: impl Fn(Range<usize>, O) + Sync,
+    ) -> Result<()> {
+        self.reduce(workers, out, nothing, nothing, |(), (), rows, out| {
+            job(rows, out);
+            Ok(())
+        })
+    }
+}
+
+/// The scratch or the sum of a job that has none.
+pub fn nothing() -> Result<()> {
+    Ok(())
+}
+
+/// How many tasks `work` is worth.
+pub fn task_count(work: usize) -> usize {
+    power_of_two(MAX_TASKS.min(work / TASK_WORK))
+}
+
+/// Rounds a number of tasks down, so that it divides evenly among the usual numbers of cores.
+fn power_of_two(count: usize) -> usize {
+    1 << count.max(1).ilog2()
+}
+
+/// `range` in consecutive pieces of at most `size`.
+#[inline(always)]
+pub fn steps(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let Range { mut start, end } = range;
+    std::iter::from_fn(move || {
+        let piece = start..end.min(start.saturating_add(size));
+        start = piece.end;
+        (!piece.is_empty()).then_some(piece)
+    })
+}
