@@ -1,5 +1,6 @@
 //! Gram matrices and column totals of factors.
 
+use crate::model::{Divergence};
 use super::{add_inner, clip, from_tiles, inner, scaled, with_scaled_rows};
 use crate::kernels::{Affine, add_outer, convert_values};
 use crate::matrix::{ColumnTotals, Factor, Panel};
@@ -122,16 +123,16 @@ pub fn curved_gram<T: Real>(
     factor: &Factor<T>,
     totals: &[f64],
     rows: Option<(f64, Option<&[f64]>)>,
-    beta: f64,
+    divergence: Divergence,
     workers: &Workers,
 ) -> Result<Factor<f64>> {
     let (mean, weights) =
         rows.unwrap_or_else(|| (totals.iter().sum::<f64>() / totals.len() as f64, None));
-    if beta == 2.0 && weights.is_none() {
+    if divergence.is_squared() && weights.is_none() {
         return inner(factor.view(), factor.view(), workers);
     }
     let root = |i: usize| {
-        let curvature = (totals[i] / mean).max(FAINT).powf(beta.clamp(0.0, 4.0) - 2.0);
+        let curvature = (totals[i] / mean).max(FAINT).powf(divergence.curvature_power());
         (curvature * weights.map_or(1.0, |weights| weights[i])).sqrt()
     };
     let curved = with_scaled_rows(factor, (root, POWER_WORK), workers)?;

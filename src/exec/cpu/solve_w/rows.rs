@@ -47,7 +47,7 @@ pub fn solve(
     let task = |rows, w| Task { rows, w, has_guess, row_weights: x.sample_weights, loss: 0.0 };
     let setting = Setting {
         loss,
-        terms: Terms::exact::<f64>(loss.beta),
+        terms: Terms::exact::<f64>(loss.divergence),
         penalty: &penalty,
         basis: h.view(),
         sums: (sparse.is_none() || loss.has_constant_denominator()).then_some(&sums),
