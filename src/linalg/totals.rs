@@ -1,9 +1,9 @@
 //! Gram matrices and column totals of factors.
 
-use crate::model::{Divergence};
 use super::{add_inner, clip, from_tiles, inner, scaled, with_scaled_rows};
 use crate::kernels::{Affine, add_outer, convert_values};
 use crate::matrix::{ColumnTotals, Factor, Panel};
+use crate::model::Divergence;
 use crate::runtime::{Partition, Real, Result, Sums, TOUCH, Workers, add_fields};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
