@@ -35,11 +35,11 @@ pub fn deflate(mut rows: PanelMut<f64>, unit: &[f64], parts: &mut [f64], squares
     });
 }
 
-/// Takes from `vector` its part along each row of `scaling` in turn, and notes those parts.
-pub fn orthogonalize(vector: &mut [f64], scaling: Panel<f64>, parts: &mut [f64]) {
-    assert!(vector.len() == scaling.stride());
-    dispatch!(isa => for row in 0..scaling.rows() {
-        parts[row] = take_out(isa, vector, scaling.padded_row(row)).0;
+/// Takes from `vector` its part along each row of `units` in turn, and notes those parts.
+pub fn orthogonalize(vector: &mut [f64], units: Panel<f64>, parts: &mut [f64]) {
+    assert!(vector.len() == units.stride());
+    dispatch!(isa => for row in 0..units.rows() {
+        parts[row] = take_out(isa, vector, units.padded_row(row)).0;
     });
 }
 

@@ -57,13 +57,6 @@ impl ColumnTotals {
             self.products[column] *= scale * scale;
         }
     }
-
-    pub fn add(&mut self, other: &Self) {
-        for column in 0..self.sums.len() {
-            self.sums[column] += other.sums[column];
-            self.products[column] += other.products[column];
-        }
-    }
 }
 
 /// The sum of b and of a times b, for the register of columns from `at`.

@@ -185,13 +185,14 @@ pub fn scale_each_row<T: Real>(
     for_tiles(factor, 0, workers, |rows, tile| scale_rows(tile, &scales[rows]))
 }
 
-/// A copy with row i times `scale(i)`, which costs `scale_work`.
+/// A copy with row i times `scale(i)`, which costs `work`.
 pub fn with_scaled_rows<T: Real>(
     factor: &Factor<T>,
-    (scale, scale_work): (impl Fn(usize) -> f64 + Sync, usize),
+    work: usize,
     workers: &Workers,
+    scale: impl Fn(usize) -> f64 + Sync,
 ) -> Result<Factor<T>> {
-    from_tiles(factor.shape(), scale_work, workers, |rows, mut tile| {
+    from_tiles(factor.shape(), work, workers, |rows, mut tile| {
         tile.copy_from(factor.view().slice(rows.clone()));
         scale_rows(tile, &Vec::from_iter(rows.map(&scale)));
     })

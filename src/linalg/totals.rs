@@ -58,6 +58,10 @@ pub struct SignedParts {
     pub weight: f64,
 }
 
+impl Sums for SignedParts {
+    add_fields!(sides, weight);
+}
+
 impl SignedParts {
     pub fn of<T: Real>(
         factor: &Factor<T>,
@@ -93,11 +97,6 @@ impl Totals {
     pub fn include<T: Real>(&mut self, tile: Panel<T>, weighted: Panel<T>, square: &mut Factor<T>) {
         add_inner(&mut self.gram, tile, weighted, square);
         self.columns.include(tile, weighted);
-    }
-
-    pub fn add(&mut self, other: &Self) {
-        self.gram.add(&other.gram);
-        self.columns.add(&other.columns);
     }
 }
 
@@ -135,6 +134,6 @@ pub fn curved_gram<T: Real>(
         let curvature = (totals[i] / mean).max(FAINT).powf(divergence.curvature_power());
         (curvature * weights.map_or(1.0, |weights| weights[i])).sqrt()
     };
-    let curved = with_scaled_rows(factor, (root, POWER_WORK), workers)?;
+    let curved = with_scaled_rows(factor, POWER_WORK, workers, root)?;
     inner(curved.view(), curved.view(), workers)
 }

@@ -21,11 +21,8 @@ impl Settings {
             if let Some(gains) = gains {
                 scale_each_row(&mut scaled, &gains, workers)?;
             }
-            let pairs = leading_pairs(
-                inner(scaled.view(), scaled.view(), workers)?.view(),
-                count,
-                workers,
-            )?;
+            let gram = inner(scaled.view(), scaled.view(), workers)?;
+            let pairs = leading_pairs(gram.view(), count, workers)?;
             let mut vectors = product(scaled.view(), &pairs.vectors, workers)?;
             orthonormalize(&mut vectors, &[], Orthonormal::Fully, workers)?;
             Eigen { values: pairs.values, vectors }

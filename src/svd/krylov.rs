@@ -1,8 +1,7 @@
 //! The basis that Lanczos builds, reorthogonalised whenever a probe shows the need.
 
-use crate::linalg::Write;
 use crate::linalg::{
-    Eigen, Orthonormal, combine, for_tiles, inner, leading_pairs, orthonormalize, product,
+    Eigen, Orthonormal, Write, combine, for_tiles, inner, leading_pairs, orthonormalize, product,
     project_out, random,
 };
 use crate::matrix::{Factor, Panel};
@@ -94,11 +93,8 @@ impl Krylov {
     /// The leading `count` eigenpairs of the operator as seen in the basis.
     pub fn ritz(&self, count: usize, workers: &Workers) -> Result<Eigen> {
         let size = self.size();
-        leading_pairs(
-            Factor::from_fn(size, size, |i, j| self.projected[(i, j)])?.view(),
-            count,
-            workers,
-        )
+        let projected = Factor::from_fn(size, size, |i, j| self.projected[(i, j)])?;
+        leading_pairs(projected.view(), count, workers)
     }
 
     /// The leading `count` Ritz vectors.

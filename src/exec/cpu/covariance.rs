@@ -1,9 +1,10 @@
 //! The Gram matrices `XᵀX` and `X Xᵀ`, formed whole.
 
-use super::{Block, Rows, Run};
+use super::{Block, Run};
 use crate::kernels::{Strided, add_widened, multiply_lower, scale_rows, transpose};
 use crate::linalg::from_tiles;
 use crate::matrix::{Factor, PanelMut};
+use crate::model::Scaling;
 use crate::passes::{Covariance, RowGram};
 use crate::runtime::{Partition, Real, Result, Workers, steps};
 use std::ops::Range;
@@ -19,28 +20,22 @@ const MIRRORED: usize = 32;
 
 impl Run for Covariance<'_> {
     fn run(&self, block: &mut Block, sums: &mut Self::Sums) -> Result<()> {
-        *sums = if self.is_single {
-            column_gram(&block.read::<f32>(&self.scaling)?)?
-        } else {
-            column_gram(&block.read::<f64>(&self.scaling)?)?
-        };
+        let form = if self.is_single { column_gram::<f32> } else { column_gram::<f64> };
+        *sums = form(block, &self.scaling)?;
         Ok(())
     }
 }
 
 impl Run for RowGram<'_> {
     fn run(&self, block: &mut Block, sums: &mut Self::Sums) -> Result<()> {
-        let Covariance { scaling, is_single } = &self.0;
-        *sums = if *is_single {
-            row_gram(&block.read::<f32>(scaling)?)
-        } else {
-            row_gram(&block.read::<f64>(scaling)?)
-        }?;
+        let form = if self.0.is_single { row_gram::<f32> } else { row_gram::<f64> };
+        *sums = form(block, &self.0.scaling)?;
         Ok(())
     }
 }
 
-fn column_gram<T: Real>(x: &Rows<T>) -> Result<Factor<f64>> {
+fn column_gram<T: Real>(block: &mut Block, scaling: &Scaling) -> Result<Factor<f64>> {
+    let x = block.read::<T>(scaling)?;
     let (rows, columns) = x.shape();
     symmetric_product(rows, columns, &x.workers, |rows, mut tile, _| {
         x.load(&rows, &(0..columns), tile.reborrow());
@@ -51,7 +46,8 @@ fn column_gram<T: Real>(x: &Rows<T>) -> Result<Factor<f64>> {
 }
 
 /// `X Xᵀ`, without the rows' weights.
-fn row_gram<T: Real>(x: &Rows<T>) -> Result<Factor<f64>> {
+fn row_gram<T: Real>(block: &mut Block, scaling: &Scaling) -> Result<Factor<f64>> {
+    let x = block.read::<T>(scaling)?;
     let (rows, columns) = x.shape();
     symmetric_product(columns, rows, &x.workers, |columns, tile, spare| {
         let mut upright = spare.scratch(rows, columns.len());

@@ -12,7 +12,7 @@ impl<T: Real> Run for EvidencePass<'_, T> {
     fn run(&self, block: &mut Block, sums: &mut Evidence<T>) -> Result<()> {
         let (model, mut weights) = (&self.0, HeldW::take(block, &self.0)?);
         let x = block.read::<T>(&model.scaling)?;
-        let trust = weights.take_trust(&x, model.loss)?;
+        let trust = weights.trust(&x, model.loss)?;
         let (w, h) = (&weights.current, &*model.components);
         // The denominator of the next lower β is this one's curvature.
         let terms = Terms::exact::<T>(Divergence::of(model.loss.beta() - 1.0));
@@ -24,7 +24,6 @@ impl<T: Real> Run for EvidencePass<'_, T> {
         }
         drop(curvatures);
         entries.push_columns(w, &squares(w, &x.workers)?, &mut sums.curvatures)?;
-        weights.keep_trust(Some(trust));
         weights.put_back(block);
         Ok(())
     }

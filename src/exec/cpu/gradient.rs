@@ -41,19 +41,13 @@ impl Sums for Visited {
     add_fields!(loss, totals, deviations, means);
 }
 
-/// Which parts of the gradient a walk must multiply by a factor.
+/// Which of the numerator and the denominator a walk must multiply by a factor. As a number, how
+/// many are passed over.
 #[derive(Clone, Copy)]
 enum Needed {
     Both,
     Denominator,
     Neither,
-}
-
-impl Needed {
-    /// How many of the numerator and the denominator are passed over.
-    fn skipped(self) -> usize {
-        self as usize
-    }
 }
 
 /// One thread's dense tiles.
@@ -73,13 +67,9 @@ impl<T: Real> Entries<'_, T> {
     }
 
     fn tiles(&self) -> Result<Tiles<T>> {
-        let (rows, columns) = self.x.shape();
-        let tile = |rows| {
-            Factor::zeros(
-                if self.sparse().is_some() { 0 } else { rows },
-                columns.min(Self::TILE_COLUMNS),
-            )
-        };
+        let ((rows, columns), is_dense) = (self.x.shape(), self.sparse().is_none());
+        let tile =
+            |rows| Factor::zeros(if is_dense { rows } else { 0 }, columns.min(Self::TILE_COLUMNS));
         let rows = rows.min(TILE_ROWS);
         Ok(Tiles { x: tile(rows)?, y: tile(rows)?, h: tile(self.h.width())?, columns: 0..0 })
     }
@@ -97,10 +87,8 @@ impl<T: Real> Entries<'_, T> {
             transpose(h.reborrow(), self.h.slice(columns.clone()));
             tiles.columns = columns.clone();
         }
-        let (mut x, mut y) = (
-            tiles.x.scratch(rows.len(), columns.len()),
-            tiles.y.scratch(rows.len(), columns.len()),
-        );
+        let [mut x, mut y] =
+            [&mut tiles.x, &mut tiles.y].map(|all| all.scratch(rows.len(), columns.len()));
         let source = self.x.own_tile(rows, columns);
         if source.is_none() {
             self.x.load(rows, columns, x.reborrow());
@@ -124,21 +112,8 @@ impl<T: Real> Entries<'_, T> {
         Ok((self.tiles()?, [sums()?, sums()?]))
     }
 
-    /// Applies `step` to W, if given. Returns the loss before it, if the sums of H's components are
-    /// given, and W's column totals before and after it.
+    /// Applies `step` to W, if given. The loss is found only if the sums of H's components are given.
     pub fn visit_rows(
-        &self,
-        w: &mut Factor<T>,
-        previous: Option<&mut Factor<T>>,
-        step: Option<&RatioStep<T>>,
-        component_sums: Option<&[f64]>,
-    ) -> Result<(f64, [ColumnTotals; 2])> {
-        let visited = self.visit_rows_under(None, w, previous, step, component_sums)?;
-        Ok((visited.loss, visited.totals))
-    }
-
-    /// As [`Self::visit_rows`], with a prior on W.
-    pub fn visit_rows_under(
         &self,
         prior: Option<PriorTerms<T>>,
         w: &mut Factor<T>,
@@ -274,7 +249,7 @@ impl<T: Real> Entries<'_, T> {
         for columns in steps(0..self.x.shape().1, Self::TILE_COLUMNS) {
             self.x.workers.check()?;
             let gradient = self.gradient(tiles, (rows, &columns), w, losses.as_deref_mut());
-            for (out, gradient) in sums.each().zip(gradient).skip(needed.skipped()) {
+            for (out, gradient) in sums.each().zip(gradient).skip(needed as usize) {
                 multiply(out, gradient.view(), summed.slice(columns.clone()), Write::Add);
             }
         }
@@ -310,7 +285,7 @@ impl<T: Real> Entries<'_, T> {
         denominator.ensure_shape(if has_denominator { self.h.rows() } else { 0 }, k)?;
         let Some(x) = self.sparse() else {
             let outs =
-                &mut [numerator, denominator][needed.skipped()..=usize::from(has_denominator)];
+                &mut [numerator, denominator][needed as usize..=usize::from(has_denominator)];
             let tiles = || self.tiles();
             return self.x.sum_over_tiles(
                 outs,
@@ -318,7 +293,7 @@ impl<T: Real> Entries<'_, T> {
                 tiles,
                 |tiles, rows, band, outs| {
                     let gradient = self.gradient(tiles, (rows, band), w.slice(rows.clone()), None);
-                    for (out, gradient) in outs.iter_mut().zip(&gradient[needed.skipped()..]) {
+                    for (out, gradient) in outs.iter_mut().zip(&gradient[needed as usize..]) {
                         let gradient = Strided::transposed(gradient.view());
                         multiply(out.reborrow(), gradient, summed.slice(rows.clone()), Write::Add);
                     }

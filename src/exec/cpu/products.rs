@@ -180,7 +180,7 @@ impl<T: Real> Rows<'_, '_, T> {
     /// W with each row times its weight.
     pub fn weigh<'w>(&self, w: &'w Factor<T>) -> Result<Cow<'w, Factor<T>>> {
         let Some(weights) = self.sample_weights else { return Ok(Cow::Borrowed(w)) };
-        linalg::with_scaled_rows(w, (|row| weights[row], 0), &self.workers).map(Cow::Owned)
+        linalg::with_scaled_rows(w, 0, &self.workers, |row| weights[row]).map(Cow::Owned)
     }
 
     /// As [`Self::weigh`], for one tile, with `buffer` to hold the copy if one is needed.

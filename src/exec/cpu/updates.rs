@@ -25,7 +25,7 @@ impl<T: Real> Run for GradientPass<'_, T> {
         let entries =
             Entries { x: &x, h: self.model.components.view(), loss: *loss, terms: self.terms };
         let step = RatioStep::new(&self.update, *loss, penalty, &self.component_sums)?;
-        let trust = self.model.prior.as_ref().map(|_| weights.take_trust(&x, *loss)).transpose()?;
+        let trust = self.model.prior.as_ref().map(|_| weights.trust(&x, *loss)).transpose()?;
         let prior = self.model.prior.as_ref().zip(trust.as_deref());
         let prior = prior
             .map(|(prior, trust)| FactorPrior::new(prior, trust, x.sample_weights, &x.workers))
@@ -38,11 +38,10 @@ impl<T: Real> Run for GradientPass<'_, T> {
             totals: [sums.before, sums.w],
             deviations: sums.deviations,
             means: sums.means,
-        } = entries.visit_rows_under(prior, w, previous, Some(&step), loss_sums)?;
+        } = entries.visit_rows(prior, w, previous, Some(&step), loss_sums)?;
         if self.with_gradient {
             entries.sum_columns(w, [&mut sums.numerator, &mut sums.denominator])?;
         }
-        weights.keep_trust(trust);
         weights.put_back(block);
         Ok(())
     }
@@ -61,7 +60,9 @@ impl<T: Real> Run for TotalLoss<'_, T> {
             quadratic_loss(0.0, cross, &gram, &inner(h.view(), h.view(), &x.workers)?)
         } else {
             let entries = Entries { x: &x, h: h.view(), loss: self.model.loss, terms: self.terms };
-            entries.visit_rows(w, None, None, Some(&column_totals(h, h, &x.workers)?.sums))?.0
+            entries
+                .visit_rows(None, w, None, None, Some(&column_totals(h, h, &x.workers)?.sums))?
+                .loss
         };
         weights.put_back(block);
         Ok(())

@@ -8,6 +8,7 @@ use crate::matrix::{ColumnTotals, Factor};
 use crate::model::{Loss, Model, Scaling};
 use crate::passes::{KeptW, MixW, Pieces, RescaleW, SetW, SolveW, SolvedW, StartW, TakeW};
 use crate::runtime::{Real, Result};
+use std::sync::Arc;
 
 /// A block's rows of W.
 pub struct HeldW<T> {
@@ -15,7 +16,7 @@ pub struct HeldW<T> {
     /// Where the last plain update ended, before momentum carried it on to `current`.
     pub previous: Option<Factor<T>>,
     /// The share of a prior that each row gets, once a pass has needed it.
-    trust: Option<Vec<f64>>,
+    trust: Option<Arc<[f64]>>,
 }
 
 impl<T: Real> HeldW<T> {
@@ -68,14 +69,11 @@ impl<T: Real> HeldW<T> {
         Ok(Self { current: scaled(&solved, None, &block.workers)?, previous: None, trust: None })
     }
 
-    /// Takes the rows' shares of a prior, which [`Self::keep_trust`] saves for the next pass.
-    pub fn take_trust(&mut self, x: &Rows<T>, loss: Loss) -> Result<Vec<f64>> {
-        let k = self.current.width();
-        self.trust.take().map_or_else(|| trust_of_rows(x, loss.missing, k), Ok)
-    }
-
-    pub fn keep_trust(&mut self, trust: Option<Vec<f64>>) {
-        self.trust = trust;
+    /// The rows' shares of a prior.
+    pub fn trust(&mut self, x: &Rows<T>, loss: Loss) -> Result<Arc<[f64]>> {
+        let found = || trust_of_rows(x, loss.missing, self.current.width()).map(Arc::from);
+        let trust = self.trust.take().map_or_else(found, Ok)?;
+        Ok(self.trust.insert(trust).clone())
     }
 
     /// W, and where the last plain update ended if there is momentum.

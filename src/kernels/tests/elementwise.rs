@@ -5,7 +5,7 @@ use crate::kernels::{
     Floor, Rescale, accelerate, add_outer, add_widened, extrapolate, rescale, scale_rows,
 };
 use crate::matrix::{ColumnTotals, Factor};
-use crate::runtime::Real;
+use crate::runtime::{Real, Sums};
 
 in_both_precisions! {
     rescale_is_the_multiplicative_update,
@@ -127,7 +127,7 @@ fn column_totals_add_up<T: Real>(case: &mut Case) {
     let (rows, cut) = (4 * case.rows, case.rows);
     let [a, b] = [(); 2].map(|()| case.matrix::<T>(rows, case.k, 0.0..1.0));
     let mut totals = ColumnTotals::of(a.view().slice(0..cut), b.view().slice(0..cut));
-    totals.add(&ColumnTotals::of(a.view().slice(cut..rows), b.view().slice(cut..rows)));
+    totals.add(ColumnTotals::of(a.view().slice(cut..rows), b.view().slice(cut..rows)));
     for j in 0..case.k {
         assert_close::<T>(totals.sums[j], sum(rows, |i| at(&b, i, j)));
         assert_close::<T>(totals.products[j], sum(rows, |i| at(&a, i, j) * at(&b, i, j)));

@@ -17,6 +17,8 @@ const ROW_ENTRIES: usize = 64;
 const COMPONENT_WORK: usize = 64;
 /// Dense rows in a task, at least, so that its searches seldom run short of company.
 const TASK_ROWS: usize = 96;
+/// Unless that would leave fewer tasks than this.
+const FEWEST_TASKS: usize = 8;
 
 /// Tasks for a search in each row, and the most entries that a row has.
 pub fn partition(x: &Rows<f64>, sparse: Option<Csr<f64>>, k: usize) -> (Partition, usize) {
@@ -44,7 +46,7 @@ pub fn solve(
     let (partition, longest) = partition(x, sparse, k);
     let (has_guess, mut weights) =
         (guess.is_some(), guess.map_or_else(|| Factor::zeros(n, k), Ok)?);
-    let task = |rows, w| Task { rows, w, has_guess, row_weights: x.sample_weights, loss: 0.0 };
+    let row_weights = x.sample_weights;
     let setting = Setting {
         loss,
         terms: Terms::exact::<f64>(loss.divergence),
@@ -62,26 +64,19 @@ pub fn solve(
     let (out, zero) = (weights.view_mut(), || Ok(0.0));
     let total = if let Some(sparse) = sparse {
         let scratch = || SparseRows::new(k, longest);
-        partition.untiled().reduce(workers, out, scratch, zero, |searches, loss, rows, w| {
-            let mut task = task(rows, w);
-            searches
-                .solve((sparse, h.view()), &setting, &mut task, workers)
-                .map(|()| *loss = task.loss)
+        partition.reduce(workers, out, scratch, zero, |searches, loss, rows, w| {
+            let task = &mut Task { rows, w, has_guess, row_weights, loss };
+            searches.solve((sparse, h.view()), &setting, task, workers)
         })
     } else {
         let basis = DenseBasis::new(h.view(), &order, &sums, loss)?;
         let setting = Setting { basis: basis.whole.view(), rough: Some(&basis.rough), ..setting };
-        let partition = partition.no_shorter_than(TASK_ROWS.min(n / 8)).untiled();
-        partition.reduce(
-            workers,
-            out,
-            || DenseRows::new((n, m), k),
-            zero,
-            |searches, loss, rows, w| {
-                let mut task = task(rows, w);
-                searches.solve((x, &basis), &setting, &mut task).map(|()| *loss = task.loss)
-            },
-        )
+        let partition = partition.no_shorter_than(TASK_ROWS.min(n / FEWEST_TASKS)).untiled();
+        let scratch = || DenseRows::new((n, m), k);
+        partition.reduce(workers, out, scratch, zero, |searches, loss, rows, w| {
+            let task = &mut Task { rows, w, has_guess, row_weights, loss };
+            searches.solve((x, &basis), &setting, task)
+        })
     }?;
     Ok((weights, total))
 }

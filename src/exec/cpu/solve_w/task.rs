@@ -13,7 +13,7 @@ pub struct Task<'a> {
     pub has_guess: bool,
     /// Of all the block's rows.
     pub row_weights: Option<&'a [f64]>,
-    pub loss: f64,
+    pub loss: &'a mut f64,
 }
 
 impl Task<'_> {
@@ -24,7 +24,7 @@ impl Task<'_> {
     pub fn finish(&mut self, row: usize, search: &Search, setting: &Setting) {
         setting.order.restore(&search.trial.w, self.w.row_mut(row - self.rows.start));
         if setting.with_loss {
-            self.loss += search.loss(setting) * self.row_weights.map_or(1.0, |all| all[row]);
+            *self.loss += search.loss(setting) * self.row_weights.map_or(1.0, |all| all[row]);
         }
     }
 }
