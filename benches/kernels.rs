@@ -10,6 +10,7 @@ use rankfold::kernels::{
     self, Affine, EntryFactors, EntrySums, Floor, PIVOT_ROWS, Pivoting, Quadratic, Rescale,
     SWEEP_ROWS, Strided, SweepScratch, Write,
 };
+use rankfold::linalg;
 use rankfold::matrix::{self, ColumnSums, ColumnTotals, Csr, Factor, Pattern};
 use rankfold::model::{Divergence, Terms};
 use rankfold::runtime::{Real, Workers};
@@ -308,6 +309,22 @@ fn doubles(bench: &mut Bench) {
     });
 }
 
+/// The leading quarter of the eigenpairs, by bisection and inverse iteration, against all by faer.
+fn eigenpairs(bench: &mut Bench) {
+    for size in [64, 256, 700] {
+        let (x, workers) = (random::<f64>(2 * size, size), &Workers::new(1, None));
+        let (gram, amount) = (
+            linalg::inner(x.view(), x.view(), workers).unwrap(),
+            Throughput::Elements(size as u64 / 4),
+        );
+        bench.suffix = format!("size={size}");
+        bench.time("eigenpairs", "leading", amount.clone(), || {
+            linalg::leading_pairs(gram.view(), size / 4, workers)
+        });
+        bench.time("eigenpairs", "faer", amount, || linalg::eigen(gram.view(), workers));
+    }
+}
+
 fn in_precision<T: Real>(bench: &mut Bench) {
     let (pattern, values) = sparse::<T>();
     let x = Csr::new(pattern.layout(), &values).unwrap();
@@ -339,5 +356,6 @@ fn main() {
     eprintln!("Instruction set: {}", Level::current().name());
     in_precision::<f32>(&mut bench);
     in_precision::<f64>(&mut bench);
+    eigenpairs(&mut bench);
     bench.criterion.final_summary();
 }

@@ -5,6 +5,14 @@ use crate::kernels::Write;
 use crate::matrix::{Factor, Panel};
 use crate::runtime::{Error, Real, Result, Workers};
 
+/// The error that a rough basis may keep, and the rounding errors that a full one may.
+const ROUGH_ERROR: f64 = 1e-3;
+const FULL_ROUNDINGS: f64 = 100.0;
+/// A column whose squared error has grown to this is noise, and is drawn again.
+const LOST_ERROR: f64 = 0.01;
+/// What the shift is multiplied by when a Cholesky factorization breaks down.
+const SHIFT_GROWTH: f64 = 16.0;
+
 /// Takes from `block` its parts along the orthonormal `basis`, and returns their coefficients.
 pub fn project_out<T: Real>(
     block: &mut Factor<T>,
@@ -46,8 +54,8 @@ pub fn orthonormalize<T: Real>(
     let (rows, width) = block.shape();
     let epsilon = T::epsilon().wide();
     let allowed = match goal {
-        Orthonormal::Roughly => 1e-3 / epsilon,
-        Orthonormal::Fully => 100.0,
+        Orthonormal::Roughly => ROUGH_ERROR / epsilon,
+        Orthonormal::Fully => FULL_ROUNDINGS,
     };
     for round in 1..=MAX_ROUNDS {
         let removed = project_out(block, basis, workers)?;
@@ -66,7 +74,8 @@ pub fn orthonormalize<T: Real>(
         }
         let is_lost = |j: usize| {
             growth[j].is_nan()
-                || (round >= PATIENCE && growth[j] * (1.0 + removed_share(j)) > 0.01 / epsilon)
+                || (round >= PATIENCE
+                    && growth[j] * (1.0 + removed_share(j)) > LOST_ERROR / epsilon)
         };
         if (0..width).any(is_lost) {
             let fresh = random::<T>(rows, width, round + 31 * basis.len() as u64, workers)?;
@@ -94,7 +103,7 @@ fn normalizer(gram: &Factor<f64>, epsilon: f64) -> Result<(Factor<f64>, Vec<f64>
             inverse.update(|i, _, value| value * scales[i]);
             return Ok((inverse, growth));
         }
-        shift *= 16.0;
+        shift *= SHIFT_GROWTH;
     }
     Err(Error::NotFinite { stage: "an orthogonalisation" })
 }

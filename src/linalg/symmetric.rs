@@ -1,14 +1,13 @@
 //! The leading eigenpairs of a small symmetric matrix, without paying for the others.
 //!
 //! The matrix is made tridiagonal. Bisection gives the values, and inverse iteration the vectors.
+//! faer finds all the vectors or none, which `eigenpairs/` in the kernel benchmark compares.
 
 use super::{Eigen, Orthonormal, Reduction, eigen, orthonormalize, random};
 use crate::kernels::{BISECTED, Tridiagonal};
 use crate::matrix::{Factor, Panel};
 use crate::runtime::{Result, Workers, steps};
 
-/// Below this size a full decomposition is as quick.
-const SMALL: usize = 24;
 /// From this size the work is worth sharing among threads.
 const SHARED: usize = 96;
 /// Rounds of inverse iteration. Only values that nearly coincide need more than one.
@@ -17,6 +16,8 @@ const ROUNDS: usize = 3;
 /// of a cluster are magnified alike, and the residual that a vector may have.
 const OFFSET: f64 = 4.0;
 const RESIDUAL: f64 = 64.0;
+/// An iterate of this size has lost its way, and its squares might overflow.
+const RUNAWAY: f64 = 1e100;
 /// Vectors that one task takes back to the matrix's basis.
 const RESTORED: usize = 48;
 
@@ -30,7 +31,8 @@ pub fn leading_values(a: Panel<f64>, count: usize, workers: &Workers) -> Result<
 /// As [`leading_values`], with their vectors.
 pub fn leading_pairs(a: Panel<f64>, count: usize, workers: &Workers) -> Result<Eigen> {
     let size = a.rows();
-    if size >= SMALL && 4 * count <= 3 * size {
+    // For nearly all of them, a full decomposition is quicker.
+    if 4 * count < 3 * size {
         let reduction = Reduction::of(a, workers)?;
         let values = bisect(&reduction.tridiagonal, count, workers)?;
         if let Some(vectors) = iterate_inversely(&reduction.tridiagonal, &values, workers)? {
@@ -67,7 +69,7 @@ fn iterate_inversely(
     for _ in 0..ROUNDS {
         matrix.solve_shifted(vectors.view_mut(), shifts.view())?;
         matrix.solve_shifted(vectors.view_mut(), shifts.view())?;
-        if !vectors.view().values().iter().all(|value| value.abs() < 1e100) {
+        if !vectors.view().values().iter().all(|value| value.abs() < RUNAWAY) {
             break;
         }
         orthonormalize(&mut vectors, &[], Orthonormal::Fully, workers)?;
@@ -75,6 +77,5 @@ fn iterate_inversely(
             return Ok(Some(vectors));
         }
     }
-
     Ok(None)
 }

@@ -9,7 +9,7 @@ use sprs::{CompressedStorage, CsMatI};
 use std::ops::Range;
 
 /// What a stored entry costs beside its arithmetic, counted in multiply-adds of a dense product.
-const ENTRY_WORK: usize = 4;
+pub const ENTRY_WORK: usize = 4;
 /// How many indices are looked at to cut the columns into bands of like weight.
 const BAND_SAMPLES: usize = 4096;
 

@@ -11,7 +11,7 @@ mod transpose;
 
 pub use check::{MAX_DIMENSION, check};
 pub use compress::compress;
-pub use csr::{Csr, Layout, Pattern};
+pub use csr::{Csr, ENTRY_WORK, Layout, Pattern};
 pub use factor::{Factor, Panel, PanelMut, padded};
 pub use fingerprint::fingerprint;
 pub use select::Selection;

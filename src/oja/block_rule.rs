@@ -17,6 +17,8 @@ use crate::runtime::{Real, Result, Workers};
 
 /// The variances count as true once a step raises none of the wanted ones by more than this share.
 const SETTLED: f64 = 0.03;
+/// Below this share of the largest variance, a rise is rounding error.
+const NOISE: f64 = 1e-14;
 /// How much of the new rows goes into the first iterate.
 const STIR: f64 = 0.3;
 const MAX_STEPS: usize = 12;
@@ -77,7 +79,7 @@ impl Stack<'_, '_> {
                 return Ok(None);
             }
             let is_settled =
-                |(old, new): (&f64, &f64)| new - old <= SETTLED * new + 1e-14 * gathered[0];
+                |(old, new): (&f64, &f64)| new - old <= SETTLED * new + NOISE * gathered[0];
             steps += 1;
             if steps == MAX_STEPS || variances.iter().zip(&gathered).all(is_settled) {
                 return Ok(Some(sketch));

@@ -12,6 +12,10 @@ use std::borrow::Cow::Borrowed;
 const ENTRIES_PER_CHECK: usize = 1 << 16;
 /// The sine of the angle between w and the covariance times w, past which w is no eigenvector.
 const MISALIGNED: f64 = 0.02;
+/// A component whose cosine with each earlier one is below this is a new direction.
+const DISTINCT: f64 = 0.1;
+/// Below this share of the largest scatter, a residual is rounding error.
+const NOISE: f64 = 1e-12;
 
 pub struct Neurons {
     /// As columns, in the order found.
@@ -81,13 +85,13 @@ fn assess(
     let columns = 0..image.rows();
     let alone =
         |j: usize| norm(columns.clone().map(|i| image[(i, j)] - scatters[j] * components[(i, j)]));
-    let is_new = |j: usize| (0..j).all(|i| cosines[(i, j)].abs() < 0.1);
+    let is_new = |j: usize| (0..j).all(|i| cosines[(i, j)].abs() < DISTINCT);
     let alone =
         Vec::from_iter((0..count).map(|j| if is_new(j) { alone(j) } else { f64::INFINITY }));
     overlaps.update(|i, j, value| if i <= j { value } else { 0.0 });
     combine(&mut image, &[components.view()], &[overlaps.view()], Write::Subtract, workers)?;
     let residual = |j: usize| norm(columns.clone().map(|i| image[(i, j)])).min(alone[j]);
-    let is_off = |&j: &usize| residual(j) > MISALIGNED * scatters[j] + 1e-12 * scatters[0];
+    let is_off = |&j: &usize| residual(j) > MISALIGNED * scatters[j] + NOISE * scatters[0];
     let unconverged = (0..count).filter(is_off).collect();
     Ok((scatters, unconverged))
 }

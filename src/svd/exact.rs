@@ -4,20 +4,16 @@
 //! largest. Those are found in further stages, each kept orthogonal to the vectors before it.
 
 use super::lanczos::{Found, Lanczos, block_width, capacity};
-use super::{Spectrum, fix_signs, formed_gram};
+use super::{MEMORY_WAIT, Spectrum, fix_signs, formed_gram};
 use crate::exec::Source;
 use crate::linalg::{
     Eigen, Orthonormal, eigen, inner, leading_pairs, orthonormalize, product, scaled,
-    singular_vectors,
 };
-use crate::matrix::{Factor, Panel, padded};
+use crate::matrix::{ENTRY_WORK, Factor, Panel, padded};
 use crate::model::Scaling;
-use crate::passes::{BackProduct, GramProduct, Load, Operands, Product, RowGramProduct};
+use crate::passes::{BackProduct, GramProduct, Operands, Product, RowGramProduct};
 use crate::runtime::{Real, Result, Workers, ensure_room};
-use std::borrow::Cow::Borrowed;
 
-/// Entries up to which a full decomposition costs no more than setting up anything else.
-const TINY: usize = 1024;
 /// The share of a stage's largest eigenvalue down to which its values are right, in each precision.
 const TRUSTED: f64 = 1e-7;
 const TRUSTED_SINGLE: f64 = 3e-3;
@@ -28,6 +24,11 @@ const NULL: f64 = 1e-28;
 /// Up to this many dimensions for each wanted pair, and this many more, a matrix that is at hand is
 /// decomposed directly.
 const DIRECT: (usize, usize) = (7, 160);
+/// The relative error allowed in the eigenvalues of a matrix that is at hand, in each precision.
+const FORMED: f64 = 1e-12;
+const FORMED_SINGLE: f64 = 1e-7;
+/// The products that a typical search takes, however few values it is after.
+const FEWEST_PASSES: usize = 8;
 
 /// How hard to work.
 #[derive(Clone, Copy)]
@@ -54,16 +55,8 @@ pub struct Plan<'a> {
 /// The leading singular values and right vectors of X in the plan's units, with the rows' weights.
 pub fn exact(source: &mut Source, plan: &Plan) -> Result<Spectrum> {
     let (rows, columns) = source.shape();
-    let workers = source.workers.clone();
-    let mut found = match source.in_memory().filter(|matrix| !matrix.has_sample_weights) {
-        Some(_) if rows.saturating_mul(columns) <= TINY => {
-            let x = source.run(&Load(Borrowed(plan.scaling)))?.joined()?;
-            let pairs = singular_vectors(x.view(), &workers)?.select(0..plan.count)?;
-            Found { pairs, products: 1, is_converged: true }
-        }
-        Some(_) if rows < columns => Gram { source, plan, of_rows: true }.solve()?,
-        _ => Gram { source, plan, of_rows: false }.solve()?,
-    };
+    let of_rows = rows < columns && source.in_memory().is_some_and(|x| !x.has_sample_weights);
+    let mut found = Gram { source, plan, of_rows }.solve()?;
     fix_signs(&mut found.pairs.vectors);
     Ok(Spectrum {
         values: found.pairs.values.iter().map(|value| value.max(0.0).sqrt()).collect(),
@@ -86,7 +79,7 @@ pub fn leading_eigenpairs(
         // Past this many products a direct decomposition would have been cheaper.
         let width = block_width(count, false);
         let max_products = dimension / width;
-        let tolerance = if is_single { 1e-7 } else { 1e-12 };
+        let tolerance = if is_single { FORMED_SINGLE } else { FORMED };
         let search = Lanczos {
             dimension,
             count,
@@ -187,13 +180,13 @@ impl Gram<'_, '_> {
     fn is_cheaper_formed(&self, entries: usize) -> bool {
         let count = self.plan.count;
         let width = self.block_width(count);
-        let passes = 8 + 2 * count / width;
-        // A sparse product gets a quarter of a dense one's speed; a thin dense one waits for
-        // memory.
+        let passes = FEWEST_PASSES + 2 * count / width;
         let pass = self
             .plan
             .sparse_entries
-            .map_or(entries as f64 * (width + 12) as f64, |stored| (stored * 4 * width) as f64);
+            .map_or(entries as f64 * (width + MEMORY_WAIT) as f64, |stored| {
+                (stored * ENTRY_WORK * width) as f64
+            });
         entries as f64 * self.dimension() as f64 / 2.0 < 2.0 * pass * passes as f64
     }
 

@@ -1,13 +1,23 @@
 //! Block Lanczos with thick restarts.
 
 use super::krylov::Krylov;
-use crate::linalg::Write;
-use crate::linalg::{Eigen, Orthonormal, combine, inner, orthonormalize, project_out, random};
+use crate::linalg::{
+    Eigen, Orthonormal, Write, combine, inner, orthonormalize, project_out, random,
+};
 use crate::matrix::{Factor, Panel};
 use crate::runtime::{Result, Workers};
 
 /// A block is one cache line wide, unless many vectors are wanted or a value is often repeated.
 const NARROWEST: usize = 8;
+/// Wanted vectors for each further line, with quick and with slow products, and the most lines.
+const PER_LINE: usize = 256;
+const PER_SLOW_LINE: usize = 48;
+const MOST_LINES: usize = 4;
+/// Blocks that the basis holds beyond three times the wanted vectors.
+const SPARE_BLOCKS: usize = 14;
+/// The digits that a product is expected to gain, and the most products to wait for them.
+const DIGITS_PER_PRODUCT: f64 = 1.5;
+const LONGEST_WAIT: f64 = 8.0;
 /// Below this share of the largest eigenvalue, a residual is rounding error.
 const NOISE: f64 = 1e-14;
 /// If the last value is below this share of the first, the caller may go on to smaller ones, for
@@ -49,12 +59,12 @@ pub struct Found {
 /// The width of a block in a search for `count` vectors. Narrow blocks need fewer vectors in all,
 /// and wide ones fewer products, which pays if those wait for memory or for a disk.
 pub fn block_width(count: usize, is_product_slow: bool) -> usize {
-    NARROWEST * (count / if is_product_slow { 48 } else { 256 } + 1).min(4)
+    NARROWEST * (count / if is_product_slow { PER_SLOW_LINE } else { PER_LINE } + 1).min(MOST_LINES)
 }
 
 /// The most vectors held before a restart.
 pub fn capacity(count: usize, width: usize) -> usize {
-    (3 * count + 14 * width).next_multiple_of(width)
+    (3 * count + SPARE_BLOCKS * width).next_multiple_of(width)
 }
 
 impl Lanczos<'_> {
@@ -126,13 +136,12 @@ impl Lanczos<'_> {
                     (ritz.values[..count].to_vec(), krylov.vectors(&ritz, count, workers)?);
                 orthonormalize(&mut vectors, self.known, Orthonormal::Fully, workers)?;
                 let is_converged = excess <= 1.0 && !is_futile;
-                return Ok((
-                    Found { pairs: Eigen { values, vectors }, products, is_converged },
-                    krylov.orthogonality_loss,
-                ));
+                let found = Found { pairs: Eigen { values, vectors }, products, is_converged };
+                return Ok((found, krylov.orthogonality_loss));
             }
             // A product gains two digits at best, and checks should not cost more than products.
-            let for_digits = (excess.log10() / 1.5).clamp(1.0, 8.0) as usize;
+            let for_digits =
+                (excess.log10() / DIGITS_PER_PRODUCT).clamp(1.0, LONGEST_WAIT) as usize;
             // The last five digits take the last quarter of the products, which caps that wait.
             let near_end = (products as f64 * excess.log10().min(5.0) / 16.0) as usize;
             let for_cost = (3 * size * size / (self.dimension * width)).min(near_end);

@@ -15,6 +15,9 @@ use crate::passes::{Covariance, RowGram};
 use crate::runtime::{Result, ensure_room};
 use std::borrow::Cow;
 
+/// A thin dense product waits for memory as long as if it had this many more columns.
+const MEMORY_WAIT: usize = 12;
+
 /// Singular values, largest first, and the right singular vectors as columns.
 pub struct Spectrum {
     pub values: Vec<f64>,

@@ -3,13 +3,21 @@
 //! It spans the same subspaces as scikit-learn's from the same draws, but holds only matrices with
 //! a row for each column of X, so that it runs on any source.
 
-use super::formed_gram;
+use super::{MEMORY_WAIT, formed_gram};
 use crate::exec::{InMemory, Source};
 use crate::linalg::{Orthonormal, eigen, inner, orthonormalize, product, scaled, singular_vectors};
 use crate::matrix::{ColumnTotals, Factor};
 use crate::model::Scaling;
 use crate::passes::{BackProduct, Describe, GramProduct, Operands};
 use crate::runtime::{Real, Result};
+
+/// The least share of the largest variance that a power step keeps, in each precision.
+const RESOLVED: f64 = 1e-7;
+const RESOLVED_SINGLE: f64 = 1e-4;
+/// The largest entries for which power steps stay well within the range of single precision.
+const SINGLE_SIZES: std::ops::Range<f64> = 1e-3..1e5;
+/// Rounding errors that a direction must exceed to count as new.
+const ROUNDINGS: f64 = 100.0;
 
 /// An approximate decomposition `X ≈ U diag(values) Vᵀ`.
 pub struct Sketch<T> {
@@ -68,9 +76,9 @@ fn steps_on_formed_gram(
 ) -> Result<Option<Factor<f64>>> {
     let ((rows, columns), width) = (source.shape(), draws.width());
     let (short, long) = (rows.min(columns) as f64, rows.max(columns) as f64);
-    // Multiply-adds for each index of the shorter side. A thin product waits for memory.
+    // Multiply-adds for each index of the shorter side.
     let formed = long * short / 2.0 + steps as f64 * short * width as f64;
-    let is_cheaper = formed < 2.0 * steps as f64 * long * (width + 12) as f64;
+    let is_cheaper = formed < 2.0 * steps as f64 * long * (width + MEMORY_WAIT) as f64;
     let is_plain = |x: InMemory| x.sparse_entries.is_none() && !x.has_sample_weights;
     if steps < 2 || !is_cheaper || !source.in_memory().is_some_and(is_plain) {
         return Ok(None);
@@ -93,7 +101,7 @@ fn steps_on_formed_gram(
 
 /// Whether the first power step has kept every direction of `basis`, given its `image` by the next.
 fn is_resolved<T: Real>(basis: &Factor<T>, image: &Factor<T>, is_single: bool) -> bool {
-    let least_share = if is_single { 1e-4 } else { 1e-7 };
+    let least_share = if is_single { RESOLVED_SINGLE } else { RESOLVED };
     let variances = ColumnTotals::of(basis.view(), image.view()).products;
     variances.iter().all(|&variance| variance >= least_share * variances[0])
 }
@@ -130,7 +138,7 @@ fn suits_single(source: &mut Source, scaling: &Scaling) -> Result<bool> {
         return Ok(false);
     }
     let statistics = source.run(&Describe::default())?;
-    Ok((1e-3..1e5).contains(&statistics.greatest.max(-statistics.least)))
+    Ok(SINGLE_SIZES.contains(&statistics.greatest.max(-statistics.least)))
 }
 
 /// Projects X on the range of `X (XᵀX)^steps start`, and decomposes that.
@@ -184,10 +192,11 @@ fn iterate<T: Real>(
 }
 
 /// A matrix M with `Mᵀ gram M = I`, but for columns of zeros where `gram` has lost rank.
+/// faer's Cholesky factor and its eigenvectors both let noise into such a matrix's null values.
 fn whitener(gram: &Factor<f64>, epsilon: f64) -> Result<Factor<f64>> {
-    let size = gram.rows();
+    let (size, noise) = (gram.rows(), ROUNDINGS * epsilon);
     let largest = (0..size).map(|j| gram[(j, j)]).fold(0.0, f64::max);
-    let is_noise = |j: usize| gram[(j, j)] <= largest * (100.0 * epsilon).powi(2);
+    let is_noise = |j: usize| gram[(j, j)] <= largest * noise.powi(2);
     let scales = Vec::from_iter(
         (0..size).map(|j| if is_noise(j) { 0.0 } else { gram[(j, j)].sqrt().recip() }),
     );
@@ -203,7 +212,7 @@ fn whitener(gram: &Factor<f64>, epsilon: f64) -> Result<Factor<f64>> {
         };
         let overlaps = Vec::from_iter((0..j).map(overlap));
         let rest = cosines[j] - overlaps.iter().map(|overlap| overlap * overlap).sum::<f64>();
-        if rest > 100.0 * epsilon {
+        if rest > noise {
             let mut row = vec![0.0; j + 1];
             row[j] = 1.0;
             for (earlier, overlap) in overlaps.iter().enumerate() {

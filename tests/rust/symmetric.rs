@@ -18,7 +18,7 @@ const SPECTRA: [fn(f64) -> f64; 7] = [
 
 #[test]
 fn leading_pairs_are_orthonormal_eigenpairs_with_the_same_bits_on_any_threads() {
-    for (size, count) in [(1, 1), (9, 4), (40, 1), (40, 30), (40, 40), (130, 70)] {
+    for (size, count) in [(1, 1), (2, 1), (3, 2), (9, 4), (40, 1), (40, 29), (40, 40), (130, 70)] {
         let mut rotation = random::<f64>(size, size, 1);
         orthonormalize(&mut rotation, &[], Orthonormal::Fully, &workers(1)).unwrap();
         // A diagonal matrix is tridiagonal already, and falls apart into blocks.

@@ -12,6 +12,8 @@ use std::sync::OnceLock;
 const NEARLY_CONSTANT: f64 = 1e-4;
 /// Rows among which the shortest is found, whose columns alone can be stored in every row.
 const SAMPLED_ROWS: usize = 64;
+/// A multiple of this stride would crowd a tile's rows into the same few cache sets.
+const CROWDING_STRIDE: isize = 512;
 
 /// A sparse block's values, scaled. The offset is left to the products, which keeps zeros zero,
 /// but for the columns that it would swamp.
@@ -97,9 +99,8 @@ pub fn own_array<T: Real>(matrix: Matrix<'_>) -> Option<ArrayView2<'_, T>> {
     })
 }
 
-/// Strides of a power of two would crowd a tile's rows into the same few cache sets.
 pub fn is_uncrowded<T>(x: ArrayView2<T>) -> bool {
-    x.strides().iter().all(|stride| stride % 512 != 0)
+    x.strides().iter().all(|stride| stride % CROWDING_STRIDE != 0)
 }
 
 /// A sparse matrix's values, if they are of type `T`.
