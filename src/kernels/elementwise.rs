@@ -7,6 +7,11 @@ use crate::simd::{Isa, Pack, dispatch};
 use std::iter::StepBy;
 use std::ops::Range;
 
+/// Under a [`Floor`], a component counts as having at least this share of all the mass.
+const LIGHTEST: f64 = 1e-6;
+/// An entry within this factor of its floor rests on it.
+const RESTING: f64 = 1.01;
+
 /// Where each register of a row of `width` values starts.
 #[inline(always)]
 pub(super) fn pack_starts<T: Real, S: Isa>(_: S, width: usize) -> StepBy<Range<usize>> {
@@ -75,7 +80,8 @@ impl<T: Real> Floor<T> {
     /// Keeps `share` of each row's mass spread over the components, whose own masses are given.
     pub fn new(share: f64, masses: &[f64]) -> Result<Self> {
         let k = masses.len();
-        let least_mass = 1e-6 * masses.iter().sum::<f64>() + T::min_positive_value().wide().sqrt();
+        let least_mass =
+            LIGHTEST * masses.iter().sum::<f64>() + T::min_positive_value().wide().sqrt();
         let shares = Factor::from_fn(1, k, |_, a| share / (k as f64 * masses[a].max(least_mass)))?;
         Ok(Self { masses: Factor::from_row(masses)?, shares })
     }
@@ -93,7 +99,7 @@ impl<T: Real> Floor<T> {
     /// Sets to zero the entries from column `first` on that rest on the floor.
     pub fn remove(&self, mut w: PanelMut<T>, first: usize) {
         dispatch!(isa => for row in 0..w.rows() {
-            let mass = self.mass(isa, w.padded_row_mut(row)).lanes()[0] * T::of(1.01);
+            let mass = self.mass(isa, w.padded_row_mut(row)).lanes()[0] * T::of(RESTING);
             for (value, &share) in w.row_mut(row).iter_mut().zip(self.shares.row(0)).skip(first) {
                 *value = if *value > mass * share { *value } else { T::zero() };
             }

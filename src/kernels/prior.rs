@@ -2,13 +2,14 @@
 //! with `u = w / mean`: a Gamma density times a normal one. Each row has its own share of it.
 
 use super::elementwise::pack_starts;
+use super::totals::SHORT_SUM;
 use crate::matrix::{Panel, PanelMut, Tallies};
 use crate::runtime::{Real, steps};
 use crate::simd::{Isa, Pack, dispatch};
 use std::ops::Range;
 
-/// Rows that are summed in the working type before the sum moves to `f64`.
-const SHORT_SUM: usize = 64;
+/// A ratio of curvatures is held below this, so that it stays finite in single precision.
+const GREATEST_RATIO: f64 = 1e30;
 
 /// A prior, as it bears on some rows of a factor.
 #[derive(Clone, Copy)]
@@ -87,24 +88,24 @@ impl<T: Real> PriorTerms<'_, T> {
         exponent: f64,
     ) {
         dispatch!(isa => for at in pack_starts::<T, _>(isa, w.width()) {
-                    let (shared, tiny) = (self.load(isa, at), Pack::splat(isa, T::min_positive_value()));
-                    let (excess, is_bold) = (tiny.constant((exponent - 1.0).max(0.0)), tiny.constant(f64::from(exponent > 1.0)));
-                    for row in 0..w.rows() {
-                        let [_, inverse, barrier, spring] = self.of_row(shared, row);
-                        let pushed = packed(isa, denominator.view(), row, at);
-                        let least = barrier / barrier.mul_add(inverse, pushed).max(tiny);
-                        let value = packed(isa, w.view(), row, at);
-        let value = value.if_above(tiny, value, least);
-                        let own_denominator = spring.mul_add(value * inverse, barrier) * inverse;
-                        let repulsion = barrier / value.max(tiny);
-        let damping = excess.mul_add(own_denominator, is_bold * repulsion);
-        let pulled = packed(isa, numerator.view(), row, at) + spring.mul_add(inverse, repulsion) + damping;
-                        value.store(&mut w.padded_row_mut(row)[at..]);
-                        pulled.store(&mut numerator.padded_row_mut(row)[at..]);
-                        let pushed = pushed + own_denominator + damping;
-                        pushed.store(&mut denominator.padded_row_mut(row)[at..]);
-                    }
-                });
+            let (shared, tiny) = (self.load(isa, at), Pack::splat(isa, T::min_positive_value()));
+            let excess = tiny.constant((exponent - 1.0).max(0.0));
+            let is_bold = tiny.constant(f64::from(exponent > 1.0));
+            for row in 0..w.rows() {
+                let [_, inverse, barrier, spring] = self.of_row(shared, row);
+                let below = packed(isa, denominator.view(), row, at);
+                let least = barrier / barrier.mul_add(inverse, below).max(tiny);
+                let value = packed(isa, w.view(), row, at);
+                let value = value.if_above(tiny, value, least);
+                let own_denominator = spring.mul_add(value * inverse, barrier) * inverse;
+                let repulsion = barrier / value.max(tiny);
+                let damping = excess.mul_add(own_denominator, is_bold * repulsion);
+                let above = packed(isa, numerator.view(), row, at) + spring.mul_add(inverse, repulsion);
+                value.store(&mut w.padded_row_mut(row)[at..]);
+                (above + damping).store(&mut numerator.padded_row_mut(row)[at..]);
+                (below + own_denominator + damping).store(&mut denominator.padded_row_mut(row)[at..]);
+            }
+        });
     }
 
     /// Adds each column's sums of w and of 1, times the trust.
@@ -145,7 +146,7 @@ impl<T: Real> PriorTerms<'_, T> {
             let (value, one) = (packed(isa, w, row, at), inverse.constant(1.0));
             let own = (value * inverse * spring).mul_add(value * inverse, barrier);
             let ratio = value * packed(isa, curvatures, row, at) * value / own;
-            let ratio = ratio.min(one.constant(1e30));
+            let ratio = ratio.min(one.constant(GREATEST_RATIO));
             let determined = ratio / (one + ratio);
             [determined, trust * determined, (one + ratio).ln()]
         }));

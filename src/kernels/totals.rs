@@ -6,7 +6,7 @@ use crate::runtime::{Real, steps};
 use crate::simd::{Isa, Pack, dispatch};
 
 /// Rows that are summed in the working type before the sum moves to `f64`.
-const SHORT_SUM: usize = 64;
+pub(super) const SHORT_SUM: usize = 64;
 
 /// Adds each row's sum of squares to `out`, with column j times entry j of the one row `weights`.
 pub fn add_row_squares(out: &mut [f64], x: Panel<f64>, weights: Option<Panel<f64>>) {

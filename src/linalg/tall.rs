@@ -21,11 +21,8 @@ pub fn for_tiles<T: Real>(
     job: impl Fn(Range<usize>, PanelMut<T>) + Sync,
 ) -> Result<()> {
     let row_work = row_work + TOUCH * padded::<T>(factor.width());
-    Partition::even(factor.rows(), row_work).tiled(TALL_TILE).for_each(
-        workers,
-        factor.view_mut(),
-        job,
-    )
+    let partition = Partition::even(factor.rows(), row_work).tiled(TALL_TILE);
+    partition.for_each(workers, factor.view_mut(), job)
 }
 
 /// The factor of this shape whose tiles `job` writes over zeros.

@@ -2,13 +2,15 @@
 
 use super::{Rows, SPARSE_TILE};
 use crate::kernels::{Strided, Write, add_outer, gather, multiply, scatter};
-use crate::linalg::{self};
+use crate::linalg::for_tiles;
 use crate::matrix::{Factor, Panel, PanelMut, padded};
 use crate::runtime::{Partition, Real, Result, Split, TILE_ROWS, TOUCH, steps, task_count};
 use std::ops::Range;
 
 /// Columns of a dense block that one task multiplies back.
 const BAND_COLUMNS: usize = 256;
+/// A partial sum is at least this many times smaller than the rows that it comes from.
+const ROWS_PER_SUM: usize = 16;
 
 impl<T: Real> Rows<'_, '_, T> {
     /// `out = XᵀW`, without the rows' weights.
@@ -21,15 +23,13 @@ impl<T: Real> Rows<'_, '_, T> {
                 gather(out, transposed.slice_rows(columns), w);
             })?;
         } else if let Some(x) = self.sparse() {
-            workers.map(
-                self.scatter_bands(w.stride()).split(out.view_mut()),
-                |(band, mut out)| {
-                    out.clear();
-                    self.for_scattered_rows(|rows| {
-                        scatter(out.reborrow(), x.slice_rows(rows.clone()), &band, w.slice(rows));
-                    })
-                },
-            )?;
+            let bands = self.scatter_bands(w.stride());
+            workers.map(bands.split(out.view_mut()), |(band, mut out)| {
+                out.clear();
+                self.for_scattered_rows(|rows| {
+                    scatter(out.reborrow(), x.slice_rows(rows.clone()), &band, w.slice(rows));
+                })
+            })?;
         } else {
             let (outs, buffer) = (&mut [&mut *out], || self.tile_buffer(BAND_COLUMNS));
             self.sum_over_tiles(outs, BAND_COLUMNS, buffer, |buffer, rows, columns, outs| {
@@ -44,7 +44,7 @@ impl<T: Real> Rows<'_, '_, T> {
     pub fn take_off_offset(&self, w: Panel<T>, out: &mut Factor<T>) -> Result<()> {
         let Some(offset) = self.late_offset() else { return Ok(()) };
         let sums = self.column_sums(w, |_| -1.0)?;
-        linalg::for_tiles(out, 0, &self.workers, |columns, tile| {
+        for_tiles(out, 0, &self.workers, |columns, tile| {
             add_outer(tile, |j| offset[columns.start + j], sums.view());
         })
     }
@@ -98,16 +98,12 @@ impl<T: Real> Rows<'_, '_, T> {
             })
         })?;
         for (i, out) in outs.iter_mut().enumerate().filter(|_| groups.count() > 1) {
-            linalg::for_tiles(
-                out,
-                TOUCH * groups.count() * width,
-                workers,
-                |columns, mut tile| {
-                    for partial in partials.iter().skip(i).step_by(count) {
-                        tile.add(partial.view().slice(columns.clone()));
-                    }
-                },
-            )?;
+            let row_work = TOUCH * groups.count() * width;
+            for_tiles(out, row_work, workers, |columns, mut tile| {
+                for partial in partials.iter().skip(i).step_by(count) {
+                    tile.add(partial.view().slice(columns.clone()));
+                }
+            })?;
         }
         Ok(())
     }
@@ -115,5 +111,5 @@ impl<T: Real> Rows<'_, '_, T> {
 
 /// Rows of a dense block that repay a partial sum of their own, in time and in memory.
 pub fn summed_rows(width: usize) -> usize {
-    (16 * width).max(256)
+    ROWS_PER_SUM * width.max(padded::<f32>(1))
 }

@@ -36,19 +36,13 @@ pub fn trust_of_rows<T: Real>(x: &Rows<T>, missing: Missing, k: usize) -> Result
         return Ok((0..n).map(|row| trust(x.layout().entries(row).len() as f64, k)).collect());
     }
     let (mut shares, buffer) = (zeros(n)?, || Factor::zeros(1, m));
-    let partition = Partition::even(n, 2 * TOUCH * m);
-    partition.reduce(
-        &x.workers,
-        &mut shares[..],
-        buffer,
-        nothing,
-        |values, (), rows, shares| {
-            for (row, share) in rows.zip(shares) {
-                x.load(&(row..row + 1), &(0..m), values.view_mut());
-                *share = trust(m as f64 - scan(values.row(0)).nans, k);
-            }
-            Ok(())
-        },
-    )?;
+    let (partition, out) = (Partition::even(n, 2 * TOUCH * m), &mut shares[..]);
+    partition.reduce(&x.workers, out, buffer, nothing, |values, (), rows, shares| {
+        for (row, share) in rows.zip(shares) {
+            x.load(&(row..row + 1), &(0..m), values.view_mut());
+            *share = trust(m as f64 - scan(values.row(0)).nans, k);
+        }
+        Ok(())
+    })?;
     Ok(shares)
 }

@@ -195,24 +195,18 @@ impl<T: Real> Entries<'_, T> {
             return Ok(losses);
         }
         let masses = Factor::<T>::from_row(&ColumnTotals::of(self.h, self.h).sums)?;
-        let (partition, scratch) = (x.partition(2 * k, 0), || self.scratch());
-        partition.reduce(
-            workers,
-            &mut losses[..],
-            scratch,
-            nothing,
-            |scratch, (), rows, losses| {
-                let (tiles, [numerator, denominator]) = scratch;
-                let (w, has_denominator) =
-                    (w.view().slice(rows.clone()), !self.loss.has_constant_denominator());
-                if !has_denominator && self.sparse().is_some() {
-                    dots(losses, w, masses.view().values());
-                }
-                let denominator = has_denominator.then(|| denominator.scratch(rows.len(), k));
-                let sums = EntrySums { numerator: numerator.scratch(rows.len(), k), denominator };
-                self.sum_rows(tiles, &rows, [w, self.h], sums, Needed::Neither, Some(losses))
-            },
-        )?;
+        let (partition, out, scratch) = (x.partition(2 * k, 0), &mut losses[..], || self.scratch());
+        partition.reduce(workers, out, scratch, nothing, |scratch, (), rows, losses| {
+            let (tiles, [numerator, denominator]) = scratch;
+            let (w, has_denominator) =
+                (w.view().slice(rows.clone()), !self.loss.has_constant_denominator());
+            if !has_denominator && self.sparse().is_some() {
+                dots(losses, w, masses.view().values());
+            }
+            let denominator = has_denominator.then(|| denominator.scratch(rows.len(), k));
+            let sums = EntrySums { numerator: numerator.scratch(rows.len(), k), denominator };
+            self.sum_rows(tiles, &rows, [w, self.h], sums, Needed::Neither, Some(losses))
+        })?;
         Ok(losses)
     }
 
@@ -286,19 +280,14 @@ impl<T: Real> Entries<'_, T> {
         let Some(x) = self.sparse() else {
             let outs =
                 &mut [numerator, denominator][needed as usize..=usize::from(has_denominator)];
-            let tiles = || self.tiles();
-            return self.x.sum_over_tiles(
-                outs,
-                Self::TILE_COLUMNS,
-                tiles,
-                |tiles, rows, band, outs| {
-                    let gradient = self.gradient(tiles, (rows, band), w.slice(rows.clone()), None);
-                    for (out, gradient) in outs.iter_mut().zip(&gradient[needed as usize..]) {
-                        let gradient = Strided::transposed(gradient.view());
-                        multiply(out.reborrow(), gradient, summed.slice(rows.clone()), Write::Add);
-                    }
-                },
-            );
+            let (width, tiles) = (Self::TILE_COLUMNS, || self.tiles());
+            return self.x.sum_over_tiles(outs, width, tiles, |tiles, rows, band, outs| {
+                let gradient = self.gradient(tiles, (rows, band), w.slice(rows.clone()), None);
+                for (out, gradient) in outs.iter_mut().zip(&gradient[needed as usize..]) {
+                    let gradient = Strided::transposed(gradient.view());
+                    multiply(out.reborrow(), gradient, summed.slice(rows.clone()), Write::Add);
+                }
+            });
         };
         let denominator = has_denominator.then(|| denominator.view_mut());
         let out = EntrySums { numerator: numerator.view_mut(), denominator };

@@ -5,7 +5,7 @@
 
 use super::{Rows, SPARSE_TILE};
 use crate::kernels::{Centring, add_outer, gather_and_scatter};
-use crate::linalg::{self};
+use crate::linalg;
 use crate::matrix::{Csr, Factor, Panel, padded};
 use crate::runtime::{Partition, Real, Result, Sums, TOUCH};
 

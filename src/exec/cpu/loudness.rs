@@ -1,6 +1,6 @@
 //! How much of a loss each row and column could claim, and weights that cap the loudest rows.
 
-use super::{Block, Run, by_entries, for_entries};
+use super::{Block, ENTRIES_PER_SUM, Run, by_entries, for_entries};
 use crate::matrix::{Matrix, with_storage};
 use crate::passes::{Levels, Loudness, RowCap};
 use crate::runtime::{Result, TOUCH, zeros};
@@ -29,8 +29,7 @@ impl Loudness {
 impl Run for Loudness {
     fn run(&self, block: &mut Block, sums: &mut Levels) -> Result<()> {
         let (matrix, (rows, columns)) = (block.matrix, block.matrix.shape());
-        // Each task's sums take no more room than its entries.
-        let least_rows = (16 * rows).saturating_mul(columns) / matrix.stored().max(1);
+        let least_rows = (ENTRIES_PER_SUM * rows).saturating_mul(columns) / matrix.stored().max(1);
         let partition = by_entries(matrix, ENTRY_WORK).no_shorter_than(least_rows).tiled(1);
         let zero = || Ok(Levels { columns: zeros(columns)?, ..Levels::default() });
         *sums = partition.sum(&block.workers, zero, |sums, rows| {
@@ -48,17 +47,14 @@ impl RowCap {
     pub fn weights(&self, block: &Block) -> Result<Vec<f64>> {
         let (matrix, rows) = (block.matrix, block.matrix.shape().0);
         let mut capped = zeros(rows)?;
-        by_entries(matrix, ENTRY_WORK).for_each(
-            &block.workers,
-            &mut capped[..],
-            |rows, capped| {
-                for (row, capped) in rows.zip(capped) {
-                    let weight = block.sample_weights.map_or(1.0, |weights| weights[row]);
-                    *capped =
-                        weight.min(self.level / self.loudness.of_row(matrix, row, 1.0, |_, _| ()));
-                }
-            },
-        )?;
+        let partition = by_entries(matrix, ENTRY_WORK);
+        partition.for_each(&block.workers, &mut capped[..], |rows, capped| {
+            for (row, capped) in rows.zip(capped) {
+                let weight = block.sample_weights.map_or(1.0, |weights| weights[row]);
+                *capped =
+                    weight.min(self.level / self.loudness.of_row(matrix, row, 1.0, |_, _| ()));
+            }
+        })?;
         Ok(capped)
     }
 }

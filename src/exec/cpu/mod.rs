@@ -34,6 +34,8 @@ use crate::runtime::Result;
 
 /// Rows of a sparse block between checks for cancellation, where no buffer limits a tile.
 const SPARSE_TILE: usize = 1024;
+/// Stored entries for each column that repay a task its own sums by column.
+const ENTRIES_PER_SUM: usize = 20;
 
 /// A pass as the processor runs it.
 pub trait Run: Pass {

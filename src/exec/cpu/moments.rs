@@ -1,14 +1,12 @@
 //! Each column's mean, scatter and range, right even under a huge mean.
 
-use super::{Block, Run};
+use super::{Block, ENTRIES_PER_SUM, Run};
 use crate::kernels::{sum_dense_columns, sum_sparse_columns};
 use crate::matrix::{ColumnSums, Csr, Factor, Storage, with_storage};
 use crate::model::Scaling;
 use crate::passes::ShiftedSums;
 use crate::runtime::{Partition, Real, Result, Sums, TILE_ROWS, TOUCH, steps};
 
-/// Stored entries for each column that repay a group of sparse rows its own sums.
-const ENTRIES_PER_SUM: usize = 20;
 /// Columns of a dense tile, few enough for the first-level cache.
 const TILE_COLUMNS: usize = 256;
 
@@ -28,10 +26,8 @@ impl ShiftedSums {
         let x = block.read::<f64>(&scaling)?;
         let (rows, columns) = x.shape();
         let partition = Partition::even(rows, 2 * TOUCH * columns).no_shorter_than(2 * TILE_ROWS);
-        let (buffer, zero) = (
-            || Factor::zeros(rows.min(TILE_ROWS), columns.min(TILE_COLUMNS)),
-            || Ok(vec![ColumnSums::EMPTY; columns]),
-        );
+        let buffer = || Factor::zeros(rows.min(TILE_ROWS), columns.min(TILE_COLUMNS));
+        let zero = || Ok(vec![ColumnSums::EMPTY; columns]);
         partition.reduce(&x.workers, (), buffer, zero, |buffer, sums, rows, ()| {
             for band in steps(0..columns, TILE_COLUMNS) {
                 let mut tile = buffer.scratch(rows.len(), band.len());

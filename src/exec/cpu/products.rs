@@ -3,7 +3,7 @@
 use super::Rows;
 use super::back_products::summed_rows;
 use crate::kernels::{Strided, Write, add_outer, gather, multiply, scale_rows};
-use crate::linalg::{self};
+use crate::linalg;
 use crate::matrix::{Factor, Panel, PanelMut, padded};
 use crate::runtime::{
     Packed, Partition, Real, Result, Split, Sums, TILE_ROWS, TOUCH, nothing, steps,

@@ -4,7 +4,7 @@
 //! and the gradient comes from the rows below the triangle, where nothing cancels.
 
 use super::qr::DEPENDENT;
-use super::triangle::{back_substitute, is_positive, step_to_boundary};
+use super::triangle::{back_substitute, is_positive, most_changes, step_to_boundary};
 use crate::kernels::{Combination, SLACK, rotate};
 use crate::matrix::{Factor, Panel, padded};
 use crate::runtime::{Result, Workers};
@@ -74,7 +74,7 @@ impl ActiveSet {
             }
         }
         self.accept();
-        for _ in 0..8 * k + 8 {
+        for _ in 0..most_changes(k) {
             let Some(newcomer) = self.steepest() else { break };
             if self.admit(newcomer) {
                 while !self.minimise()

@@ -18,6 +18,8 @@ const SWEEPS: usize = 8;
 const SIDE_BY_SIDE: usize = 40;
 /// Rounds of that, after which a row is left to a method that cannot cycle.
 const ROUNDS: usize = 5;
+/// The share of an entry of b that a sweep's rounding reaches.
+const ROUNDING: f64 = 1e-15;
 /// What a row costs beside its arithmetic, counted in multiply-adds.
 const ROW_WORK: usize = 1024;
 
@@ -33,7 +35,7 @@ pub fn solve(x: &Rows<f64>, model: &Model<f64>, with_loss: bool) -> Result<(Fact
     }
     let shortest = used().map(|a| lengths[a]).fold(f64::INFINITY, f64::min);
     let rounding =
-        Vec::from_iter(lengths.iter().map(|length| 1e-15 * (shortest / length).min(1.0)));
+        Vec::from_iter(lengths.iter().map(|length| ROUNDING * (shortest / length).min(1.0)));
     let sweeps = Quadratic::new(&ridged, l1, &Vec::from_iter(0..k))?;
     let problem = Problem { gram: ridged.view(), l1, sweeps, rounding, workers: &x.workers };
     let mut weights = Factor::zeros(x.shape().0, k)?;

@@ -1,6 +1,6 @@
 //! The exact minimum of `½ wᵀGw - bᵀw` over `w ≥ 0`, from a guess at its support.
 
-use super::triangle::{back_substitute, is_positive, step_to_boundary};
+use super::triangle::{back_substitute, is_positive, most_changes, step_to_boundary};
 use crate::kernels::{SLACK, combine, residual, rotate, solve_definite};
 use crate::matrix::{Factor, Panel, padded};
 use crate::runtime::Result;
@@ -120,7 +120,7 @@ impl Nnls {
                 }
             }
         }
-        for _ in 0..8 * w.len() + 8 {
+        for _ in 0..most_changes(w.len()) {
             self.accept(w);
             let gain = |a: usize| (self.descent[a] * self.descent[a] / gram.row(a)[a], a);
             let growing = (0..w.len()).filter(|&a| w[a] == 0.0 && self.should_grow(gram, b, a));
@@ -177,12 +177,8 @@ impl Nnls {
     fn substitute(&mut self, width: usize) -> bool {
         let minimum = &mut self.minimum[..self.support.len()];
         minimum.copy_from_slice(&self.target);
-        back_substitute(
-            self.system.scratch(minimum.len(), width).into_view(),
-            &self.support,
-            minimum,
-            0.0,
-        );
+        let factor = self.system.scratch(minimum.len(), width).into_view();
+        back_substitute(factor, &self.support, minimum, 0.0);
         minimum.iter().copied().all(is_positive)
     }
 

@@ -16,6 +16,11 @@ pub fn back_substitute(r: Panel<f64>, columns: &[usize], values: &mut [f64], neg
     }
 }
 
+/// The changes of support after which a descent among `k` columns must be cycling on rounding.
+pub fn most_changes(k: usize) -> usize {
+    8 * (k + 1)
+}
+
 /// False of NaN too.
 pub fn is_positive(value: f64) -> bool {
     value > 0.0
