@@ -32,11 +32,10 @@ pub fn check<T: Real, I: Copy + Into<i64> + Sync, P: Copy + Into<i64>>(
     }
     let mut pointers = copy_pointers(pointers, rows, indices.len())?;
     let partition = Partition::by_work(rows, |row| pointers[row] * CHECK_WORK);
-    let entries = Partition::ending_at(partition.tasks().map(|rows| pointers[rows.end]));
 
     let mut copy = zeros::<u32>(indices.len())?;
-    let tasks = partition.tasks().zip(entries.split(&mut copy[..]));
-    let outcomes = workers.map(tasks, |(rows, (_, copy))| {
+    let tasks = partition.split_entries(&mut copy[..], |row| pointers[row]);
+    let outcomes = workers.map(tasks, |(rows, copy)| {
         // Kept as a value, so that the first bad position is reported on any number of threads.
         Ok(copy_indices(&pointers[rows.start..=rows.end], indices, columns, copy))
     })?;
@@ -45,8 +44,8 @@ pub fn check<T: Real, I: Copy + Into<i64> + Sync, P: Copy + Into<i64>>(
     let mut sorted_values = None;
     if !is_sorted {
         let sorted = sorted_values.insert(zeros::<T>(values.len())?);
-        let tasks = partition.tasks().zip(entries.split((&mut copy[..], &mut sorted[..])));
-        let repeats = workers.map(tasks, |(rows, (_, (copy, sorted)))| {
+        let tasks = partition.split_entries((&mut copy[..], &mut sorted[..]), |row| pointers[row]);
+        let repeats = workers.map(tasks, |(rows, (copy, sorted))| {
             sort_rows(&pointers[rows.start..=rows.end], values, copy, sorted, workers)
         })?;
         if repeats.contains(&true) {

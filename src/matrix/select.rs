@@ -2,14 +2,13 @@
 
 use super::{Csr, Matrix, Pattern, Storage, check, with_storage};
 use crate::runtime::{
-    Real, Result, Workers, carve, ensure_room, expect_shape, split_by_cost, task_count, zeros,
+    Packed, Partition, Real, Result, Split, TILE_ROWS, Workers, ensure_room, expect_shape, steps,
+    zeros,
 };
 use ndarray::{ArrayView2, ArrayViewMut1};
-use std::ops::Range;
 
 /// What copying an entry costs, counted in multiply-adds.
 const COPY_WORK: usize = 16;
-const ROWS_PER_CHECK: usize = 64;
 
 /// A matrix, and the rows to take from it.
 pub type Choice<'a> = (Matrix<'a>, &'a [usize]);
@@ -102,10 +101,9 @@ impl<T: Real> Selection<T> {
         fill: impl Fn(usize, &mut [T]) + Sync,
     ) -> Result<Self> {
         let mut values = zeros::<T>(rows.saturating_mul(columns))?;
-        let tasks = split_by_cost(rows, task_count(values.len() * COPY_WORK), |row| row);
-        let parts = carve(&mut values, tasks.iter().map(|rows| rows.len() * columns));
-        workers.map(tasks.iter().zip(parts), |(rows, part)| {
-            each(rows, workers, |i| fill(i, &mut part[(i - rows.start) * columns..][..columns]))
+        let partition = Partition::by_work(rows, |row| row * columns * COPY_WORK);
+        partition.for_each(workers, Packed(&mut values, columns), |rows, Packed(tile, _)| {
+            rows.zip(tile.chunks_mut(columns.max(1))).for_each(|(row, copy)| fill(row, copy));
         })?;
         Ok(Self { shape: (rows, columns), pattern: None, values })
     }
@@ -119,11 +117,14 @@ impl<T: Real> Selection<T> {
         fill: impl Fn(usize, &mut [u32], &mut [T]) + Sync,
     ) -> Result<Self> {
         let mut pointers = zeros::<i64>(shape.0 + 1)?;
-        let tasks = split_by_cost(shape.0, task_count(reads * COPY_WORK), |row| row);
-        let parts = carve(&mut pointers[1..], tasks.iter().map(Range::len));
-        workers.map(tasks.iter().zip(parts), |(rows, part)| {
-            each(rows, workers, |i| part[i - rows.start] = length(i).cast_signed() as i64)
-        })?;
+        let row_work = COPY_WORK * reads / shape.0.max(1);
+        Partition::even(shape.0, row_work).for_each(
+            workers,
+            &mut pointers[1..],
+            |rows, ends| {
+                rows.zip(ends).for_each(|(row, end)| *end = length(row).cast_signed() as i64);
+            },
+        )?;
         for row in 0..shape.0 {
             pointers[row + 1] += pointers[row];
         }
@@ -131,29 +132,21 @@ impl<T: Real> Selection<T> {
         let before = |row: usize| pointers[row].cast_unsigned() as usize;
         let stored = before(shape.0);
         let (mut indices, mut values) = (zeros::<u32>(stored)?, zeros::<T>(stored)?);
-        let tasks = split_by_cost(shape.0, task_count(stored.max(reads) * COPY_WORK), before);
-        let lengths = || tasks.iter().map(|rows| before(rows.end) - before(rows.start));
-        let parts = carve(&mut indices, lengths()).into_iter().zip(carve(&mut values, lengths()));
-        workers.map(tasks.iter().zip(parts), |(rows, (indices, values))| {
-            each(rows, workers, |i| {
-                let own = before(i) - before(rows.start)..before(i + 1) - before(rows.start);
-                fill(i, &mut indices[own.clone()], &mut values[own]);
+        let partition = Partition::by_work(shape.0, |row| before(row) * COPY_WORK + row * row_work);
+        let tasks = partition.split_entries((&mut indices[..], &mut values[..]), before);
+        workers.map(tasks, |(rows, mut out)| {
+            steps(rows, TILE_ROWS).try_for_each(|rows| {
+                for row in rows {
+                    let (indices, values) = out.take_rows(before(row + 1) - before(row));
+                    fill(row, indices, values);
+                }
+                workers.check()
             })
         })?;
         let sides = [shape.0, shape.1].map(|side| side.cast_signed() as i64);
         let (pattern, sorted) = check(sides, &pointers, &indices, &values, workers)?;
         Ok(Self { shape, pattern: Some(pattern), values: sorted.unwrap_or(values) })
     }
-}
-
-fn each(rows: &Range<usize>, workers: &Workers, mut job: impl FnMut(usize)) -> Result<()> {
-    for row in rows.clone() {
-        if row % ROWS_PER_CHECK == 0 {
-            workers.check()?;
-        }
-        job(row);
-    }
-    Ok(())
 }
 
 /// `length`, or more if a position lies beyond it.

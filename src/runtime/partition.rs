@@ -89,8 +89,18 @@ impl Partition {
     }
 
     /// Each task's rows, with its part of `out`.
-    pub fn split<O: Split>(&self, mut out: O) -> impl Iterator<Item = (Range<usize>, O)> {
-        self.tasks().map(move |rows| (rows.clone(), out.take_rows(rows.len())))
+    pub fn split<O: Split>(&self, out: O) -> impl Iterator<Item = (Range<usize>, O)> {
+        self.split_entries(out, |row| row)
+    }
+
+    /// As [`Self::split`], for an `out` with a part for each entry, given those `before` each row.
+    pub fn split_entries<O: Split>(
+        &self,
+        mut out: O,
+        before: impl Fn(usize) -> usize,
+    ) -> impl Iterator<Item = (Range<usize>, O)> {
+        self.tasks()
+            .map(move |rows| (rows.clone(), out.take_rows(before(rows.end) - before(rows.start))))
     }
 
     /// Calls `job` on each tile, with its thread's scratch, its task's sum, its rows and its part
