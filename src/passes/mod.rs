@@ -10,6 +10,7 @@ mod statistics;
 mod updates;
 mod w;
 
+pub use crate::runtime::Sums;
 pub use loudness::*;
 pub use products::*;
 pub use search::*;
@@ -18,7 +19,7 @@ pub use updates::*;
 pub use w::*;
 
 use crate::linalg::SignedParts;
-use crate::matrix::{ColumnSums, ColumnTotals, Factor, Statistics, Tallies};
+use crate::matrix::{ColumnSums, ColumnTotals, Factor, Statistics};
 use crate::runtime::Real;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -28,7 +29,7 @@ pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/1");
 
 /// One visit to every block.
 pub trait Pass: Serialize + DeserializeOwned {
-    type Sums: Sums;
+    type Sums: Sums + Default + Serialize + DeserializeOwned;
     /// The name under which it travels, and whether it is in single precision.
     const NAME: (&'static str, bool);
 }
@@ -81,41 +82,3 @@ macro_rules! declare {
     };
 }
 with_every_pass!(declare);
-
-/// What a block answers. The answers of all blocks are added in the order of their rows.
-pub trait Sums: Default + Serialize + DeserializeOwned {
-    fn add(&mut self, later: Self);
-}
-
-impl Sums for () {
-    fn add(&mut self, (): Self) {}
-}
-
-impl Sums for f64 {
-    fn add(&mut self, later: Self) {
-        *self += later;
-    }
-}
-
-impl<T: Real> Sums for Factor<T> {
-    fn add(&mut self, later: Self) {
-        Factor::add(self, &later);
-    }
-}
-
-impl Sums for ColumnTotals {
-    fn add(&mut self, later: Self) {
-        Self::add(self, &later);
-    }
-}
-
-impl<const N: usize> Sums for Tallies<N>
-where
-    Self: Default + Serialize + DeserializeOwned,
-{
-    fn add(&mut self, later: Self) {
-        for (sums, later) in self.iter_mut().zip(later) {
-            sums.iter_mut().zip(later).for_each(|(sum, term)| *sum += term);
-        }
-    }
-}

@@ -1,7 +1,6 @@
 //! The passes that multiply X by a factor, or by itself.
 
 use super::Sums;
-use crate::linalg::SignedParts;
 use crate::matrix::Factor;
 use crate::model::Scaling;
 use crate::runtime::{Error, Real, Result};
@@ -71,13 +70,6 @@ pub struct Load<'a>(pub Cow<'a, Scaling>);
 /// The sum and the sum of squares of each column of `X V`, with the rows' weights.
 #[derive(Serialize, Deserialize)]
 pub struct ScoreTotals<'a>(pub Operands<'a, f64>);
-
-impl Sums for SignedParts {
-    fn add(&mut self, later: Self) {
-        self.sides.iter_mut().zip(&later.sides).for_each(|(side, later)| side.add(later));
-        self.weight += later.weight;
-    }
-}
 
 /// The signed parts of `X coefficients`.
 #[derive(Serialize, Deserialize)]

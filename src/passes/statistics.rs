@@ -1,7 +1,7 @@
 //! The passes that describe the values of X.
 
 use super::Sums;
-use crate::matrix::{ColumnSums, Statistics};
+use crate::matrix::Statistics;
 use serde::{Deserialize, Serialize};
 
 /// The sums of each column less `shift`.
@@ -10,12 +10,6 @@ pub struct ShiftedSums {
     pub shift: Option<Vec<f64>>,
     /// Whether a sparse block's unstored entries are left out, rather than read as zeros.
     pub stored_only: bool,
-}
-
-impl Sums for Vec<ColumnSums> {
-    fn add(&mut self, later: Self) {
-        self.iter_mut().zip(&later).for_each(|(column, later)| column.add(later));
-    }
 }
 
 /// The statistics of the stored values, column j times `gain[j]`, with the rows' weights.

@@ -4,7 +4,7 @@ use super::Sums;
 use crate::linalg::{Rule, Totals, Update};
 use crate::matrix::{ColumnTotals, Factor, Tallies};
 use crate::model::{Model, Terms};
-use crate::runtime::Real;
+use crate::runtime::{Real, add_fields};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 
@@ -40,15 +40,7 @@ pub struct GradientSums<T: Real> {
 }
 
 impl<T: Real> Sums for GradientSums<T> {
-    fn add(&mut self, later: Self) {
-        self.numerator.add(&later.numerator);
-        self.denominator.add(&later.denominator);
-        self.w.add(&later.w);
-        self.loss += later.loss;
-        self.before.add(&later.before);
-        self.deviations.add(later.deviations);
-        self.means.add(later.means);
-    }
+    add_fields!(numerator, denominator, w, loss, before, deviations, means);
 }
 
 /// The loss of the blocks' W, with the rows' weights.
@@ -82,11 +74,7 @@ pub struct QuadraticSums<T: Real> {
 }
 
 impl<T: Real> Sums for QuadraticSums<T> {
-    fn add(&mut self, later: Self) {
-        self.cross.add(&later.cross);
-        self.w.add(&later.w);
-        self.violation += later.violation;
-    }
+    add_fields!(cross, w, violation);
 }
 
 /// Finds the diagonal of the loss's expected Hessian, `Σ y^(β-2) h²`, in both factors.
@@ -104,10 +92,7 @@ pub struct Evidence<T: Real> {
 }
 
 impl<T: Real> Sums for Evidence<T> {
-    fn add(&mut self, later: Self) {
-        self.of_w.add(later.of_w);
-        self.curvatures.add(&later.curvatures);
-    }
+    add_fields!(of_w, curvatures);
 }
 
 impl<T: Real> GradientSums<T> {

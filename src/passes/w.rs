@@ -3,7 +3,7 @@
 use super::Sums;
 use crate::matrix::{ColumnTotals, Factor};
 use crate::model::{Model, Scaling};
-use crate::runtime::Real;
+use crate::runtime::{Real, add_fields};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 
@@ -53,10 +53,7 @@ pub struct SolvedW {
 }
 
 impl Sums for SolvedW {
-    fn add(&mut self, later: Self) {
-        self.loss += later.loss;
-        self.w.add(&later.w);
-    }
+    add_fields!(loss, w);
 }
 
 /// Replaces W by `W mixing`.

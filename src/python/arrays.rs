@@ -1,10 +1,10 @@
 //! NumPy arrays in, NumPy arrays out.
 
 use crate::kernels::unpad;
-use crate::linalg::{self, TOUCH};
+use crate::linalg;
 use crate::matrix::Factor;
 use crate::model::Scaling;
-use crate::runtime::{Real, Result, Workers, carve, expect_shape, zeros};
+use crate::runtime::{Packed, Partition, Real, Result, TOUCH, Workers, expect_shape, zeros};
 use ndarray::{Array2, ArrayView2};
 use numpy::{Element, IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::exceptions::PyValueError;
@@ -157,22 +157,20 @@ fn write_rows<T: Real, U: Real>(
 ) -> Result<()> {
     let (rows, width) = factor.shape();
     let values = &mut array.as_slice_mut().expect("an output is row-major")[first_row * width..];
-    let (chunks, no_shift) = (linalg::chunks(rows, 4 * TOUCH * width), Factor::zeros(1, width)?);
-    let pieces = carve(values, chunks.iter().map(|rows| rows.len() * width));
-    let done = workers.map(chunks.iter().zip(pieces), |(rows, piece)| {
-        let panel = factor.view().slice(rows.clone());
+    let (partition, no_shift) =
+        (Partition::even(rows, 4 * TOUCH * width), Factor::zeros(1, width)?);
+    partition.untiled().for_each(workers, Packed(values, width), |rows, Packed(piece, _)| {
+        let panel = factor.view().slice(rows);
         let Some(order) = order else {
             unpad(piece, panel, no_shift.view());
-            return Ok(());
+            return;
         };
         for (row, target) in piece.chunks_mut(width.max(1)).enumerate() {
             for (target, &j) in target.iter_mut().zip(order) {
                 *target = U::of(panel.row(row)[j].wide());
             }
         }
-        Ok(())
-    });
-    done.map(drop)
+    })
 }
 
 pub fn table<T>(shape: (usize, usize), values: Vec<T>) -> Array2<T> {

@@ -2,12 +2,10 @@
 
 use super::arrays::{Floats, FloatsView};
 use super::call::call;
-use crate::linalg::{TOUCH, chunks};
-use crate::runtime::{Error, Real, Result, Workers, carve, expect_shape, zeros};
+use crate::runtime::{Error, Partition, Real, Result, TOUCH, Workers, expect_shape, zeros};
 use ndarray::{ArrayView1, ArrayView2};
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
-use std::ops::Range;
 
 /// `left[rows[i]] · right[columns[i]]` for each i, summed in double precision.
 #[pyfunction]
@@ -38,9 +36,9 @@ fn entries<T: Real, U: Real>(
     [rows, columns]: [&[i64]; 2],
     workers: &Workers,
 ) -> Result<Vec<f64>> {
-    let (mut values, chunks) = (zeros(rows.len())?, chunks(rows.len(), 4 * TOUCH * left.ncols()));
-    let pieces = carve(&mut values, chunks.iter().map(Range::len));
-    workers.map(chunks.into_iter().zip(pieces), |(positions, values)| {
+    let mut values = zeros(rows.len())?;
+    let partition = Partition::even(rows.len(), 4 * TOUCH * left.ncols());
+    workers.map(partition.split(&mut values[..]), |(positions, values)| {
         for (position, value) in positions.zip(values) {
             let (w, h) = (pick(&left, rows, position)?, pick(&right, columns, position)?);
             *value = ndarray::Zip::from(w).and(h).fold(0.0, |sum, w, h| sum + w.wide() * h.wide());

@@ -11,7 +11,7 @@ use crate::matrix::{ColumnTotals, Factor};
 use crate::model::{Model, Normalization, Penalty, Terms};
 use crate::nmf::start::start_w_evenly;
 use crate::passes::{GradientPass, GradientSums, GramOfW, QuadraticPass, SetW};
-use crate::runtime::{Real, Result, Workers};
+use crate::runtime::{Real, Result, Sums, Workers};
 use std::borrow::Cow::{Borrowed, Owned};
 
 /// Sweeps, or multiplicative steps, that solve a block's W.
@@ -141,7 +141,7 @@ impl BlockStep<'_> {
             let spared = Factor::<f32>::from_fn(k, k, spared)?;
             combine(&mut sums.cross, &[h.view()], &[spared.view()], Write::Add, workers)?;
         }
-        past.w.add(&sums.w);
+        past.w.add(sums.w);
         let on_h = normalization.penalties(&past.w.columns, &totals.columns).on_h;
         let rule = sweeps(self.online.constraint.fixed(), COMPONENT_SWEEPS);
         let step = QuadraticStep::new(&rule, &past.w.gram, &on_h)?;
@@ -168,7 +168,7 @@ impl BlockStep<'_> {
         let model = Model::new(scaling, loss, &h, Penalty::uniform(h.width(), (0.0, 0.0)));
         let gram = source.run(&GramOfW { model, total: 1.0 })?;
         let mut past = self.faded_past(&gram)?;
-        past.w.add(&Totals { gram, columns: sums.w });
+        past.w.add(Totals { gram, columns: sums.w });
         // A numerator times the H that it was taken at holds for any later H.
         let (mut cross, mut denominator) = (sums.numerator, Factor::zeros(0, h.width())?);
         add_faded(&mut cross, Some(&h), &self.earlier.cross, &past.shares, workers)?;
