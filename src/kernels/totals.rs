@@ -6,7 +6,7 @@ use crate::runtime::{Real, steps};
 use crate::simd::{Isa, Pack, dispatch};
 
 /// Rows that are summed in the working type before the sum moves to `f64`.
-const SHORT_SUM: usize = 64;
+pub(super) const SHORT_SUM: usize = 64;
 
 /// Adds each row's sum of squares to `out`, with column j times entry j of the one row `weights`.
 pub fn add_row_squares(out: &mut [f64], x: Panel<f64>, weights: Option<Panel<f64>>) {
@@ -55,13 +55,6 @@ impl ColumnTotals {
         for (column, scale) in scales.iter().enumerate() {
             self.sums[column] *= scale;
             self.products[column] *= scale * scale;
-        }
-    }
-
-    pub fn add(&mut self, other: &Self) {
-        for column in 0..self.sums.len() {
-            self.sums[column] += other.sums[column];
-            self.products[column] += other.products[column];
         }
     }
 }

@@ -2,17 +2,17 @@
 
 use super::{Block, Entries, HeldW, Rows, Run};
 use crate::kernels::scan;
-use crate::linalg::{FactorPrior, TOUCH, chunks, squares};
+use crate::linalg::{FactorPrior, squares};
 use crate::matrix::Factor;
 use crate::model::{Divergence, Missing, Terms, trust};
 use crate::passes::{Evidence, EvidencePass};
-use crate::runtime::{Real, Result};
+use crate::runtime::{Partition, Real, Result, TOUCH, nothing, zeros};
 
 impl<T: Real> Run for EvidencePass<'_, T> {
     fn run(&self, block: &mut Block, sums: &mut Evidence<T>) -> Result<()> {
         let (model, mut weights) = (&self.0, HeldW::take(block, &self.0)?);
         let x = block.read::<T>(&model.scaling)?;
-        let trust = weights.take_trust(&x, model.loss)?;
+        let trust = weights.trust(&x, model.loss)?;
         let (w, h) = (&weights.current, &*model.components);
         // The denominator of the next lower β is this one's curvature.
         let terms = Terms::exact::<T>(Divergence::of(model.loss.beta() - 1.0));
@@ -24,7 +24,6 @@ impl<T: Real> Run for EvidencePass<'_, T> {
         }
         drop(curvatures);
         entries.push_columns(w, &squares(w, &x.workers)?, &mut sums.curvatures)?;
-        weights.keep_trust(Some(trust));
         weights.put_back(block);
         Ok(())
     }
@@ -36,13 +35,14 @@ pub fn trust_of_rows<T: Real>(x: &Rows<T>, missing: Missing, k: usize) -> Result
     if let Some(x) = x.sparse().filter(|_| missing == Missing::Unstored) {
         return Ok((0..n).map(|row| trust(x.layout().entries(row).len() as f64, k)).collect());
     }
-    let buffer = || Factor::zeros(1, m);
-    let parts = x.workers.map_with(chunks(n, 2 * TOUCH * m), buffer, |values, rows| {
-        let of_row = |row: usize| {
+    let (mut shares, buffer) = (zeros(n)?, || Factor::zeros(1, m));
+    let (partition, out) = (Partition::even(n, 2 * TOUCH * m), &mut shares[..]);
+    partition.reduce(&x.workers, out, buffer, nothing, |values, (), rows, shares| {
+        for (row, share) in rows.zip(shares) {
             x.load(&(row..row + 1), &(0..m), values.view_mut());
-            trust(m as f64 - scan(values.row(0)).nans, k)
-        };
-        Ok(Vec::from_iter(rows.map(of_row)))
+            *share = trust(m as f64 - scan(values.row(0)).nans, k);
+        }
+        Ok(())
     })?;
-    Ok(parts.concat())
+    Ok(shares)
 }

@@ -3,14 +3,14 @@
 use super::components::least_eigenvalue;
 use super::ill_conditioned;
 use super::nnls::Nnls;
-use crate::exec::cpu::{FusedProduct, Rows, TILE_ROWS};
+use crate::exec::cpu::{FusedProduct, Rows};
 use crate::kernels::{
     PIVOT_ROWS, Pivoting, Quadratic, SweepScratch, Write, multiply, pivot, sweep,
 };
 use crate::linalg::inner;
 use crate::matrix::{ColumnTotals, Factor, Panel, PanelMut};
 use crate::model::{Model, with_ridge};
-use crate::runtime::{Result, Workers};
+use crate::runtime::{Result, TILE_ROWS, Workers};
 
 /// Enough for most rows to have their final support.
 const SWEEPS: usize = 8;
@@ -18,6 +18,8 @@ const SWEEPS: usize = 8;
 const SIDE_BY_SIDE: usize = 40;
 /// Rounds of that, after which a row is left to a method that cannot cycle.
 const ROUNDS: usize = 5;
+/// The share of an entry of b that a sweep's rounding reaches.
+const ROUNDING: f64 = 1e-15;
 /// What a row costs beside its arithmetic, counted in multiply-adds.
 const ROW_WORK: usize = 1024;
 
@@ -33,18 +35,15 @@ pub fn solve(x: &Rows<f64>, model: &Model<f64>, with_loss: bool) -> Result<(Fact
     }
     let shortest = used().map(|a| lengths[a]).fold(f64::INFINITY, f64::min);
     let rounding =
-        Vec::from_iter(lengths.iter().map(|length| 1e-15 * (shortest / length).min(1.0)));
+        Vec::from_iter(lengths.iter().map(|length| ROUNDING * (shortest / length).min(1.0)));
     let sweeps = Quadratic::new(&ridged, l1, &Vec::from_iter(0..k))?;
     let problem = Problem { gram: ridged.view(), l1, sweeps, rounding, workers: &x.workers };
     let mut weights = Factor::zeros(x.shape().0, k)?;
-    let chunks = &x.chunks(k, ROW_WORK + k * k * (SWEEPS + 16));
-    let fused = FusedProduct { chunks, forward: h, own: &mut weights, back: None };
-    let tasks = vec![0.0; chunks.len()];
-    let losses = x.fused_product(
-        fused,
-        tasks,
-        || Scratch::new(k),
-        |scratch, loss, rows, b, mut w| {
+    let row_work = ROW_WORK + k * k * (SWEEPS + 16);
+    let fused = FusedProduct { row_work, forward: h, own: &mut weights, back: None };
+    let (scratch, zero) = (|| Scratch::new(k), || Ok(0.0));
+    let loss =
+        x.fused_product(fused, (), scratch, zero, |scratch, loss, rows, b, (mut w, ())| {
             problem.solve(w.reborrow(), b, scratch)?;
             if with_loss {
                 let [mut fitted, mut buffer] =
@@ -55,9 +54,8 @@ pub fn solve(x: &Rows<f64>, model: &Model<f64>, with_loss: bool) -> Result<(Fact
                 *loss += 0.5 * dot(fitted.view()) - dot(b);
             }
             Ok(())
-        },
-    )?;
-    Ok((weights, losses.iter().sum()))
+        })?;
+    Ok((weights, loss))
 }
 
 /// `½ wᵀGw - (b - l1)ᵀw`, but for b.
