@@ -393,7 +393,7 @@ def test_a_refinement_that_is_cut_short_warns_and_loses_nothing(count, max_iter)
 def test_more_components_than_rows(width):
     X = signal(4, width)
     assert OjaPCA().fit(X).n_components_ == 4
-    for model in (OjaPCA(6).fit(X), OjaPCA(6).partial_fit(X)):
+    for model in (OjaPCA(6).fit(X), with_plain_signs(OjaPCA(6).partial_fit(X))):
         assert_decomposes(model, centred(X), np.r_[singular_values(centred(X)), 0, 0], 1e-6)
     with pytest.raises(ValueError, match=f"invalid for n_features={width}"):
         OjaPCA(width + 1).partial_fit(X)

@@ -1,17 +1,17 @@
 //! Any triple is refused or accepted as the plain rules say, and what is accepted is safe to give
 //! to the transpose and to the kernels that index without checks.
 
-
-
-use libfuzzer_sys::{fuzz_target};
-use rankfold::kernels::{EntryFactors, EntrySums, gather, gather_and_scatter, gather_terms, scatter, scatter_terms};
-use rankfold::model::{Terms};
-use rankfold::matrix::{Csr, Factor, MAX_DIMENSION, check, transpose};
-use rankfold::runtime::{Workers, Real};
-use std::collections::{BTreeMap};
-use std::ops::{Range};
-
 #![no_main]
+
+use libfuzzer_sys::fuzz_target;
+use rankfold::kernels::{
+    EntryFactors, EntrySums, gather, gather_and_scatter, gather_terms, scatter, scatter_terms,
+};
+use rankfold::matrix::{Csr, Factor, MAX_DIMENSION, check, transpose};
+use rankfold::model::{Divergence, Terms};
+use rankfold::runtime::{Real, Workers};
+use std::collections::BTreeMap;
+use std::ops::Range;
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 
@@ -160,13 +160,19 @@ fn run_kernels<T: Real>(x: Csr<T>, entries: &Entries, k: usize, band: &Range<usi
     let (loss, has_denominator) = (Terms::exact::<T>(Divergence::of(beta)), beta != 1.0);
     let factors = EntryFactors { rows: w.view(), columns: h.view(), summed: h.view() };
     let (mut numerator, mut denominator) = (zeros(rows), zeros(rows));
-    let sums = EntrySums { numerator: numerator.view_mut(), denominator: has_denominator.then(|| denominator.view_mut()) };
+    let sums = EntrySums {
+        numerator: numerator.view_mut(),
+        denominator: has_denominator.then(|| denominator.view_mut()),
+    };
     gather_terms(loss, x, factors, sums, Some(&mut vec![0.0; rows]));
     assert_product(&numerator, by_row(1), &h);
     assert_product(&denominator, by_row(2).filter(|_| has_denominator), &h);
 
     let (mut numerator, mut denominator) = (zeros(band.len()), zeros(band.len()));
-    let sums = EntrySums { numerator: numerator.view_mut(), denominator: has_denominator.then(|| denominator.view_mut()) };
+    let sums = EntrySums {
+        numerator: numerator.view_mut(),
+        denominator: has_denominator.then(|| denominator.view_mut()),
+    };
     scatter_terms(loss, x, band, EntryFactors { summed: w.view(), ..factors }, sums);
     assert_product(&numerator, by_column(1), &w);
     assert_product(&denominator, by_column(2).filter(|_| has_denominator), &w);
@@ -206,4 +212,3 @@ fuzz_target!(|bytes: &[u8]| {
     let outcome = if bytes.arbitrary() == Ok(true) { run::<f32>(bytes) } else { run::<f64>(bytes) };
     outcome.expect("a short input is padded with zeros");
 });
-
