@@ -17,10 +17,11 @@ from .._core.params import COMMON, Rule, check_parameters, integer
 from .._core.threads import resolve_threads
 from .._core.types import Array, MatrixLike
 from .._core.warn import warn
-from .._input.names import are_text, listed_names
+from .._input.names import are_text, listed_names, shared_columns
 from .._input.read import as_data, as_factor
 from .._rankfold import ensure_room
 from .output import ready_for_output
+from .restriction import restricted
 
 #: Every fit takes at least this much for each column of X, beside its components.
 LEAST_BYTES_PER_COLUMN = 200
@@ -79,6 +80,43 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             ]
             for component in self._components()
         ]
+
+    def restrict(self, names: Iterable[Any]) -> Any:
+        """Return the same model on those of its features that are in `names`.
+
+        Its `transform` gives the best fit to those features alone, in the coordinates of this
+        model: the others count as unknown, and not as zero. This model is not changed.
+
+        Parameters
+        ----------
+        names : collection of names
+            Such as the columns of new data. Their order is ignored, and so are names that the
+            model does not have.
+
+        Returns
+        -------
+        estimator
+            Of this class, or for a stream an `NMF` or a `PCA`. Its ``absent_share_`` is the share
+            of each component that was lost: of its squared length, or under Kullback-Leibler of
+            its sum. The attributes that describe the fit, such as its error, stay as they were.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from rankfold import NMF
+        >>> model = NMF.from_components(pd.DataFrame({"a": [3, 0], "b": [4, 0], "c": [0, 1]}))
+        >>> new = pd.DataFrame({"c": [5], "a": [6]})
+        >>> part = model.restrict(new.columns)
+        >>> part.transform(new).round(6), part.absent_share_.round(6)
+        (array([[2., 5.]]), array([0.64, 0.  ]))
+        """
+        self._check_fitted()
+        if (own := self._names()) is None:
+            raise ValueError(
+                f"This {type(self).__name__} has no feature names to restrict it by. Fit it to a "
+                "data frame or an AnnData."
+            )
+        return restricted(self, shared_columns(own, names))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one .npz file, which `rankfold.load` reads.
@@ -157,6 +195,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _names(self) -> Array | None:
         return self.__dict__.get("feature_names_in_", self.__dict__.get("feature_labels_in_"))
+
+    def _is_restricted(self) -> bool:
+        return "absent_share_" in self.__dict__
 
     def _read_to_fit(self, X: MatrixLike, *, masked_as_nan: bool = False) -> Data:
         self._check_parameters()

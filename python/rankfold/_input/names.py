@@ -74,6 +74,20 @@ def listed_names(names: Iterable[str], n_features: int) -> Array:
     return labels
 
 
+def shared_columns(own: Array, names: Iterable[Any]) -> Array:
+    """The positions of those of a model's `own` names that are among `names`, at least one."""
+    if isinstance(names, str | bytes) or not isinstance(names, Iterable):
+        raise TypeError(f"names must be a collection of names. Got {type(names).__name__}.")
+    others = dict.fromkeys(map(_plain, names))
+    shared = np.flatnonzero([name in others for name in own])
+    if len(shared) == 0:
+        raise ValueError(
+            f"The model has none of these features. Its names are {listed(own.tolist(), 3)}, and "
+            f"those given are {listed(list(others), 3) or 'none'}."
+        )
+    return shared
+
+
 def match_columns(wanted: Array, given: Array) -> Array | None:
     """Where each wanted name is among the given ones, or None if they already agree."""
     if wanted.tolist() == given.tolist():
@@ -82,12 +96,14 @@ def match_columns(wanted: Array, given: Array) -> Array | None:
     absent = [name for name in wanted_counts if name not in counts]
     repeated = [name for name, count in wanted_counts.items() if max(count, counts[name]) > 1]
     problems = [
-        f"{words}: {_listed(names)}."
+        f"{words}: {listed(names)}."
         for words, names in (("Absent from X", absent), ("Repeated, and so ambiguous", repeated))
         if names
     ]
     if absent and set(map(str, absent)) <= set(map(str, given)):
         problems.append("X has them as labels of another type. Convert X.columns with astype.")
+    elif 0 < len(absent) < len(wanted_counts):
+        problems.append("model.restrict(names) is the model on the features that X has.")
     if problems:
         lead = "The feature names should match those that were passed during fit."
         raise ValueError(" ".join([lead, *problems]))
@@ -95,7 +111,7 @@ def match_columns(wanted: Array, given: Array) -> Array | None:
     return np.array([position[name] for name in wanted])
 
 
-def _listed(names: Sequence[Any]) -> str:
-    more = f" and {len(names) - LISTED} more" if len(names) > LISTED else ""
-    shown = (repr(str(name)) if isinstance(name, str) else str(name) for name in names[:LISTED])
+def listed(names: Sequence[Any], most: int = LISTED) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    shown = (repr(str(name)) if isinstance(name, str) else str(name) for name in names[:most])
     return ", ".join(shown) + more
