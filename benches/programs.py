@@ -7,6 +7,7 @@ file to the scores of all genes, with the same number of runs, and each picks it
 """
 
 import argparse
+import os
 import subprocess
 import tempfile
 import time
@@ -92,8 +93,10 @@ def main() -> None:
             write_counts(arguments.data, name, counts)
             if not result.exists():
                 script = Path(__file__).with_name("programs_cnmf.py")
-                command = [arguments.cnmf_python, script, counts, k, N_RUNS, result]
-                subprocess.run(list(map(str, command)), check=True)
+                command = [arguments.cnmf_python, script, counts, k, N_RUNS, 0, result]
+                # It starts a process for each core, and their threads would compete.
+                environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+                subprocess.run(list(map(str, command)), check=True, env=environment)
             peer, ours = dict(np.load(result)), Call(pipeline, counts, k)
             for _ in range(ROUNDS):
                 ours.run()

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import sys
 import tempfile
 import time
@@ -14,15 +15,20 @@ from cnmf import cNMF, load_df_from_npz
 DENSITY_THRESHOLD = 0.1
 
 
-def main(counts: str, k: int, n_runs: int, result: str) -> None:
+def cpu_time() -> float:
+    """Of this process and its workers."""
+    return sum(os.times()[:4])
+
+
+def main(counts: str, k: int, n_runs: int, seed: int, result: str) -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        start, cpu_start = time.perf_counter(), time.process_time()
+        start, cpu_start = time.perf_counter(), cpu_time()
         peer = cNMF(output_dir=folder, name="peer")
-        peer.prepare(counts, components=[k], n_iter=n_runs, seed=0)
-        peer.factorize()
+        peer.prepare(counts, components=[k], n_iter=n_runs, seed=seed)
+        peer.factorize_multi_process(os.cpu_count())
         peer.combine()
         peer.consensus(k, density_threshold=DENSITY_THRESHOLD, show_clustering=False)
-        seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
+        seconds, cpu_seconds = time.perf_counter() - start, cpu_time() - cpu_start
 
         def read(name: str) -> np.ndarray:
             path = peer.paths[name] % (k, str(DENSITY_THRESHOLD).replace(".", "_"))
@@ -42,4 +48,4 @@ def main(counts: str, k: int, n_runs: int, result: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4])
+    main(sys.argv[1], *map(int, sys.argv[2:5]), sys.argv[5])

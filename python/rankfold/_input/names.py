@@ -103,7 +103,7 @@ def match_columns(wanted: Array, given: Array) -> Array | None:
     if absent and set(map(str, absent)) <= set(map(str, given)):
         problems.append("X has them as labels of another type. Convert X.columns with astype.")
     elif 0 < len(absent) < len(wanted_counts):
-        problems.append("model.restrict(names) is the model on the features that X has.")
+        problems.insert(0, "model.restrict(names) gives a model for fewer of them.")
     if problems:
         lead = "The feature names should match those that were passed during fit."
         raise ValueError(" ".join([lead, *problems]))

@@ -59,7 +59,9 @@ def quotient(above: Array | float, below: Array) -> Array:
 def surveyed(cells: Cells, *, must_be_counts: bool) -> Survey:
     """Refuses negative values always, and what was made from counts if `must_be_counts`."""
     survey = cells.data.summarize(partial(_survey, cells.name), Survey.followed_by)
-    advice = f"Pass the layer that holds the raw counts, as in layer='counts'. {layers_of(cells.adata)}"
+    advice = (
+        f"Pass the layer that holds the raw counts, as in layer='counts'. {layers_of(cells.adata)}"
+    )
     if cells.adata.raw is not None:
         advice += " If they are in adata.raw, pass adata.raw.to_adata()."
     if survey.least < 0:

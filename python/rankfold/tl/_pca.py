@@ -115,8 +115,8 @@ def pca(
     adata.varm[key_added or "PCs"] = loadings
     adata.uns[key_added or "pca"] = {
         "params": {name: value for name, value in params.items() if value is not None},
-        "variance": model.explained_variance_,
-        "variance_ratio": model.explained_variance_ratio_,
+        "variance": model.explained_variance_.astype(np.float64),
+        "variance_ratio": model.explained_variance_ratio_.astype(np.float64),
     }
 
 
