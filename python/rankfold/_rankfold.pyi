@@ -88,7 +88,12 @@ class Matrix:
 @final
 class Source:
     @staticmethod
-    def local(matrix: Matrix, weights: Array | None, threads: int) -> Source: ...
+    def local(
+        matrix: Matrix,
+        weights: Array | None,
+        threads: int,
+        entry_weights: tuple[Matrix, Array] | None = None,
+    ) -> Source: ...
     @staticmethod
     def remote(
         transport: Callable[[bytes], bytes],
@@ -277,6 +282,7 @@ class NmfSolver:
         on_h: tuple[float, float],
         max_iter: int,
         tol: float,
+        robust: float | None = None,
     ) -> Self: ...
     def fit(
         self,

@@ -2,7 +2,7 @@
 
 use super::cpu::{Block, Run};
 use super::remote::{Transport, send};
-use crate::matrix::Matrix;
+use crate::matrix::{EntryWeights, Matrix};
 use crate::model::Scaling;
 use crate::passes::RowCap;
 use crate::runtime::Result;
@@ -49,6 +49,19 @@ impl<'a> Source<'a> {
     fn of(block: Block<'a>) -> Self {
         let (shape, workers) = (block.matrix.shape(), block.workers.clone());
         Self { shape, workers, cap: None, executor: Executor::Cpu(Box::new(block)) }
+    }
+
+    /// Gives each entry of a matrix in memory a weight.
+    pub fn weigh_entries(&mut self, matrix: Matrix<'a>, levels: &'a [f64]) -> Result<()> {
+        let block = self.cpu_block("entry_weight")?;
+        block.entry_weights = Some(EntryWeights::new(block.matrix, matrix, levels)?);
+        Ok(())
+    }
+
+    /// The typical entry weight in each column, if there are any.
+    pub fn column_levels(&self) -> Option<&'a [f64]> {
+        let Executor::Cpu(block) = &self.executor else { return None };
+        block.entry_weights.map(|weights| weights.levels)
     }
 
     pub fn shape(&self) -> (usize, usize) {

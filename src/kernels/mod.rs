@@ -10,6 +10,7 @@ mod orthogonal;
 mod pivot;
 mod prior;
 mod row_model;
+mod row_systems;
 mod scan;
 mod small;
 mod sparse;
@@ -29,8 +30,9 @@ pub use orthogonal::{Combination, deflate, normalize, orthogonalize, rotate};
 pub use pivot::{PIVOT_ROWS, Pivoting, SLACK, pivot};
 pub use prior::{PriorTerms, square};
 pub use row_model::{
-    combine, curvatures, dots, model_change, row_gradient, row_loss, weighted_gram,
+    RowEntries, combine, curvatures, dots, model_change, row_gradient, row_loss, weighted_gram,
 };
+pub use row_systems::{RowSystems, outer_products, triangle};
 pub use scan::{scan, sum_dense_columns, sum_sparse_columns};
 pub use small::{residual, secant_update, solve_definite};
 pub use sparse::{Centring, gather, gather_and_scatter, scatter};

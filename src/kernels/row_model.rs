@@ -2,13 +2,13 @@
 //! component at zero costs nothing, and `basis` holds one component of H in each row.
 
 use super::entries::{unobserved, with_literal_loss};
-use crate::matrix::{Panel, PanelMut};
-use crate::model::{Terms, if_observed};
+use crate::matrix::{Panel, PanelMut, Weighted};
+use crate::model::Terms;
 use crate::runtime::{Real, steps};
 use crate::simd::{Isa, MAX_LANES, Pack, dispatch};
 
 /// A row's x and its model y, in whole registers, and how many entries they have.
-pub type RowEntries<'a> = (&'a [f64], &'a [f64], usize);
+pub type RowEntries<'a> = (Weighted<&'a [f64]>, &'a [f64], usize);
 
 /// `y = Σ w[a] basis[a]` over `support`.
 pub fn combine(y: &mut [f64], basis: Panel<f64>, w: &[f64], support: &[usize]) {
@@ -51,8 +51,9 @@ fn combine_with<T: Real, S: Isa>(
 
 /// Runs `$body` on each register of `$entries`, from entry `$at`. Lanes past the end are unobserved.
 macro_rules! for_entries {
-    ($isa:ident, $entries:expr, |$at:ident, $x:ident, $y:ident| $body:block) => {{
-        let ((xs, ys, count), lanes) = ($entries, $isa.lanes::<f64>());
+    ($isa:ident, $entries:expr, |$at:ident, $x:ident, $weight:ident, $y:ident| $body:block) => {{
+        let ((Weighted { values: xs, weights }, ys, count), lanes) =
+            ($entries, $isa.lanes::<f64>());
         let length = count.next_multiple_of(lanes);
         let packs = xs[..length].chunks_exact(lanes).zip(ys[..length].chunks_exact(lanes));
         for (index, (xs, ys)) in packs.enumerate() {
@@ -61,6 +62,11 @@ macro_rules! for_entries {
                 $x = $x.first(count - $at, unobserved($isa));
                 $y = $y.first(count - $at, $y.constant(1.0));
             }
+            #[allow(clippy::manual_map)] // A closure would not get the instruction set.
+            let $weight = match weights {
+                Some(weights) => Some(Pack::<f64, _>::load($isa, &weights[$at..])),
+                None => None,
+            };
             $body
         }
     }};
@@ -73,8 +79,8 @@ pub fn row_gradient(
     numerator: &mut [f64],
     denominator: &mut [f64],
 ) {
-    dispatch!(isa => with_literal_loss!(terms => for_entries!(isa, entries, |at, x, y| {
-        let gradient = terms.gradient(x, y);
+    dispatch!(isa => with_literal_loss!(terms => for_entries!(isa, entries, |at, x, weight, y| {
+        let gradient = terms.at(x, weight, y).gradient();
         gradient.0.store(&mut numerator[at..]);
         if !terms.divergence.has_unit_denominator() {
             gradient.1.store(&mut denominator[at..]);
@@ -87,16 +93,16 @@ pub fn row_loss(terms: Terms, entries: RowEntries, other: &[f64], share: f64) ->
     dispatch!(isa => {
         let mut loss = Pack::<f64, _>::zero(isa);
         let (moved, kept) = (loss.constant(share), loss.constant(1.0 - share));
-        with_literal_loss!(terms => for_entries!(isa, entries, |at, x, y| {
+        with_literal_loss!(terms => for_entries!(isa, entries, |at, x, weight, y| {
             let y = Pack::load(isa, &other[at..]).mul_add(moved, y * kept);
-            loss += terms.loss(x, y, terms.gradient(x, y));
+            loss += terms.at(x, weight, y).loss(y);
         }));
         loss.sum()
     })
 }
 
 /// `out = (of_numerator * numerator + of_denominator * denominator) / y` in each entry: a second derivative of the loss.
-/// Under β = 2 that is 1 in each observed entry, whatever the model.
+/// Under β = 2 that is the weight of each observed entry, whatever the model.
 pub fn curvatures(
     out: &mut [f64],
     terms: Terms,
@@ -105,11 +111,16 @@ pub fn curvatures(
 ) {
     /// What a smaller y is raised to, so that the quotient stays finite.
     const FLOOR: f64 = 1e-120;
-    dispatch!(isa => with_literal_loss!(terms => for_entries!(isa, entries, |at, x, y| {
-        let (numerator, denominator) = terms.gradient(x, y);
+    /// Beyond Huber's threshold there is none. This share of its bound keeps a Hessian definite.
+    const BEYOND: f64 = 1e-3;
+    dispatch!(isa => with_literal_loss!(terms => for_entries!(isa, entries, |at, x, weight, y| {
+        let (entries, one) = (terms.at(x, weight, y), x.constant(1.0));
+        let (numerator, denominator) = entries.gradient();
         let mixed = numerator.mul_add(x.constant(of_numerator), denominator * x.constant(of_denominator));
-        let curvature = if terms.divergence.is_squared() {
-            if_observed(x, x.constant(1.0))
+        let curvature = if let Some(damping) = entries.damping {
+            entries.weigh(one.if_above(damping, x.constant(BEYOND), one))
+        } else if terms.divergence.is_squared() {
+            entries.weigh(one)
         } else {
             mixed / y.max(x.constant(FLOOR))
         };
@@ -216,7 +227,7 @@ pub fn model_change(entries: RowEntries, new: &[f64]) -> (f64, f64) {
     dispatch!(isa => {
         let (zero, one) = (Pack::zero(isa), Pack::splat(isa, 1.0));
         let (mut least, mut greatest) = (one, one);
-        for_entries!(isa, entries, |at, x, old| {
+        for_entries!(isa, entries, |at, x, _weight, old| {
             let ratio = old.if_above(zero, Pack::load(isa, &new[at..]) / old, one);
             let ratio = x.if_above(zero, ratio, one);
             (least, greatest) = (least.min(ratio), greatest.max(ratio));

@@ -5,7 +5,7 @@
 
 use super::entries::unobserved;
 use super::indexed::{Width, with_width};
-use crate::matrix::{Csr, Panel, PanelMut};
+use crate::matrix::{Csr, Panel, PanelMut, Weighted};
 use crate::model::{Divergence, Terms};
 use crate::runtime::{Real, Split, steps};
 use crate::simd::{Isa, MAX_LANES, Pack, dispatch};
@@ -20,8 +20,9 @@ const RUN: usize = 64;
 pub struct EntryFactors<'a, T> {
     pub rows: Panel<'a, T>,
     pub columns: Panel<'a, T>,
-    /// What the gradient multiplies: `columns` in a gather and `rows` in a scatter, or a weighted copy.
-    pub summed: Panel<'a, T>,
+    /// What the numerators and the denominators multiply: `columns` in a gather and `rows` in a
+    /// scatter, or other factors with as many rows.
+    pub summed: [Panel<'a, T>; 2],
 }
 
 /// Where the products of the gradient with a factor go.
@@ -71,26 +72,31 @@ macro_rules! specialised {
     };
 }
 
-fn assert_shapes<T: Real>(x: Csr<T>, factors: EntryFactors<T>, sums: &EntrySums<T>, rows: usize) {
-    let width = factors.rows.width();
-    assert_eq!(x.layout().shape(), (factors.rows.rows(), factors.columns.rows()));
-    assert!(factors.columns.width() == width && factors.summed.width() == width);
-    assert_eq!(sums.numerator.shape(), (rows, width));
-    assert!(
-        sums.denominator.as_ref().is_none_or(|denominator| denominator.shape() == (rows, width))
-    );
+/// For sums of `rows` rows, of factors with `summed_rows`.
+fn assert_shapes<T: Real>(
+    x: Weighted<Csr<T>>,
+    factors: EntryFactors<T>,
+    sums: &EntrySums<T>,
+    (rows, summed_rows): (usize, usize),
+) {
+    let (width, [first, second]) = (factors.rows.width(), factors.summed);
+    assert_eq!(x.values.layout().shape(), (factors.rows.rows(), factors.columns.rows()));
+    assert!(x.weights.is_none_or(|weights| weights.values().len() == x.values.values().len()));
+    assert!(x.weights.is_none() || sums.denominator.is_some());
+    assert!(factors.columns.width() == width && first.shape() == (summed_rows, width));
+    assert!(sums.numerator.shape() == (rows, width) && second.rows() == summed_rows);
+    assert!(sums.denominator.as_ref().is_none_or(|sums| sums.shape() == (rows, second.width())));
 }
 
 /// Adds to row i of the sums the gradient of row i of `x` times `summed`, and its loss to `losses`.
 pub fn gather_terms<T: Real>(
     terms: Terms,
-    x: Csr<T>,
+    x: Weighted<Csr<T>>,
     factors: EntryFactors<T>,
     sums: EntrySums<T>,
     losses: Option<&mut [f64]>,
 ) {
-    assert_shapes(x, factors, &sums, factors.rows.rows());
-    assert_eq!(factors.summed.rows(), factors.columns.rows());
+    assert_shapes(x, factors, &sums, (factors.rows.rows(), factors.columns.rows()));
     dispatch!(isa => specialised!(gather_with(isa, terms, factors, sums, x, losses)));
 }
 
@@ -98,19 +104,19 @@ pub fn gather_terms<T: Real>(
 /// rows.
 pub fn scatter_terms<T: Real>(
     terms: Terms,
-    x: Csr<T>,
+    x: Weighted<Csr<T>>,
     band: &Range<usize>,
     factors: EntryFactors<T>,
     sums: EntrySums<T>,
 ) {
-    assert_shapes(x, factors, &sums, band.len());
-    assert_eq!(factors.summed.rows(), factors.rows.rows());
+    assert_shapes(x, factors, &sums, (band.len(), factors.rows.rows()));
     dispatch!(isa => specialised!(scatter_with(isa, terms, factors, sums, x, band)));
 }
 
 /// Finds the gradient of a matrix's entries, a run at a time.
 struct Gradient<'a, T> {
     x: Csr<'a, T>,
+    weights: Option<&'a [T]>,
     /// A register reads on into the next row, which is faster than a partial copy. Only the entries
     /// from here on, which have too few after them, come from a padded copy.
     last: usize,
@@ -121,7 +127,7 @@ struct Gradient<'a, T> {
 }
 
 impl<'a, T: Real> Gradient<'a, T> {
-    fn new(x: Csr<'a, T>) -> Self {
+    fn new(Weighted { values: x, weights }: Weighted<Csr<'a, T>>) -> Self {
         let last = x.layout().stored().saturating_sub(MAX_LANES);
         let (indices, values) = x.at(last..x.layout().stored());
         // A matrix with any entry has a column 0.
@@ -130,6 +136,7 @@ impl<'a, T: Real> Gradient<'a, T> {
         last_values[..values.len()].copy_from_slice(values);
         Self {
             x,
+            weights: weights.map(|weights| weights.values()),
             last,
             last_indices,
             last_values,
@@ -158,9 +165,14 @@ impl<'a, T: Real> Gradient<'a, T> {
             // be the rows of `columns`, whose width this is.
             let y = unsafe { width.dots(isa, own, indices, columns) };
             let x = Pack::load(isa, values).first(run.len() - at, unobserved(isa));
-            let gradient = terms.gradient(x, y);
+            let mut weight = None;
+            if DENOMINATOR && let Some(weights) = self.weights {
+                weight = Some(Pack::load_converted(isa, &weights[run.start + at..]));
+            }
+            let entries = terms.at(x, weight, y);
+            let gradient = entries.gradient();
             if let Some(loss) = &mut loss {
-                **loss += terms.loss(x, if DENOMINATOR { y } else { Pack::zero(isa) }, gradient);
+                **loss += entries.loss(if DENOMINATOR { y } else { Pack::zero(isa) });
             }
             gradient.0.store(&mut self.numerators[at..]);
             if DENOMINATOR {
@@ -177,10 +189,11 @@ fn gather_with<T: Real, S: Isa, const KNOWN: usize, const DENOMINATOR: bool>(
     terms: Terms,
     factors: EntryFactors<T>,
     mut sums: EntrySums<T>,
-    x: Csr<T>,
+    x: Weighted<Csr<T>>,
     mut losses: Option<&mut [f64]>,
 ) {
-    let mut gradient = Gradient::new(x);
+    let (mut gradient, x) = (Gradient::new(x), x.values);
+    let second_width = Width::<0>::of(isa, factors.summed[1]);
     for row in 0..factors.rows.rows() {
         let (rows, mut loss) = ((factors.rows.padded_row(row), factors.columns), Pack::zero(isa));
         for run in steps(x.layout().entries(row), RUN) {
@@ -191,20 +204,21 @@ fn gather_with<T: Real, S: Isa, const KNOWN: usize, const DENOMINATOR: bool>(
                 losses.is_some().then_some(&mut loss),
             );
             let (indices, _) = x.at(run);
-            // SAFETY: as in `find`; `summed` was asserted to have the shape of `columns`.
+            // SAFETY: as in `find`; both `summed` were asserted to have the rows of `columns`,
+            // and the widths are theirs.
             unsafe {
                 width.gather(
                     isa,
                     sums.numerator.padded_row_mut(row),
                     (indices, &gradient.numerators),
-                    factors.summed,
+                    factors.summed[0],
                 );
                 if DENOMINATOR && let Some(denominator) = &mut sums.denominator {
-                    width.gather(
+                    second_width.gather(
                         isa,
                         denominator.padded_row_mut(row),
                         (indices, &gradient.denominators),
-                        factors.summed,
+                        factors.summed[1],
                     );
                 }
             }
@@ -222,33 +236,34 @@ fn scatter_with<T: Real, S: Isa, const KNOWN: usize, const DENOMINATOR: bool>(
     terms: Terms,
     factors: EntryFactors<T>,
     mut sums: EntrySums<T>,
-    x: Csr<T>,
+    x: Weighted<Csr<T>>,
     band: &Range<usize>,
 ) {
-    let mut gradient = Gradient::new(x);
+    let (mut gradient, x) = (Gradient::new(x), x.values);
+    let second_width = Width::<0>::of(isa, factors.summed[1]);
     for row in 0..factors.rows.rows() {
-        let (rows, summed) =
-            ((factors.rows.padded_row(row), factors.columns), factors.summed.padded_row(row));
+        let rows = (factors.rows.padded_row(row), factors.columns);
+        let summed = [factors.summed[0].padded_row(row), factors.summed[1].padded_row(row)];
         for run in steps(x.layout().entries_within(row, band), RUN) {
             gradient.find::<S, KNOWN, DENOMINATOR>((isa, width, terms), &run, rows, None);
             let (indices, _) = x.at(run);
             // SAFETY: these sorted indices are within `band`, asserted to be the rows of the sums,
-            // which have this width.
+            // which have these widths.
             unsafe {
                 width.scatter(
                     isa,
                     &mut sums.numerator,
                     band.start,
                     (indices, &gradient.numerators),
-                    summed,
+                    summed[0],
                 );
                 if DENOMINATOR && let Some(denominator) = &mut sums.denominator {
-                    width.scatter(
+                    second_width.scatter(
                         isa,
                         denominator,
                         band.start,
                         (indices, &gradient.denominators),
-                        summed,
+                        summed[1],
                     );
                 }
             }

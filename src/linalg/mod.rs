@@ -2,6 +2,7 @@
 
 mod decompose;
 mod multiplicative;
+mod normal_equations;
 mod orthonormal;
 mod prior;
 mod quadratic;
@@ -11,6 +12,7 @@ mod totals;
 
 pub use decompose::*;
 pub use multiplicative::*;
+pub use normal_equations::*;
 pub use orthonormal::*;
 pub use prior::*;
 pub use quadratic::*;
@@ -18,4 +20,4 @@ pub use symmetric::*;
 pub use tall::*;
 pub use totals::*;
 
-pub use crate::kernels::{Write, oja_epoch};
+pub use crate::kernels::{Write, extrapolate, oja_epoch, triangle};

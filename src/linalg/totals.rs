@@ -117,17 +117,16 @@ const FAINT: f64 = 1e-12;
 const POWER_WORK: usize = 256;
 
 /// The Gram matrix of a factor whose row i counts `(totals[i] / mean)^(β-2)` times its weight.
-/// The mean is that of the totals, unless it is given with the weights.
+/// The mean is that of the totals, unless it is given.
 pub fn curved_gram<T: Real>(
     factor: &Factor<T>,
     totals: &[f64],
-    rows: Option<(f64, Option<&[f64]>)>,
+    (mean, weights): (Option<f64>, Option<&[f64]>),
     divergence: Divergence,
     workers: &Workers,
 ) -> Result<Factor<f64>> {
-    let (mean, weights) =
-        rows.unwrap_or_else(|| (totals.iter().sum::<f64>() / totals.len() as f64, None));
-    if divergence.is_squared() && weights.is_none() {
+    let mean = mean.unwrap_or_else(|| totals.iter().sum::<f64>() / totals.len() as f64);
+    if divergence.is_of_residual() && weights.is_none() {
         return inner(factor.view(), factor.view(), workers);
     }
     let root = |i: usize| {

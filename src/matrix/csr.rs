@@ -42,6 +42,15 @@ pub struct Layout<'a> {
     columns: usize,
 }
 
+impl PartialEq for Layout<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        let is_cut_alike = |row| self.entries_before(row) == other.entries_before(row);
+        self.shape() == other.shape()
+            && self.indices == other.indices
+            && (0..self.shape().0).all(is_cut_alike)
+    }
+}
+
 impl<'a> Layout<'a> {
     #[inline(always)]
     pub fn shape(&self) -> (usize, usize) {

@@ -8,6 +8,7 @@ mod fingerprint;
 mod select;
 mod statistics;
 mod transpose;
+mod weights;
 
 pub use check::{MAX_DIMENSION, check};
 pub use compress::compress;
@@ -17,6 +18,7 @@ pub use fingerprint::fingerprint;
 pub use select::Selection;
 pub use statistics::{ColumnSums, ColumnTotals, Statistics, Tallies};
 pub use transpose::transpose;
+pub use weights::{EntryWeights, Weighted};
 
 use ndarray::{ArrayBase, Ix2, ViewRepr, s};
 use std::ops::Range;

@@ -138,7 +138,7 @@ impl Job<'_> {
         let statistics = self.statistics.times(scaling.factor);
         Problem {
             scaling,
-            loss: self.loss,
+            loss: self.loss.times(scaling.factor),
             normalization,
             statistics,
             weight: self.weight,
@@ -155,7 +155,7 @@ impl Job<'_> {
             < self.statistics.positives;
         self.statistics.positives >= SINGLE_FROM
             && is_mild
-            && self.statistics.greatest * scaling.factor < 1e15
+            && self.statistics.greatest.max(-self.statistics.least) * scaling.factor < 1e15
             && self.problem(scaling, &normalization, self.constraint).fits_single()
     }
 
@@ -185,7 +185,8 @@ impl Job<'_> {
         let normalization =
             Normalization::new(self.strengths, scaling.factor, self.loss.beta(), fixed_scales);
         let problem = self.problem(&scaling, &normalization, constraint);
-        let starter = Starter { scaling: &scaling, loss: self.loss, k: self.k, constraint, seed };
+        let starter =
+            Starter { scaling: &scaling, loss: problem.loss, k: self.k, constraint, seed };
         let user_error = |loss: f64| error_of(loss) * scaling.factor.powf(-self.loss.beta() / 2.0);
         let report = |loss| report(user_error(loss));
 

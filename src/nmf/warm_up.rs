@@ -32,7 +32,7 @@ pub fn warmed<T: Real>(
     let Problem { loss, statistics, weight, .. } = *problem;
     let (rows, columns) = source.shape();
     let is_free = starter.constraint.fixed() == 0 && !matches!(init, Init::Given { .. });
-    let is_dense = (loss.missing != Missing::Unstored || loss.divergence.is_squared())
+    let is_dense = (loss.missing != Missing::Unstored || loss.divergence.is_of_residual())
         && statistics.positives
             >= DENSE * weight * (columns as f64 - statistics.nans / rows as f64);
     let normalization = &Normalization::new(Strengths::default(), 1.0, loss.beta(), Vec::new());
@@ -86,7 +86,7 @@ impl Levelled {
         let means = Vec::from_iter((0..columns).map(|j| moments.mean[j] * gain(j)));
         let scale = |j: usize| match means[j] {
             ..=0.0 => 1.0,
-            mean if loss.divergence.is_squared() => {
+            mean if loss.divergence.is_of_residual() => {
                 let deviation = (moments.scatter[j] / moments.weight[j]).sqrt() * gain(j);
                 mean.hypot(deviation).max(FAINT).recip()
             }

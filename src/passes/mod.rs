@@ -25,7 +25,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// Raise this whenever a pass or its sums change their fields or their meaning.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/1");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
 
 /// One visit to every block.
 pub trait Pass: Serialize + DeserializeOwned {
@@ -60,6 +60,7 @@ macro_rules! with_every_pass {
             TakeW => Pieces<T>,
             QuadraticPass => QuadraticSums<T>,
             GradientPass => GradientSums<T>,
+            NormalPass => NormalSums<T>,
             TotalLoss => f64,
             EvidencePass => Evidence<T>,
             WorstRows => Residuals<T>,

@@ -77,6 +77,30 @@ impl<T: Real> Sums for QuadraticSums<T> {
     add_fields!(cross, w, violation);
 }
 
+/// Updates W by weighted least squares, and answers with the normal equations of each column.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct NormalPass<'a, T: Real> {
+    pub model: Model<'a, T>,
+    pub sweeps: usize,
+    pub momentum: f64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct NormalSums<T: Real> {
+    /// With a row for each column: the right-hand side, and the lower triangle of the Gram matrix.
+    pub targets: Factor<T>,
+    pub grams: Factor<T>,
+    /// Of the new W.
+    pub w: ColumnTotals,
+    pub loss: f64,
+}
+
+impl<T: Real> Sums for NormalSums<T> {
+    add_fields!(targets, grams, w, loss);
+}
+
 /// Finds the diagonal of the loss's expected Hessian, `Σ y^(β-2) h²`, in both factors.
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]

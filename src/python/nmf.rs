@@ -34,9 +34,10 @@ pub struct NmfSolver {
 
 #[pymethods]
 impl NmfSolver {
-    /// `on_w` and `on_h` are each factor's L1 and L2 penalties.
+    /// `on_w` and `on_h` are each factor's L1 and L2 penalties, and `robust` is Huber's threshold.
     #[new]
-    #[pyo3(signature = (*, solver, beta, missing, on_w, on_h, max_iter, tol))]
+    #[pyo3(signature = (*, solver, beta, missing, on_w, on_h, max_iter, tol, robust=None))]
+    #[allow(clippy::too_many_arguments)]
     fn new(
         solver: &str,
         beta: f64,
@@ -45,6 +46,7 @@ impl NmfSolver {
         on_h: (f64, f64),
         max_iter: usize,
         tol: f64,
+        robust: Option<f64>,
     ) -> PyResult<Self> {
         let unknown = |name: &str| Err(PyValueError::new_err(format!("Unknown setting {name:?}.")));
         let method = match solver {
@@ -62,7 +64,10 @@ impl NmfSolver {
         let limits = Limits { max_iterations: max_iter, tolerance: tol };
         Ok(Self {
             method,
-            loss: Loss { divergence: Divergence::of(beta), missing },
+            loss: Loss {
+                divergence: robust.map_or(Divergence::of(beta), Divergence::Huber),
+                missing,
+            },
             strengths: Strengths { on_w, on_h },
             limits,
         })
@@ -338,7 +343,7 @@ fn solved_transform(block: &Block, model: &Model<f64>, is_single: bool) -> Resul
     let ((rows, columns), workers) = (block.matrix.shape(), &block.workers);
     let mut output = Output::zeros((rows, model.components.width()), is_single)?;
     for slab in steps(0..rows, SLAB.0.max(SLAB.1 * columns)) {
-        let mut part = Block::new(block.matrix.slice_rows(slab.clone()), None, workers.clone());
+        let mut part = block.slice_rows(slab.clone());
         output.write(slab.start, &solve_w(&mut part, model, None, false)?.0, None, workers)?;
     }
     Ok(output)

@@ -45,6 +45,7 @@ impl PyBlockState {
             call(py, threads, |workers, _| {
                 let state = std::mem::take(&mut *lock(&self.state));
                 let mut block = Block {
+                    entry_weights: None,
                     matrix,
                     sample_weights: weights,
                     first_row,

@@ -19,6 +19,8 @@ enum Place {
 #[pyclass(frozen, name = "Source", module = "rankfold._rankfold")]
 pub struct PySource {
     place: Place,
+    /// With the typical weight in each column.
+    entry_weights: Option<(Py<PyMatrix>, Vec<f64>)>,
     #[pyo3(get)]
     pub shape: (usize, usize),
     /// Whether results are float32.
@@ -31,14 +33,22 @@ pub struct PySource {
 #[pymethods]
 impl PySource {
     /// Each row counts as many times as its entry of `weights` says.
+    /// `entry_weights` are in the layout of the matrix, and come with each column's typical one.
     #[staticmethod]
-    fn local(matrix: Bound<PyMatrix>, weights: Option<Vector>, threads: usize) -> PyResult<Self> {
+    #[pyo3(signature = (matrix, weights, threads, entry_weights=None))]
+    fn local(
+        matrix: Bound<PyMatrix>,
+        weights: Option<Vector>,
+        threads: usize,
+        entry_weights: Option<(Py<PyMatrix>, Vec<f64>)>,
+    ) -> PyResult<Self> {
         let (shape, is_single) = (matrix.get().shape(), matrix.get().is_single);
         let weights =
             weights.map(|weights| owned("sample_weight", &weights, shape.0)).transpose()?;
         let sparse_entries = matrix.get().is_sparse().then(|| matrix.get().stored());
         Ok(Self {
             place: Place::Here { matrix: matrix.unbind(), weights },
+            entry_weights,
             shape,
             is_single,
             sparse_entries,
@@ -55,7 +65,14 @@ impl PySource {
         sparse_entries: Option<usize>,
         threads: usize,
     ) -> Self {
-        Self { place: Place::Elsewhere { transport }, shape, is_single, sparse_entries, threads }
+        Self {
+            place: Place::Elsewhere { transport },
+            entry_weights: None,
+            shape,
+            is_single,
+            sparse_entries,
+            threads,
+        }
     }
 
     /// The statistics of the stored values, column j times `gain[j]`.
@@ -114,9 +131,21 @@ impl PySource {
     ) -> PyResult<R> {
         match &self.place {
             Place::Here { matrix, weights } => matrix.get().borrowed(py, |matrix| {
-                call(py, self.threads, |workers, host| {
-                    job(&mut Source::local(matrix, weights.as_deref(), workers), host)
-                })
+                let run = |entry_weights: Option<(Matrix, &[f64])>| {
+                    call(py, self.threads, |workers, host| {
+                        let mut source = Source::local(matrix, weights.as_deref(), workers);
+                        if let Some((given, levels)) = entry_weights {
+                            source.weigh_entries(given, levels)?;
+                        }
+                        job(&mut source, host)
+                    })
+                };
+                match &self.entry_weights {
+                    Some((given, levels)) => {
+                        given.get().borrowed(py, |given| run(Some((given, levels))))
+                    }
+                    None => run(None),
+                }
             }),
             Place::Elsewhere { transport } => call(py, self.threads, |workers, host| {
                 let send = |request: &[u8]| {

@@ -6,6 +6,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// A failure that the caller can act on. Bugs, such as a wrong shape in a kernel, assert instead.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("The entry weights do not have the layout of X.")]
+    WeightLayout,
     #[error("shape[{axis}] is {length}, but a dimension cannot be negative.")]
     NegativeDimension { axis: usize, length: i64 },
 

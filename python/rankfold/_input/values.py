@@ -24,6 +24,8 @@ class Domain(NamedTuple):
     is_stored_only: bool = False
     #: What to do about NaN.
     nan_advice: str = "Fill or drop such entries first."
+    #: What else can be done about a negative value.
+    negative_advice: str = ""
 
     def check(
         self, data: Data, statistics: Statistics, *, name: str = "X", first_row: int = 0
@@ -80,7 +82,7 @@ class Domain(NamedTuple):
         if value < 0:
             return (
                 f"Negative values in data passed to NMF: {name} holds {value:g} {place}. "
-                "Use counts or magnitudes that have not been centred."
+                f"Use counts or magnitudes that have not been centred.{self.negative_advice}"
             )
         return f"{name} holds 0 {place}. {_ZERO_ADVICE}"
 

@@ -18,7 +18,11 @@ SOLVER: Fields = {
     "shuffle": bool,
     "seed": int,
     "breaks_ties": bool,
+    "robust": float | None,
+    "allow_negative": bool,
 }
+#: What a record without these fields means.
+LATER = {"robust": None, "allow_negative": False}
 #: Each has a value for each component.
 PRIOR = ("means", "barriers", "springs")
 
@@ -33,7 +37,7 @@ def write_solver(settings: Settings) -> Record:
 def read_solver(record: Record) -> Settings:
     prior = _read_prior(record["prior"]) if "prior" in record else None
     # In format 1, the choice among equal fits decides what a model predicts for missing entries.
-    record = {"breaks_ties": record["missing"] is None, **record}
+    record = {"breaks_ties": record["missing"] is None, **LATER, **record}
     return Settings(**read_fields(record, SOLVER), prior=prior)
 
 

@@ -72,13 +72,14 @@ impl<T: Real> Rows<'_, '_, T> {
         make_scratch: impl Fn() -> Result<Scratch> + Sync,
         job: impl Fn(&mut Scratch, &Range<usize>, &Range<usize>, &mut [PanelMut<T>]) + Sync,
     ) -> Result<()> {
-        let ((rows, columns), width, count) = (self.shape(), outs[0].width(), outs.len());
+        let ((rows, columns), count) = (self.shape(), outs.len());
+        let width = outs.iter().map(|out| out.width()).max().unwrap_or(0);
         let row_work = columns * (padded::<T>(width) + TOUCH);
         let workers = &self.workers.for_work(rows * row_work);
         // Bands need no partial sums; groups of rows do, so there are only as many as are needed.
         let needed = task_count(rows * row_work) / columns.div_ceil(tile_columns).max(1);
         let groups = Partition::even(rows, row_work).at_most(needed.min(rows / summed_rows(width)));
-        let partial = |_| Factor::zeros(columns, width);
+        let partial = |at: usize| Factor::zeros(columns, outs[at % count].width());
         let mut partials =
             (count..count * groups.count()).map(partial).collect::<Result<Vec<_>>>()?;
 

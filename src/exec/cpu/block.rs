@@ -1,12 +1,15 @@
 //! Some rows of the user's matrix, and what passes leave with them.
 
 use super::{Prepared, Rows};
-use crate::matrix::Matrix;
+use crate::matrix::{EntryWeights, Matrix};
 use crate::model::Scaling;
 use crate::passes::RowCap;
 use crate::runtime::{Real, Result, Workers};
 use std::any::Any;
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+
+type Shared = Arc<dyn Any + Send + Sync>;
 
 /// What a block keeps from one pass to the next.
 #[derive(Default)]
@@ -18,13 +21,15 @@ pub struct BlockState {
     /// The last cap on loud rows, and the weights under it.
     capped: Option<(RowCap, Vec<f64>)>,
     /// The sparse values in the last units and precision that were asked for.
-    prepared: Option<Arc<dyn Any + Send + Sync>>,
+    prepared: Option<Shared>,
+    /// Likewise for the entry weights.
+    prepared_weights: Option<Shared>,
 }
 
 impl BlockState {
     /// Lets go of everything whose size follows the number of entries.
     pub fn release_entries(&mut self) {
-        self.prepared = None;
+        (self.prepared, self.prepared_weights) = (None, None);
     }
 }
 
@@ -33,6 +38,7 @@ pub struct Block<'a> {
     pub matrix: Matrix<'a>,
     /// How many times each row counts.
     pub sample_weights: Option<&'a [f64]>,
+    pub entry_weights: Option<EntryWeights<'a>>,
     /// Where the block starts in the whole matrix.
     pub first_row: usize,
     /// Whether the block stays in memory between passes, so that a transpose can repay its cost.
@@ -45,12 +51,31 @@ impl<'a> Block<'a> {
     /// A whole matrix in memory.
     pub fn new(matrix: Matrix<'a>, weights: Option<&'a [f64]>, workers: Workers<'a>) -> Self {
         let state = BlockState::default();
-        Self { matrix, sample_weights: weights, first_row: 0, is_resident: true, state, workers }
+        Self {
+            matrix,
+            sample_weights: weights,
+            entry_weights: None,
+            first_row: 0,
+            is_resident: true,
+            state,
+            workers,
+        }
+    }
+
+    /// Some of the rows, each counted once.
+    pub fn slice_rows(&self, rows: Range<usize>) -> Self {
+        let entry_weights = self.entry_weights.map(|all| all.slice_rows(rows.clone()));
+        Self {
+            entry_weights,
+            ..Self::new(self.matrix.slice_rows(rows), None, self.workers.clone())
+        }
     }
 
     /// A block for another solver on the same rows. It shares the prepared values and transpose.
     pub fn fork(&self, workers: Workers<'a>) -> Self {
-        let state = BlockState { prepared: self.state.prepared.clone(), ..BlockState::default() };
+        let (prepared, prepared_weights) =
+            (self.state.prepared.clone(), self.state.prepared_weights.clone());
+        let state = BlockState { prepared, prepared_weights, ..BlockState::default() };
         Self { state, workers, ..*self }
     }
 
@@ -75,15 +100,25 @@ impl<'a> Block<'a> {
 
     /// The rows in `scaling`, as `T`.
     pub fn read<'u, T: Real>(&mut self, scaling: &'u Scaling) -> Result<Rows<'a, 'u, T>> {
-        // Taken first, so that values in other units are freed before their successors are made.
-        let kept = self.state.prepared.take().and_then(|any| any.downcast::<Prepared<T>>().ok());
-        let prepared = match kept.filter(|prepared| prepared.is_in(scaling)) {
-            Some(prepared) => prepared,
-            None => Arc::new(Prepared::new(self.matrix, scaling, &self.workers)?),
+        static AS_GIVEN: LazyLock<Scaling> = LazyLock::new(Scaling::default);
+        let Self { matrix, sample_weights, entry_weights, ref workers, ref mut state, .. } = *self;
+        let read = |matrix, scaling: &'u Scaling, kept: &mut Option<Shared>| {
+            // Taken first, so that values in other units are freed before their successors are made.
+            let last = kept.take().and_then(|any| any.downcast::<Prepared<T>>().ok());
+            let prepared = match last.filter(|prepared| prepared.is_in(scaling)) {
+                Some(prepared) => prepared,
+                None => Arc::new(Prepared::new(matrix, scaling, workers)?),
+            };
+            *kept = Some(prepared.clone());
+            let workers = workers.clone();
+            Ok(Rows { matrix, prepared, scaling, sample_weights, entry_weights: None, workers })
         };
-        self.state.prepared = Some(prepared.clone());
-        let Self { matrix, sample_weights, .. } = *self;
-        Ok(Rows { matrix, prepared, scaling, sample_weights, workers: self.workers.clone() })
+        let mut rows: Result<Rows<T>> = read(matrix, scaling, &mut state.prepared);
+        if let (Ok(rows), Some(given)) = (&mut rows, entry_weights) {
+            let weights = read(given.matrix, &AS_GIVEN, &mut state.prepared_weights)?;
+            rows.entry_weights = Some((given, Box::new(weights)));
+        }
+        rows
     }
 
     /// As [`Self::read`], for a solver that will make many passes: a block that stays in memory

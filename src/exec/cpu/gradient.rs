@@ -6,11 +6,13 @@ use crate::kernels::{
     rescale, scan, scatter_terms, transpose,
 };
 use crate::linalg::{RatioStep, inner, product};
-use crate::matrix::{ColumnTotals, Csr, Factor, Panel, PanelMut, Tallies, padded};
+use crate::matrix::{ColumnTotals, Csr, Factor, Panel, PanelMut, Tallies, Weighted, padded};
 use crate::model::{Loss, Terms};
 use crate::runtime::{
     Partition, Real, Result, Sums, TILE_ROWS, TOUCH, add_fields, nothing, steps, zeros,
 };
+use ndarray::ArrayView2;
+use std::borrow::Cow;
 use std::ops::Range;
 
 /// Bytes in a row of a dense tile, so that the tiles of X and of W H stay near the core together.
@@ -44,15 +46,16 @@ impl Sums for Visited {
 /// Which of the numerator and the denominator a walk must multiply by a factor. As a number, how
 /// many are passed over.
 #[derive(Clone, Copy)]
-enum Needed {
+pub(super) enum Needed {
     Both,
     Denominator,
     Neither,
 }
 
 /// One thread's dense tiles.
-struct Tiles<T> {
+pub(super) struct Tiles<T> {
     x: Factor<T>,
+    weights: Factor<T>,
     y: Factor<T>,
     h: Factor<T>,
     /// Which columns of H `h` holds, transposed.
@@ -62,16 +65,23 @@ struct Tiles<T> {
 impl<T: Real> Entries<'_, T> {
     const TILE_COLUMNS: usize = TILE_BYTES / size_of::<T>();
 
-    fn sparse(&self) -> Option<Csr<'_, T>> {
-        self.x.sparse().filter(|_| self.loss.is_sparse())
+    fn sparse(&self) -> Option<Weighted<Csr<'_, T>>> {
+        self.x.weighted(Rows::sparse).filter(|_| self.loss.is_sparse())
     }
 
-    fn tiles(&self) -> Result<Tiles<T>> {
+    pub(super) fn tiles(&self) -> Result<Tiles<T>> {
         let ((rows, columns), is_dense) = (self.x.shape(), self.sparse().is_none());
         let tile =
             |rows| Factor::zeros(if is_dense { rows } else { 0 }, columns.min(Self::TILE_COLUMNS));
         let rows = rows.min(TILE_ROWS);
-        Ok(Tiles { x: tile(rows)?, y: tile(rows)?, h: tile(self.h.width())?, columns: 0..0 })
+        let weights = tile(self.x.entry_weights().map_or(0, |_| rows))?;
+        Ok(Tiles {
+            x: tile(rows)?,
+            weights,
+            y: tile(rows)?,
+            h: tile(self.h.width())?,
+            columns: 0..0,
+        })
     }
 
     /// The numerators and the denominators of a dense tile, given its rows of W.
@@ -93,16 +103,28 @@ impl<T: Real> Entries<'_, T> {
         if source.is_none() {
             self.x.load(rows, columns, x.reborrow());
         }
-        multiply(y.reborrow(), w, h.view(), Write::Replace);
-        dense_terms(self.terms, source, x.reborrow(), y.reborrow(), losses);
+        let weights = self.x.entry_weights().map(|weights| {
+            weights.own_tile(rows, columns).unwrap_or_else(|| {
+                let mut tile = tiles.weights.scratch(rows.len(), columns.len());
+                weights.load(rows, columns, tile.reborrow());
+                tile.into_view().array()
+            })
+        });
+        // The normal equations of plain squares do not depend on the model.
+        if losses.is_some() || !(self.terms.as_squares && self.terms.divergence.is_squared()) {
+            multiply(y.reborrow(), w, h.view(), Write::Replace);
+        }
+        let source = source.map(ArrayView2::reborrow);
+        dense_terms(self.terms, [source, weights], x.reborrow(), y.reborrow(), losses);
         [x, y]
     }
 
-    fn partition(&self) -> Partition {
-        let ((n, m), stride) = (self.x.shape(), self.h.stride());
+    /// Tasks for sums by row, in which the denominators multiply a factor of this `width`.
+    pub(super) fn partition(&self, width: usize) -> Partition {
+        let ((n, m), strides) = (self.x.shape(), self.h.stride() + padded::<T>(width));
         match self.sparse() {
-            Some(x) => x.layout().partition(2 * stride, 8 * TOUCH * stride),
-            None => Partition::even(n, 2 * m * (stride + TOUCH)).no_shorter_than(TASK_ROWS),
+            Some(x) => x.values.layout().partition(strides, 4 * TOUCH * strides),
+            None => Partition::even(n, m * (strides + 2 * TOUCH)).no_shorter_than(TASK_ROWS),
         }
     }
 
@@ -129,7 +151,7 @@ impl<T: Real> Entries<'_, T> {
             Ok(Visited { loss: 0.0, totals: [k; 2].map(ColumnTotals::new), deviations, means })
         };
         let (out, scratch) = ((w.view_mut(), previous.map(Factor::view_mut)), || self.scratch());
-        let partition = self.partition();
+        let partition = self.partition(k);
         let mut visited =
             partition.reduce(&x.workers, out, scratch, zero, |scratch, found, rows, out| {
                 let ((tiles, sums), (mut w, previous)) = (scratch, out);
@@ -148,7 +170,7 @@ impl<T: Real> Entries<'_, T> {
                 };
                 let mut losses = [0.0; TILE_ROWS];
                 let wanted = component_sums.map(|_| &mut losses[..]);
-                self.sum_rows(tiles, &rows, [w.view(), self.h], sums, needed, wanted)?;
+                self.sum_rows(tiles, &rows, (w.view(), [self.h; 2]), sums, needed, wanted)?;
                 found.loss +=
                     rows.clone().zip(losses).map(|(i, loss)| x.weight(i) * loss).sum::<f64>();
 
@@ -205,7 +227,7 @@ impl<T: Real> Entries<'_, T> {
             }
             let denominator = has_denominator.then(|| denominator.scratch(rows.len(), k));
             let sums = EntrySums { numerator: numerator.scratch(rows.len(), k), denominator };
-            self.sum_rows(tiles, &rows, [w, self.h], sums, Needed::Neither, Some(losses))
+            self.sum_rows(tiles, &rows, (w, [self.h; 2]), sums, Needed::Neither, Some(losses))
         })?;
         Ok(losses)
     }
@@ -213,23 +235,23 @@ impl<T: Real> Entries<'_, T> {
     /// The denominators times `summed`, which has the shape of Hᵀ.
     pub fn push_rows(&self, w: &Factor<T>, summed: Panel<T>) -> Result<Factor<T>> {
         let (mut out, scratch) = (Factor::zeros(w.rows(), w.width())?, || self.scratch());
-        let (partition, workers) = (self.partition(), &self.x.workers);
+        let (partition, workers) = (self.partition(w.width()), &self.x.workers);
         partition.reduce(workers, out.view_mut(), scratch, nothing, |scratch, (), rows, out| {
             let (tiles, [numerator, _]) = scratch;
             let numerator = numerator.scratch(rows.len(), w.width());
             let sums = EntrySums { numerator, denominator: Some(out) };
-            let factors = [w.view().slice(rows.clone()), summed];
+            let factors = (w.view().slice(rows.clone()), [summed; 2]);
             self.sum_rows(tiles, &rows, factors, sums, Needed::Denominator, None)
         })?;
         Ok(out)
     }
 
-    /// The gradient of some rows times `summed`, which has the shape of Hᵀ, and their losses.
-    fn sum_rows(
+    /// The two parts of some rows' gradient times `summed`, which have the rows of Hᵀ, and their losses.
+    pub(super) fn sum_rows(
         &self,
         tiles: &mut Tiles<T>,
         rows: &Range<usize>,
-        [w, summed]: [Panel<T>; 2],
+        (w, summed): (Panel<T>, [Panel<T>; 2]),
         mut sums: EntrySums<T>,
         needed: Needed,
         mut losses: Option<&mut [f64]>,
@@ -237,13 +259,15 @@ impl<T: Real> Entries<'_, T> {
         sums.clear();
         if let Some(x) = self.sparse() {
             let factors = EntryFactors { rows: w, columns: self.h, summed };
-            gather_terms(self.terms, x.slice_rows(rows.clone()), factors, sums, losses);
+            gather_terms(self.terms, x.map(|x| x.slice_rows(rows.clone())), factors, sums, losses);
             return Ok(());
         }
         for columns in steps(0..self.x.shape().1, Self::TILE_COLUMNS) {
             self.x.workers.check()?;
             let gradient = self.gradient(tiles, (rows, &columns), w, losses.as_deref_mut());
-            for (out, gradient) in sums.each().zip(gradient).skip(needed as usize) {
+            for ((out, gradient), summed) in
+                sums.each().zip(gradient).zip(summed).skip(needed as usize)
+            {
                 multiply(out, gradient.view(), summed.slice(columns.clone()), Write::Add);
             }
         }
@@ -252,7 +276,7 @@ impl<T: Real> Entries<'_, T> {
 
     /// The gradient, transposed, times W with the rows' weights.
     pub fn sum_columns(&self, w: &Factor<T>, outs: [&mut Factor<T>; 2]) -> Result<()> {
-        self.sum_columns_of([w, w], outs, Needed::Both)
+        self.sum_columns_of(w, [w, w], outs, Needed::Both)
     }
 
     /// The denominators, transposed, times `summed` with the rows' weights. It has the shape of W.
@@ -262,28 +286,35 @@ impl<T: Real> Entries<'_, T> {
         summed: &Factor<T>,
         out: &mut Factor<T>,
     ) -> Result<()> {
-        self.sum_columns_of([w, summed], [&mut Factor::default(), out], Needed::Denominator)
+        self.sum_columns_of(w, [summed; 2], [&mut Factor::default(), out], Needed::Denominator)
     }
 
-    fn sum_columns_of(
+    /// The two parts of the gradient, transposed, times `summed` with the rows' weights.
+    pub(super) fn sum_columns_of(
         &self,
-        [w, summed]: [&Factor<T>; 2],
+        w: &Factor<T>,
+        summed: [&Factor<T>; 2],
         [numerator, denominator]: [&mut Factor<T>; 2],
         needed: Needed,
     ) -> Result<()> {
         let (k, has_denominator, workers) =
             (w.width(), !self.loss.has_constant_denominator(), &self.x.workers);
-        let (weighted, stride) = (self.x.weigh(summed)?, padded::<T>(k));
-        let (w, summed) = (w.view(), weighted.view());
+        let first = self.x.weigh(summed[0])?;
+        let is_same = std::ptr::eq(summed[0], summed[1]);
+        let second = if is_same { Cow::Borrowed(&*first) } else { self.x.weigh(summed[1])? };
+        let (w, summed) = (w.view(), [first.view(), second.view()]);
+        let strides = summed[0].stride() + summed[1].stride();
         numerator.ensure_shape(self.h.rows(), k)?;
-        denominator.ensure_shape(if has_denominator { self.h.rows() } else { 0 }, k)?;
+        denominator
+            .ensure_shape(if has_denominator { self.h.rows() } else { 0 }, second.width())?;
         let Some(x) = self.sparse() else {
             let outs =
                 &mut [numerator, denominator][needed as usize..=usize::from(has_denominator)];
             let (width, tiles) = (Self::TILE_COLUMNS, || self.tiles());
             return self.x.sum_over_tiles(outs, width, tiles, |tiles, rows, band, outs| {
                 let gradient = self.gradient(tiles, (rows, band), w.slice(rows.clone()), None);
-                for (out, gradient) in outs.iter_mut().zip(&gradient[needed as usize..]) {
+                let parts = gradient.iter().zip(summed).skip(needed as usize);
+                for (out, (gradient, summed)) in outs.iter_mut().zip(parts) {
                     let gradient = Strided::transposed(gradient.view());
                     multiply(out.reborrow(), gradient, summed.slice(rows.clone()), Write::Add);
                 }
@@ -291,22 +322,25 @@ impl<T: Real> Entries<'_, T> {
         };
         let denominator = has_denominator.then(|| denominator.view_mut());
         let out = EntrySums { numerator: numerator.view_mut(), denominator };
-        if let Some(transposed) = self.x.transposed() {
-            let partition = transposed.layout().partition(2 * stride, 4 * TOUCH * stride);
+        if let Some(transposed) = self.x.weighted(Rows::transposed) {
+            let partition = transposed.values.layout().partition(strides, 2 * TOUCH * strides);
             return partition.for_each(workers, out, |columns, mut sums| {
                 sums.clear();
                 let factors =
                     EntryFactors { rows: self.h.slice(columns.clone()), columns: w, summed };
-                gather_terms(self.terms, transposed.slice_rows(columns), factors, sums, None);
+                let entries = transposed.map(|all| all.slice_rows(columns.clone()));
+                gather_terms(self.terms, entries, factors, sums, None);
             });
         }
-        let bands = self.x.scatter_bands(2 * stride);
+        let bands = self.x.scatter_bands(strides);
         bands.reduce(workers, out, nothing, nothing, |(), (), band, mut sums| {
             sums.clear();
             self.x.for_scattered_rows(|rows| {
-                let [w, summed] = [w, summed].map(|all| all.slice(rows.clone()));
+                let (w, summed) =
+                    (w.slice(rows.clone()), summed.map(|all| all.slice(rows.clone())));
+                let entries = x.map(|all| all.slice_rows(rows.clone()));
                 let factors = EntryFactors { rows: w, columns: self.h, summed };
-                scatter_terms(self.terms, x.slice_rows(rows), &band, factors, sums.reborrow());
+                scatter_terms(self.terms, entries, &band, factors, sums.reborrow());
             })
         })
     }

@@ -9,6 +9,7 @@ mod gram_products;
 mod lengths;
 mod loudness;
 mod moments;
+mod normal_equations;
 mod prepared;
 mod product_passes;
 mod products;

@@ -1,8 +1,8 @@
 //! Each column's mean, scatter and range, right even under a huge mean.
 
-use super::{Block, ENTRIES_PER_SUM, Run};
+use super::{Block, ENTRIES_PER_SUM, Run, by_columns, for_entries};
 use crate::kernels::{sum_dense_columns, sum_sparse_columns};
-use crate::matrix::{ColumnSums, Csr, Factor, Storage, with_storage};
+use crate::matrix::{ColumnSums, Csr, EntryWeights, Factor, Storage, with_storage};
 use crate::model::Scaling;
 use crate::passes::ShiftedSums;
 use crate::runtime::{Partition, Real, Result, Sums, TILE_ROWS, TOUCH, steps};
@@ -12,6 +12,10 @@ const TILE_COLUMNS: usize = 256;
 
 impl Run for ShiftedSums {
     fn run(&self, block: &mut Block, sums: &mut Self::Sums) -> Result<()> {
+        if let Some(weights) = block.entry_weights {
+            *sums = with_storage!(block.matrix, x => self.by_credit(x, weights, block)?);
+            return Ok(());
+        }
         *sums = with_storage!(block.matrix, x => match x {
             Storage::Dense(_) => self.of_dense(block)?,
             Storage::Sparse(x) => self.of_sparse(x, block)?,
@@ -21,6 +25,27 @@ impl Run for ShiftedSums {
 }
 
 impl ShiftedSums {
+    /// Over the stored entries, of which the doubtful count for less.
+    fn by_credit<U: Real>(
+        &self,
+        x: Storage<U>,
+        weights: EntryWeights,
+        block: &Block,
+    ) -> Result<Vec<ColumnSums>> {
+        let zero = || Ok(vec![ColumnSums::EMPTY; block.matrix.shape().1]);
+        by_columns(block.matrix, 8 * TOUCH).sum(&block.workers, zero, |sums, rows| {
+            let (row, mut places) = (rows.start, 0..);
+            let weight = block.sample_weights.map_or(1.0, |weights| weights[row]);
+            for_entries(x, row, |column, value| {
+                let credit = weights.credit(row, places.next().unwrap_or_default(), column);
+                if !value.is_nan() {
+                    let shift = self.shift.as_ref().map_or(0.0, |shift| shift[column]);
+                    sums[column].include(value - shift, weight * credit);
+                }
+            });
+        })
+    }
+
     fn of_dense(&self, block: &mut Block) -> Result<Vec<ColumnSums>> {
         let scaling = Scaling::new(self.shift.clone(), None);
         let x = block.read::<f64>(&scaling)?;

@@ -3,7 +3,9 @@
 
 use super::{Prepared, is_uncrowded, own_array, own_values};
 use crate::kernels::{Affine, Strided, convert};
-use crate::matrix::{Csr, Factor, Matrix, PanelMut, Storage, padded, transpose, with_storage};
+use crate::matrix::{
+    Csr, EntryWeights, Factor, Matrix, PanelMut, Storage, Weighted, padded, transpose, with_storage,
+};
 use crate::model::Scaling;
 use crate::runtime::{Partition, Real, Result, TILE_ROWS, TOUCH, Workers, nothing};
 use ndarray::{ArrayView2, s};
@@ -19,10 +21,21 @@ pub struct Rows<'a, 'u, T> {
     pub(super) prepared: Arc<Prepared<T>>,
     pub scaling: &'u Scaling,
     pub sample_weights: Option<&'a [f64]>,
+    /// As they were given, and as rows that are read like these.
+    pub(super) entry_weights: Option<(EntryWeights<'a>, Box<Self>)>,
     pub workers: Workers<'a>,
 }
 
 impl<T: Real> Rows<'_, '_, T> {
+    pub fn entry_weights(&self) -> Option<&Self> {
+        self.entry_weights.as_ref().map(|(_, rows)| &**rows)
+    }
+
+    /// What `view` gives of the values and of their weights, if it gives anything.
+    pub fn weighted<'s, V>(&'s self, view: fn(&'s Self) -> Option<V>) -> Option<Weighted<V>> {
+        Some(Weighted { values: view(self)?, weights: self.entry_weights().and_then(view) })
+    }
+
     pub fn shape(&self) -> (usize, usize) {
         self.matrix.shape()
     }
@@ -56,6 +69,7 @@ impl<T: Real> Rows<'_, '_, T> {
     /// Makes what repays its cost over many passes: a sparse block's transpose, or a converted copy
     /// of a small dense one.
     pub fn prepare_for_reuse(&self) -> Result<()> {
+        self.entry_weights().map(Self::prepare_for_reuse).transpose()?;
         let (Prepared { transposed, converted, .. }, (rows, columns)) =
             (&*self.prepared, self.shape());
         if let Some(x) = self.sparse() {
@@ -135,6 +149,30 @@ impl<T: Real> Rows<'_, '_, T> {
             for row in 0..rows.len() {
                 for (value, &fill) in tile.row_mut(row).iter_mut().zip(&fill[columns.clone()]) {
                     *value = if value.is_nan() { T::of(fill) } else { *value };
+                }
+            }
+            self.draw_doubtful(rows, columns, tile, |column| fill[column]);
+        }
+    }
+
+    /// Draws each doubtful entry of a dense tile toward `target(column)`, the more the less it weighs.
+    pub fn draw_doubtful(
+        &self,
+        rows: &Range<usize>,
+        columns: &Range<usize>,
+        mut tile: PanelMut<T>,
+        target: impl Fn(usize) -> f64,
+    ) {
+        let Some((weights, _)) = self.entry_weights.as_ref().filter(|_| self.sparse().is_none())
+        else {
+            return;
+        };
+        for (local, row) in rows.clone().enumerate() {
+            for (value, column) in tile.row_mut(local).iter_mut().zip(columns.clone()) {
+                let credit = weights.credit(row, column, column);
+                if credit < 1.0 {
+                    *value =
+                        T::of(target(column) + (value.wide() - target(column)) * credit.sqrt());
                 }
             }
         }

@@ -58,6 +58,7 @@ fn positive_residual<T: Real>(
     x.load(&(row..row + 1), &(0..h.rows()), residual.view_mut());
     dots(&mut model, h.view(), w.view().padded_row(row));
     residual.update(|_, j, value| (value - model[j]).max(0.0));
+    x.draw_doubtful(&(row..row + 1), &(0..h.rows()), residual.view_mut(), |_| 0.0);
     Ok(residual)
 }
 
@@ -66,7 +67,7 @@ impl<T: Real> Run for GramOfW<'_, T> {
         let weights = HeldW::take(block, &self.model)?;
         let (w, h, workers) = (&weights.current, &*self.model.components, &block.workers);
         let totals = times_vector(w, &column_totals(h, h, workers)?.sums)?;
-        let rows = Some((self.total, block.sample_weights));
+        let rows = (Some(self.total), block.sample_weights);
         *sums = curved_gram(w, &totals, rows, self.model.loss.divergence, workers)?;
         weights.put_back(block);
         Ok(())

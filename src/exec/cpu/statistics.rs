@@ -1,6 +1,6 @@
 //! One look at every value, to refuse bad ones and to learn the scale.
 
-use super::{Block, Run};
+use super::{Block, ENTRIES_PER_SUM, Run};
 use crate::kernels::scan;
 use crate::matrix::{Matrix, Statistics, Storage, with_storage};
 use crate::passes::Describe;
@@ -74,6 +74,13 @@ impl Describe {
 pub fn by_entries(matrix: Matrix, entry_work: usize) -> Partition {
     let rows = matrix.shape().0;
     Partition::even(rows, entry_work * matrix.stored().div_ceil(rows.max(1)))
+}
+
+/// As [`by_entries`], a row at a time, for tasks that each keep sums by column.
+pub fn by_columns(matrix: Matrix, entry_work: usize) -> Partition {
+    let (rows, columns) = matrix.shape();
+    let least_rows = (ENTRIES_PER_SUM * rows).saturating_mul(columns) / matrix.stored().max(1);
+    by_entries(matrix, entry_work).no_shorter_than(least_rows).tiled(1)
 }
 
 fn along_memory<U>(x: ArrayView2<'_, U>) -> Storage<'_, U> {

@@ -26,6 +26,18 @@ pub trait Formula: Copy {
         y: Pack<T, S>,
         gradient: (Pack<T, S>, Pack<T, S>),
     ) -> Pack<T, S>;
+
+    /// The share of its weight that an entry keeps in the gradient, if a large residual lowers it.
+    /// A share s leaves `s (2 - s)` of the loss.
+    #[inline(always)]
+    fn damping<T: Real, S: Isa>(
+        self,
+        _x: Pack<T, S>,
+        _weight: Option<Pack<T, S>>,
+        _y: Pack<T, S>,
+    ) -> Option<Pack<T, S>> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,13 +46,15 @@ pub enum Divergence {
     KullbackLeibler,
     ItakuraSaito,
     Beta(f64),
+    /// With its threshold.
+    Huber(f64),
 }
 
 /// Evaluates `$body` once for each loss, so that its loops hold no other loss's branches.
 /// In it, `$known` is `$divergence` as a constant, and `$formula` is its [`Formula`].
 macro_rules! with_formula {
     ($divergence:expr => |$known:pat_param, $formula:pat_param| $body:expr) => {
-        with_formula!($divergence, $known, $formula, $body; Frobenius KullbackLeibler ItakuraSaito Beta(beta))
+        with_formula!($divergence, $known, $formula, $body; Frobenius KullbackLeibler ItakuraSaito Beta(beta) Huber(threshold))
     };
     ($divergence:expr, $known:pat, $formula:pat, $body:expr; $($name:ident $(($field:ident))?)*) => {
         match $divergence {
@@ -69,6 +83,12 @@ impl Divergence {
     #[inline(always)]
     pub fn is_squared(self) -> bool {
         self == Self::Frobenius
+    }
+
+    /// Whether it depends on `x - y` alone, so that x may be negative and least squares bound it.
+    #[inline(always)]
+    pub fn is_of_residual(self) -> bool {
+        matches!(self, Self::Frobenius | Self::Huber(_))
     }
 
     /// Whether the denominator is 1 in every observed entry, and need not be computed.

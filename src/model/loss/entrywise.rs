@@ -13,6 +13,9 @@ pub struct Terms {
     pub floor: f64,
     /// An x up to this counts as zero in the loss.
     pub cutoff: f64,
+    /// Whether x and 1 take the place of the gradient's parts, so that their weighted sums are the
+    /// normal equations.
+    pub as_squares: bool,
 }
 
 impl Terms {
@@ -23,6 +26,7 @@ impl Terms {
             divergence,
             floor: smallest.powf(1.0 / (2.0 - divergence.beta()).max(1.0)),
             cutoff: 0.0,
+            as_squares: false,
         }
     }
 
@@ -31,36 +35,62 @@ impl Terms {
         y.max(y.constant(self.floor))
     }
 
-    /// `(numerator, denominator)`, zero in unobserved entries.
+    /// The entries with data x and model y. One whose x is NaN has a weight of zero.
     #[inline(always)]
-    pub fn gradient<T: Real, S: Isa>(
-        &self,
+    pub fn at<T: Real, S: Isa>(
+        self,
         x: Pack<T, S>,
+        weight: Option<Pack<T, S>>,
         y: Pack<T, S>,
-    ) -> (Pack<T, S>, Pack<T, S>) {
-        let (numerator, denominator) =
-            with_formula!(self.divergence => |_, formula| formula.gradient(self, x, y));
-        (if_observed(x, numerator), if_observed(x, denominator))
-    }
-
-    /// The divergence, given the gradient at the same point. Zero in unobserved entries.
-    #[inline(always)]
-    pub fn loss<T: Real, S: Isa>(
-        &self,
-        x: Pack<T, S>,
-        y: Pack<T, S>,
-        gradient: (Pack<T, S>, Pack<T, S>),
-    ) -> Pack<T, S> {
-        if_observed(
-            x,
-            with_formula!(self.divergence => |_, formula| formula.loss(self, x, y, gradient)),
-        )
+    ) -> Evaluated<T, S> {
+        let (parts, damping) = with_formula!(self.divergence => |_, formula| {
+            (formula.gradient(&self, x, y), formula.damping(x, weight, y))
+        });
+        Evaluated { terms: self, x, weight, parts, damping }
     }
 }
 
-#[inline(always)]
-pub fn if_observed<T: Real, S: Isa>(x: Pack<T, S>, value: Pack<T, S>) -> Pack<T, S> {
-    x.if_above(x.constant(-1.0), value, x.constant(0.0))
+/// A register of entries under one model.
+#[derive(Clone, Copy)]
+pub struct Evaluated<T, S: Isa> {
+    terms: Terms,
+    x: Pack<T, S>,
+    weight: Option<Pack<T, S>>,
+    /// Of the gradient, without any weight.
+    parts: (Pack<T, S>, Pack<T, S>),
+    pub damping: Option<Pack<T, S>>,
+}
+
+impl<T: Real, S: Isa> Evaluated<T, S> {
+    /// `value` times each entry's weight and damping.
+    #[inline(always)]
+    pub fn weigh(&self, mut value: Pack<T, S>) -> Pack<T, S> {
+        if let Some(weight) = self.weight {
+            value = value * weight;
+        }
+        if let Some(damping) = self.damping {
+            value = value * damping;
+        }
+        self.x.if_above(value.constant(f64::NEG_INFINITY), value, value.constant(0.0))
+    }
+
+    /// `(numerator, denominator)`.
+    #[inline(always)]
+    pub fn gradient(&self) -> (Pack<T, S>, Pack<T, S>) {
+        let as_squares = self.terms.divergence.is_of_residual() && self.terms.as_squares;
+        let parts = if as_squares { (self.x, self.x.constant(1.0)) } else { self.parts };
+        (self.weigh(parts.0), self.weigh(parts.1))
+    }
+
+    #[inline(always)]
+    pub fn loss(&self, y: Pack<T, S>) -> Pack<T, S> {
+        let Self { ref terms, x, parts, .. } = *self;
+        let loss = with_formula!(terms.divergence => |_, formula| formula.loss(terms, x, y, parts));
+        self.weigh(match self.damping {
+            Some(damping) => loss * (x.constant(2.0) - damping),
+            None => loss,
+        })
+    }
 }
 
 /// `y^exponent`, and exactly zero at zero.

@@ -20,7 +20,9 @@ impl Formula for Frobenius {
         x: Pack<T, S>,
         y: Pack<T, S>,
     ) -> (Pack<T, S>, Pack<T, S>) {
-        (x, y)
+        // Both stay positive where noise has made x negative.
+        let below = x.min(x.constant(0.0));
+        (x - below, y - below)
     }
 
     #[inline(always)]

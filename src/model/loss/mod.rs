@@ -4,6 +4,7 @@ mod beta;
 mod divergence;
 mod entrywise;
 mod frobenius;
+mod huber;
 mod itakura_saito;
 mod kullback_leibler;
 
@@ -11,12 +12,13 @@ pub use beta::*;
 pub use divergence::*;
 pub use entrywise::*;
 pub use frobenius::*;
+pub use huber::*;
 pub use itakura_saito::*;
 pub use kullback_leibler::*;
 
 use serde::{Deserialize, Serialize};
 
-/// Which entries are unobserved.
+/// Which entries have a weight of zero. Unless it is `None`, the others may have weights too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Missing {
     None,
@@ -34,6 +36,14 @@ impl Loss {
     /// With every entry observed.
     pub fn of(divergence: Divergence) -> Self {
         Self { divergence, missing: Missing::None }
+    }
+
+    /// The same loss, up to a factor, for values that are multiplied by `factor`.
+    pub fn times(self, factor: f64) -> Self {
+        match self.divergence {
+            Divergence::Huber(c) => Self { divergence: Divergence::Huber(c * factor), ..self },
+            _ => self,
+        }
     }
 
     pub fn beta(self) -> f64 {

@@ -39,21 +39,34 @@ pub struct Hals<'a, T: Real> {
 }
 
 /// The size of the extrapolation.
-struct Extrapolation {
-    size: f64,
+#[derive(Clone, Copy)]
+pub struct Extrapolation {
+    pub size: f64,
     ceiling: f64,
     /// Whether the next step is a plain one, which cannot fail.
-    is_paused: bool,
+    pub is_paused: bool,
+}
+
+impl Default for Extrapolation {
+    fn default() -> Self {
+        Self { size: FIRST_SIZE, ceiling: 1.0, is_paused: true }
+    }
 }
 
 impl Extrapolation {
-    fn speed_up(&mut self) {
+    /// Whether a step to `objective` that was kept tells of convergence, after the loss and objective
+    /// that were `reached`. A plain step from a spoilt W may end a little above, and be on its way.
+    pub fn is_progress(&self, objective: f64, reached: Option<(f64, f64)>) -> bool {
+        reached.is_none_or(|(_, best)| objective <= best || self.size < 0.05)
+    }
+
+    pub fn speed_up(&mut self) {
         self.size = (self.size * GROWTH).min(self.ceiling);
         self.ceiling = (self.ceiling * RECOVERY).min(1.0);
         self.is_paused = false;
     }
 
-    fn back_off(&mut self) {
+    pub fn back_off(&mut self) {
         *self = Self { size: self.size / SETBACK, ceiling: self.size, is_paused: true };
     }
 }
@@ -78,7 +91,7 @@ impl<'a, T: Real> Hals<'a, T> {
             candidate: Factor::zeros(columns, k)?,
             best,
             sums: QuadraticSums::default(),
-            extrapolation: Extrapolation { size: FIRST_SIZE, ceiling: 1.0, is_paused: true },
+            extrapolation: Extrapolation::default(),
             sweeps: [sweeps(problem.weight), sweeps(columns as f64)],
         })
     }
@@ -134,10 +147,7 @@ impl<T: Real> Descent<T> for Hals<'_, T> {
             self.return_to_best(source)?;
             return Ok(Reached { loss, objective: best, is_progress: false });
         }
-        // A plain step from a spoilt W may end a little above the best, and still be on its way.
-        let is_progress = self
-            .reached
-            .is_none_or(|(_, best)| objective <= best || self.extrapolation.size < 0.05);
+        let is_progress = self.extrapolation.is_progress(objective, self.reached);
         std::mem::swap(&mut self.best, &mut self.candidate);
         self.best_totals = [w.columns.clone(), updated.totals.columns];
         (self.ahead_totals, self.reached) = (updated.ahead, Some((loss, objective)));

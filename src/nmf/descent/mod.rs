@@ -1,7 +1,8 @@
-//! The default solver's iteration: one loop and one stopping rule over two kinds of step.
+//! The default solver's iteration: one loop and one stopping rule over three kinds of step.
 
 mod hals;
 mod multiplicative;
+mod weighted;
 
 use super::run::{Limits, Start};
 use crate::exec::Source;
@@ -11,6 +12,7 @@ use crate::model::{Constraint, Loss, Model, Normalization, Penalty, Scaling, err
 use crate::runtime::{Error, Real, Result, Workers};
 use hals::Hals;
 use multiplicative::Multiplicative;
+use weighted::WeightedHals;
 
 /// The solver stops when this many iterations together gain less than the tolerance.
 const WINDOW: usize = 5;
@@ -138,6 +140,8 @@ pub fn descend<T: Real>(
 ) -> Result<Minimum<T>> {
     let descent: Box<dyn Descent<T>> = if problem.loss.is_quadratic() {
         Box::new(Hals::new(problem, start, source)?)
+    } else if WeightedHals::<T>::suits(problem, start.components.shape()) {
+        Box::new(WeightedHals::new(problem, start, &source.workers)?)
     } else {
         Box::new(Multiplicative::new(problem, start, &source.workers)?)
     };

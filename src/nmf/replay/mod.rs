@@ -148,7 +148,7 @@ impl Replay<'_> {
     }
 
     fn terms(&self) -> Terms {
-        Terms { divergence: self.loss().divergence, floor: FLOOR, cutoff: FLOOR }
+        Terms { divergence: self.loss().divergence, floor: FLOOR, cutoff: FLOOR, as_squares: false }
     }
 
     fn model<'m, T: Real>(&'m self, h: &'m Factor<T>) -> Model<'m, T> {

@@ -36,7 +36,13 @@ pub fn grown<T: Real>(
         }
     })?;
     let totals = times_vector(h, &start.w_totals.sums)?;
-    let gram = curved_gram(&residuals, &totals, None, problem.loss.divergence, workers)?;
+    let gram = curved_gram(
+        &residuals,
+        &totals,
+        (None, source.column_levels()),
+        problem.loss.divergence,
+        workers,
+    )?;
     let chosen = most_different(gram, worst.iter().map(|(loss, _)| *loss).collect(), wanted);
     let Some(chosen) = chosen.get(skipped..).filter(|chosen| !chosen.is_empty()) else {
         return Ok(None);

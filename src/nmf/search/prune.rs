@@ -34,7 +34,13 @@ pub fn pruned<T: Real>(
     let total = totals.iter().sum::<f64>() / problem.weight;
     let mut sides = [
         Side::new(source.run(&GramOfW { model: problem.model(h), total })?)?,
-        Side::new(curved_gram(h, &totals, None, problem.loss.divergence, workers)?)?,
+        Side::new(curved_gram(
+            h,
+            &totals,
+            (None, source.column_levels()),
+            problem.loss.divergence,
+            workers,
+        )?)?,
     ];
     let mut dropped = Vec::new();
     while width - dropped.len() > k {

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 
 from ..._core.data import Data, InMemory
 from ..._core.types import Array, MatrixLike
+from ..._input.entry_weight import with_entry_weight
 from ..._input.read import as_factor, as_sample_weight
 from ..._input.values import NON_NEGATIVE, check_magnitude
 from ..._rankfold import Source, Statistics
@@ -46,7 +47,7 @@ def scaled_statistics(
     check_storage(data, settings)
     statistics = source.statistics()
     settings.domain().check(data, statistics)
-    check_magnitude(statistics.greatest)
+    check_magnitude(max(statistics.greatest, -statistics.least))
     if scale is None:
         return ScaledStatistics(None, statistics)
     moments = source.moments(stored_only=settings.missing == "unstored")
@@ -69,13 +70,19 @@ def check_storage(data: Data, settings: Settings) -> None:
         )
 
 
+def weighted(data: Data, X: MatrixLike, entry_weight: MatrixLike, settings: Settings) -> Data:
+    """`data`, which was read from X, with its entry weights if it has any."""
+    check_storage(data, settings)
+    return with_entry_weight(data, X, entry_weight, settings.domain(), settings.beta)
+
+
 class NonNegativeModel(Estimator):
     """A model with `components_`, `scale_` and the frozen `_settings_` of its fit."""
 
     _settings_: Settings
     scale_: Array | None
 
-    def transform(self, X: MatrixLike) -> Array:
+    def transform(self, X: MatrixLike, *, entry_weight: MatrixLike = None) -> Array:
         """Find W for new rows, with the components held fixed.
 
         It uses the loss, solver and penalties of the fit. The default solver takes each row to
@@ -85,6 +92,8 @@ class NonNegativeModel(Estimator):
         ----------
         X : matrix of shape (n_samples, n_features)
             Non-negative. If it and the fit both have column names, they are matched by name.
+        entry_weight : matrix of shape (n_samples, n_features), optional
+            As in `NMF.fit`. Those of the fit are not kept.
 
         Returns
         -------
@@ -99,8 +108,8 @@ class NonNegativeModel(Estimator):
         array([[3., 0.],
                [0., 4.]])
         """
-        data = self._read_new_rows(X)
-        return self._settings_.solve_W(data, self._checked_components(), self.scale_)
+        data = self._read_new_rows(X, entry_weight)
+        return self._settings_.on(data).solve_W(data, self._checked_components(), self.scale_)
 
     def inverse_transform(self, X: MatrixLike) -> Array:
         """Return the rows that this W stands for, in the units of the original data.
@@ -154,7 +163,14 @@ class NonNegativeModel(Estimator):
             )
         return predicted_entries(W, components, self.scale_, rows, columns, self._threads())
 
-    def score(self, X: MatrixLike, y: object = None, sample_weight: MatrixLike = None) -> float:
+    def score(
+        self,
+        X: MatrixLike,
+        y: object = None,
+        sample_weight: MatrixLike = None,
+        *,
+        entry_weight: MatrixLike = None,
+    ) -> float:
         """Return minus the mean loss on entries that were hidden while W was solved.
 
         A seeded fifth of each row is hidden. Unlike the reconstruction error, this does not keep
@@ -167,6 +183,8 @@ class NonNegativeModel(Estimator):
         y : ignored
         sample_weight : array of shape (n_samples,), optional
             How many times each row counts.
+        entry_weight : matrix of shape (n_samples, n_features), optional
+            As in `NMF.fit`. The mean is then a weighted one.
 
         Returns
         -------
@@ -181,24 +199,23 @@ class NonNegativeModel(Estimator):
         >>> rising.score(X) > flat.score(X)
         True
         """
-        data = self._read_new_rows(X)
+        data = self._read_new_rows(X, entry_weight)
         sample_weight, _ = moderated(as_sample_weight(sample_weight, data.shape[0]))
-        fit = self._settings_, self._checked_components()
+        fit = self._settings_.on(data), self._checked_components()
         losses, entries = held_out_losses(data, [fit], self.scale_, sample_weight)
         return -float(losses.sum() / entries.sum()) if entries.any() else 0.0
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.positive_only = True
+        tags.input_tags.positive_only = vars(self).get("allow_negative") is not True
         missing = vars(self).get("missing")
         tags.input_tags.allow_nan = isinstance(missing, str) and missing == "nan"
         return tags
 
-    def _read_new_rows(self, X: MatrixLike) -> Data:
+    def _read_new_rows(self, X: MatrixLike, entry_weight: MatrixLike = None) -> Data:
         self._check_fitted()
         data = self._read_as_fitted(X, masked_as_nan=self._settings_.missing == "nan")
-        check_storage(data, self._settings_)
-        return data
+        return weighted(data, X, entry_weight, self._settings_)
 
     def _checked_components(self) -> Array:
         components = self._components()

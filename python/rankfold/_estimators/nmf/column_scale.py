@@ -14,7 +14,7 @@ def divisors_of(weight: Array | float, mean: Array, scatter: Array, dtype: np.dt
     """What `scale="std"` divides the columns by, given their moments."""
     deviation = np.sqrt(scatter / np.where(weight > 0, weight, 1))
     # A column that is constant but for rounding keeps its own size.
-    return np.where(deviation > 4 * np.finfo(dtype).eps * mean, deviation, 1.0)
+    return np.where(deviation > 4 * np.finfo(dtype).eps * np.abs(mean), deviation, 1.0)
 
 
 class ColumnMoments(NamedTuple):

@@ -7,15 +7,17 @@ import numpy as np
 
 from ..._core.params import BOOLEAN, ParameterError, integer, one_of
 from ..._core.types import Array, MatrixLike, Seed
+from ..._core.weighted import Weighted
 from ..._input.names import names_of
 from ..._input.read import as_factor, as_sample_weight
 from ..._input.values import NON_NEGATIVE
 from ..._storage import storable
-from .base import NonNegativeModel, moderated, scaled_statistics
+from .base import NonNegativeModel, moderated, scaled_statistics, weighted
 from .batch import Batch
 from .diagnostics import warn_of_dead_components
 from .parameters import (
     DATA_RULES,
+    NOISE_RULES,
     OBJECTIVE_RULES,
     START_RULES,
     STOP_RULES,
@@ -76,6 +78,12 @@ class NMF(NonNegativeModel):
         With `missing` and no penalty, "auto" learns a prior for each component of W and H,
         so that a row or column with few observed entries, or none, gets a sensible prediction.
         `transform` uses it too. None minimises the divergence alone.
+    robust : float or None, default=None
+        Huber's loss in place of Frobenius, so that outliers do not bend the fit. The residual r,
+        times the root of its `entry_weight`, costs r² up to this size and grows linearly beyond.
+        With weights of ``1 / uncertainty**2``, 4 is usual; without any, it is in the units of X.
+    allow_negative : bool, default=False
+        Whether X may hold negative values, as noise gives them. Needs the Frobenius loss.
     fixed_components : matrix of shape (n_fixed, n_features) or None, default=None
         Components that are held as given while the rest are learnt, in the units of X. They are
         the first rows of `components_`, divided by `scale_` if there is one. Needs
@@ -128,6 +136,7 @@ class NMF(NonNegativeModel):
         **OBJECTIVE_RULES,
         **STOP_RULES,
         **DATA_RULES,
+        **NOISE_RULES,
         "solver": one_of("auto", "cd", "mu"),
         "n_init": integer(1),
         "shuffle": BOOLEAN,
@@ -152,6 +161,8 @@ class NMF(NonNegativeModel):
         n_init: int = 1,
         missing: str | None = None,
         prior: str | None = "auto",
+        robust: float | None = None,
+        allow_negative: bool = False,
         fixed_components: MatrixLike = None,
         scale: str | None = None,
         warm_start: bool = False,
@@ -172,6 +183,8 @@ class NMF(NonNegativeModel):
         self.shuffle = shuffle
         self.missing = missing
         self.prior = prior
+        self.robust = robust
+        self.allow_negative = allow_negative
         self.fixed_components = fixed_components
         self.scale = scale
         self.warm_start = warm_start
@@ -219,6 +232,8 @@ class NMF(NonNegativeModel):
         W: MatrixLike = None,
         H: MatrixLike = None,
         sample_weight: MatrixLike = None,
+        *,
+        entry_weight: MatrixLike = None,
     ) -> Self:
         """Learn the components.
 
@@ -232,6 +247,10 @@ class NMF(NonNegativeModel):
             The start, with ``init="custom"``. Without W, it is solved from H.
         sample_weight : array of shape (n_samples,), optional
             How many times each row counts.
+        entry_weight : matrix of shape (n_samples, n_features), optional
+            What each entry's loss is multiplied by, such as ``1 / uncertainty**2``. A frame is
+            matched to X by name. An entry whose weight is zero, or is not stored, is unobserved.
+            X must be in memory.
 
         Returns
         -------
@@ -243,7 +262,7 @@ class NMF(NonNegativeModel):
         >>> NMF(1, random_state=0).fit([[3, 4], [6, 8]]).components_.round(2)
         array([[0.6, 0.8]])
         """
-        self._fit(X, W, H, sample_weight, wants_W=False)
+        self._fit(X, W, H, sample_weight, entry_weight, wants_W=False)
         return self
 
     def fit_transform(
@@ -253,6 +272,8 @@ class NMF(NonNegativeModel):
         W: MatrixLike = None,
         H: MatrixLike = None,
         sample_weight: MatrixLike = None,
+        *,
+        entry_weight: MatrixLike = None,
     ) -> Array:
         """Learn the components, and return W for X. The parameters are those of `fit`.
 
@@ -268,10 +289,17 @@ class NMF(NonNegativeModel):
         array([[ 5.],
                [10.]])
         """
-        return self._fit(X, W, H, sample_weight, wants_W=True)
+        return self._fit(X, W, H, sample_weight, entry_weight, wants_W=True)
 
     def _fit(
-        self, X: MatrixLike, W: Any, H: Any, sample_weight: MatrixLike, *, wants_W: bool
+        self,
+        X: MatrixLike,
+        W: Any,
+        H: Any,
+        sample_weight: MatrixLike,
+        entry_weight: MatrixLike,
+        *,
+        wants_W: bool,
     ) -> Any:
         self._check_parameters()
         is_warm = self.warm_start and self.__sklearn_is_fitted__() and W is None and H is None
@@ -279,7 +307,9 @@ class NMF(NonNegativeModel):
         data = read(X, masked_as_nan=self.missing == "nan")
         sample_weight, unit = moderated(as_sample_weight(sample_weight, data.shape[0]))
         total_weight = float(data.shape[0] if sample_weight is None else sample_weight.sum())
-        settings = settings_of(vars(self), data.shape[1], total_weight)
+        asked = settings_of(vars(self), data.shape[1], total_weight)
+        data = weighted(data, X, entry_weight, asked)
+        settings, entry_unit = asked.on(data), data.unit if isinstance(data, Weighted) else 1.0
         W, H = (None, self._warm_components()) if is_warm else given_factors(data, self.init, W, H)
         fixed = fixed_factor(data, self.fixed_components)
         start = plan_start(
@@ -288,13 +318,15 @@ class NMF(NonNegativeModel):
 
         with data.open(sample_weight) as source:
             scaled = scaled_statistics(data, source, settings, self.scale)
+            if scaled.statistics.least > scaled.statistics.greatest and entry_weight is not None:
+                raise ValueError("entry_weight is zero for every observed entry of X.")
             if is_warm:
                 start = start._replace(H=resumed(H, source, scaled.scale))
-            repeats = repeats_for_prior(self.prior, settings, sample_weight, unit)
+            repeats = repeats_for_prior(self.prior, asked, sample_weight, unit)
             batch = Batch(data, source, scaled, settings, total_weight, repeats)
             fit = batch.fit(start, self.random_state, self.verbose, n_init=int(self.n_init))
 
-        settings = frozen(settings, self.random_state).with_prior_of(fit)
+        settings = frozen(asked, self.random_state).with_prior_of(fit, entry_unit)
         components, W = fit.components.T, fit.weights
         if wants_W and W is None:
             W = settings.solve_W(data, components, scaled.scale)
@@ -309,8 +341,8 @@ class NMF(NonNegativeModel):
             scale_=scaled.scale,
             n_components_=start.k,
             n_iter_=fit.iterations,
-            reconstruction_err_=fit.error * math.sqrt(unit),
-            loss_curve_=np.append(fit.curve[:-1], fit.error) * math.sqrt(unit),
+            reconstruction_err_=fit.error * math.sqrt(unit * entry_unit),
+            loss_curve_=np.append(fit.curve[:-1], fit.error) * math.sqrt(unit * entry_unit),
         )
         return W
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._core.data import Data, InMemory
 from ..._core.types import Array
+from ..._core.weighted import Weighted
 from .settings import Settings, gain_of
 
 #: One column in this many is hidden, and so many groups together hide every column once.
@@ -90,7 +91,9 @@ def _smoothed(W: Array, components: Array, beta: float) -> tuple[Array, Array]:
 
 
 def _observed_entries(rows: InMemory, settings: Settings) -> Array:
-    """How many each row has."""
+    """How many each row has, each counted by its weight."""
+    if isinstance(rows, Weighted):
+        return rows.weights.to_array().sum(axis=1)
     if settings.missing is None:
         return np.full(rows.shape[0], rows.shape[1])
     values = rows.matrix.values

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.params import ParameterError, Rule, integer, number, one_of, seed_of
+from ..._core.params import BOOLEAN, NONE, ParameterError, Rule, integer, number, one_of, seed_of
 from ..._core.types import Array, Seed
 from .settings import BETA_LOSS, Settings, beta_of
 
@@ -28,6 +28,11 @@ DATA_RULES: Mapping[str, Rule] = {
         lambda value: value is None or hasattr(value, "shape") or isinstance(value, list | tuple),
     ),
 }
+#: What measurements hold: outliers, and noise that takes a value below zero.
+NOISE_RULES: Mapping[str, Rule] = {
+    "robust": number(0, is_open=True) | NONE,
+    "allow_negative": BOOLEAN,
+}
 #: How to start.
 START_RULES: Mapping[str, Rule] = {
     "n_components": integer(1) | one_of("auto", None),
@@ -43,6 +48,10 @@ def settings_of(parameters: Mapping[str, Any], n_features: int, total_weight: fl
             f"Invalid beta_loss parameter: solver 'cd' does not handle beta_loss = "
             f'{parameters["beta_loss"]!r}. Use solver="auto".'
         )
+    robust, allow_negative = parameters.get("robust"), bool(parameters.get("allow_negative"))
+    for name, is_set in (("robust", robust is not None), ("allow_negative", allow_negative)):
+        if is_set and (beta != 2 or solver != "auto"):
+            raise ParameterError(f'{name} needs beta_loss="frobenius" and solver="auto".')
     for name in ("missing", "fixed_components"):
         if solver != "auto" and parameters.get(name) is not None:
             raise ParameterError(f'{name} needs solver="auto", but the solver is "{solver}".')
@@ -64,6 +73,8 @@ def settings_of(parameters: Mapping[str, Any], n_features: int, total_weight: fl
         max_iter=int(parameters.get("max_iter", defaults.max_iter)),
         tol=float(parameters.get("tol", defaults.tol)),
         shuffle=bool(parameters.get("shuffle")) and solver == "cd",
+        robust=None if robust is None else float(robust),
+        allow_negative=allow_negative,
     )
 
 

@@ -1,5 +1,6 @@
 """The settings that a fit freezes, so that `set_params` cannot change what `transform` does."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from ..._core.data import Data, InMemory
 from ..._core.params import number, one_of
 from ..._core.types import Array
+from ..._core.weighted import Weighted
 from ..._input.values import Domain
 from ..._rankfold import NmfFit, NmfSolver, Source, Statistics
 from .diagnostics import check_representable, warn_of_iteration_limit
@@ -33,6 +35,10 @@ class Prior(NamedTuple):
     barriers: tuple[float, ...]
     springs: tuple[float, ...]
 
+    def times(self, factor: float) -> "Prior":
+        barriers, springs = (tuple(factor * value for value in part) for part in self[1:])
+        return Prior(self.means, barriers, springs)
+
 
 class Settings(NamedTuple):
     """Plain values only, so that a saved model can hold them."""
@@ -55,21 +61,46 @@ class Settings(NamedTuple):
     breaks_ties: bool = True
     #: The prior on W that the fit learnt.
     prior: Prior | None = None
+    #: The threshold of Huber's loss.
+    robust: float | None = None
+    allow_negative: bool = False
 
     @property
     def is_penalised(self) -> bool:
         return any((self.l1_w, self.l2_w, self.l1_h, self.l2_h))
 
-    def with_prior_of(self, fit: NmfFit) -> "Settings":
-        return self._replace(prior=None if fit.prior is None else Prior(*map(tuple, fit.prior)))
+    def with_prior_of(self, fit: NmfFit, unit: float = 1.0) -> "Settings":
+        """`unit` is that of the fit's entry weights."""
+        prior = None if fit.prior is None else Prior(*map(tuple, fit.prior)).times(unit)
+        return self._replace(prior=prior)
+
+    def on(self, data: Data) -> "Settings":
+        """The same problem as the solvers must see it, if `data` has entry weights."""
+        if not isinstance(data, Weighted):
+            return self
+        if self.solver != "auto":
+            raise ValueError(
+                f'entry_weight needs solver="auto", but the solver is "{self.solver}".'
+            )
+        unit = data.unit
+        return self._replace(
+            missing="unstored" if data.is_sparse else "nan",
+            l1_w=self.l1_w / unit,
+            l2_w=self.l2_w / unit,
+            l1_h=self.l1_h / unit,
+            l2_h=self.l2_h / unit,
+            prior=self.prior and self.prior.times(1 / unit),
+            robust=self.robust and self.robust / math.sqrt(unit),
+        )
 
     def domain(self) -> Domain:
         return Domain(
-            is_non_negative=True,
+            is_non_negative=not self.allow_negative,
             is_positive=self.beta <= 0,
             allows_nan=self.missing == "nan",
             is_stored_only=self.missing == "unstored",
             nan_advice='NMF(missing="nan") treats such entries as unobserved.',
+            negative_advice=" If it is noise, NMF(allow_negative=True) accepts it under Frobenius.",
         )
 
     def native(self) -> NmfSolver:
@@ -81,6 +112,7 @@ class Settings(NamedTuple):
             on_h=(self.l1_h, self.l2_h),
             max_iter=self.max_iter,
             tol=self.tol,
+            robust=self.robust,
         )
 
     def permutation(self) -> Callable[[int], Array] | None:

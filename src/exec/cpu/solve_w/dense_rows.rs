@@ -8,7 +8,7 @@ use super::polish::Polish;
 use super::task::{Task, is_unseen};
 use crate::exec::cpu::Rows;
 use crate::kernels::{Write, multiply, row_gradient, transpose};
-use crate::matrix::{Factor, Panel};
+use crate::matrix::{Factor, Panel, Weighted};
 use crate::model::Loss;
 use crate::runtime::{Result, steps};
 
@@ -68,12 +68,12 @@ pub struct DenseRows {
 }
 
 impl DenseRows {
-    pub fn new((rows, columns): (usize, usize), k: usize) -> Result<Self> {
+    pub fn new((rows, columns): (usize, usize), k: usize, is_weighted: bool) -> Result<Self> {
         let count = (SEARCH_VALUES / (3 * columns + k * k)).clamp(1, SEARCHES).min(rows);
         let (narrow, wide) = (|| Factor::zeros(count, k), || Factor::zeros(count, BAND));
         Ok(Self {
             searches: (0..count)
-                .map(|_| Ok((0, Search::new(k, columns)?)))
+                .map(|_| Ok((0, Search::new(k, columns, is_weighted)?)))
                 .collect::<Result<_>>()?,
             workspace: Workspace::new(k, columns)?,
             polish: Polish::new(columns),
@@ -94,8 +94,12 @@ impl DenseRows {
         let (mut waiting, mut running) = (task.rows.clone(), 0);
         loop {
             for ((own_row, search), row) in self.searches[running..].iter_mut().zip(&mut waiting) {
-                x.load(&(row..row + 1), &(0..x.shape().1), search.x.view_mut());
-                basis.unseen.iter().for_each(|&j| search.x[(0, j)] = f64::NAN);
+                let (Weighted { values, weights }, columns) = (&mut search.x.0, 0..x.shape().1);
+                x.load(&(row..row + 1), &columns, values.view_mut());
+                basis.unseen.iter().for_each(|&j| values[(0, j)] = f64::NAN);
+                if let Some((own, all)) = weights.as_mut().zip(x.entry_weights()) {
+                    all.load(&(row..row + 1), &columns, own.view_mut());
+                }
                 search.begin(setting, task.guess(row));
                 (*own_row, running) = (row, running + 1);
             }
@@ -135,7 +139,8 @@ impl DenseRows {
                 self.gradient.each_mut().map(|all| all.scratch(count, band.len()));
             multiply(model.reborrow(), trials.view(), components.view(), Write::Replace);
             for (at, (_, search)) in searches.iter_mut().enumerate() {
-                let (x, y) = (&search.x.view().values()[band.start..], model.padded_row_mut(at));
+                let (x, y) =
+                    (search.x.view().map(|all| &all[band.start..]), model.padded_row_mut(at));
                 search.trial.model[band.start..][..y.len()].copy_from_slice(y);
                 let (numerator, denominator) =
                     (numerator.padded_row_mut(at), denominator.padded_row_mut(at));

@@ -6,7 +6,7 @@
 use super::nnls::Nnls;
 use super::point::{Point, RoughBasis, Setting};
 use crate::kernels::{Affine, convert_values, curvatures, residual, secant_update, weighted_gram};
-use crate::matrix::{Factor, Statistics, padded};
+use crate::matrix::{Factor, Statistics, Weighted, padded};
 use crate::runtime::{Result, zeros};
 
 /// Added to the diagonal, as a share of it, for rows with fewer entries than components.
@@ -44,7 +44,7 @@ impl Workspace {
 
 /// Where a Hessian is wanted.
 pub struct Curved<'a> {
-    pub x: &'a [f64],
+    pub x: Weighted<&'a [f64]>,
     pub statistics: &'a Statistics,
     pub point: &'a Point,
     pub may_be_rough: bool,

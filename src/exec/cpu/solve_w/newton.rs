@@ -4,9 +4,9 @@
 //! so that the searches of many dense rows can share each pass over H.
 
 use super::hessian::{Curved, Hessian, Workspace};
-use super::point::{Point, Setting};
+use super::point::{Point, RowValues, Setting};
 use crate::kernels::{curvatures, dots, model_change, row_loss, scan};
-use crate::matrix::{Factor, Statistics};
+use crate::matrix::{Statistics, padded};
 use crate::model::{Divergence, Terms};
 use crate::runtime::Result;
 
@@ -64,8 +64,7 @@ fn warm_steps(setting: &Setting) -> usize {
 }
 
 pub struct Search {
-    /// The row's entries, with NaN for one that is left out.
-    pub x: Factor<f64>,
+    pub x: RowValues,
     /// Its `w` is to be evaluated: the caller fills in the rest, the denominator only if β is not 1.
     pub trial: Point,
     point: Point,
@@ -75,6 +74,7 @@ pub struct Search {
     violation: f64,
     /// At the last point that was accepted.
     has_tie: bool,
+    /// Its sum is that of the positive entries, with their weights.
     pub statistics: Statistics,
     /// Each component's sum over the observed entries.
     observed: Vec<f64>,
@@ -86,9 +86,8 @@ pub struct Search {
 }
 
 impl Search {
-    pub fn new(k: usize, longest: usize) -> Result<Self> {
-        let x = Factor::zeros(1, longest)?;
-        let entries = x.view().stride();
+    pub fn new(k: usize, longest: usize, is_weighted: bool) -> Result<Self> {
+        let (x, entries) = (RowValues::new(longest, is_weighted)?, padded::<f64>(longest));
         Ok(Self {
             x,
             trial: Point::new(k, entries)?,
@@ -122,17 +121,21 @@ impl Search {
     }
 
     fn sum_components(&mut self, setting: &Setting) {
-        let (x, entries) = (self.x.view().values(), setting.basis.width());
-        self.statistics = scan(&x[..entries]);
+        let (x, entries) = (self.x.view(), setting.basis.width());
+        self.statistics = scan(&x.values[..entries]);
+        if x.weights.is_some() || self.statistics.least < 0.0 {
+            self.statistics.sum = (0..entries).map(|j| x.weight(j) * x.values[j].max(0.0)).sum();
+        }
+        let is_whole = self.statistics.nans == 0.0 && x.weights.is_none();
         match setting.sums {
-            Some(sums) if !setting.skips_zeros && self.statistics.nans == 0.0 => {
+            Some(sums) if !setting.skips_zeros && is_whole => {
                 self.observed.copy_from_slice(sums);
             }
             _ => {
-                // The curvature of a squared error is 1 in each observed entry.
+                // The curvature of a squared error is the weight of each observed entry.
                 let (is_observed, squared) =
                     (&mut self.trial.model, Terms::exact::<f64>(Divergence::Frobenius));
-                curvatures(is_observed, squared, (x, x, entries), (0.0, 1.0));
+                curvatures(is_observed, squared, (x, x.values, entries), (0.0, 1.0));
                 dots(&mut self.observed, setting.basis, is_observed);
             }
         }
@@ -201,7 +204,7 @@ impl Search {
     /// The loss at the optimum, without the penalties.
     pub fn loss(&self, setting: &Setting) -> f64 {
         let Point { w, model, .. } = &self.trial;
-        let entries = (self.x.view().values(), &model[..], setting.basis.width());
+        let entries = (self.x.view(), &model[..], setting.basis.width());
         row_loss(setting.terms, entries, model, 0.0)
             + w.iter().zip(&self.linear).map(|(w, slope)| w * slope).sum::<f64>()
     }
@@ -243,7 +246,7 @@ impl Search {
         (self.violation, self.steps) = (violation, self.steps + 1);
         std::mem::swap(&mut self.point, &mut self.trial);
         let curved = Curved {
-            x: self.x.view().values(),
+            x: self.x.view(),
             statistics: &self.statistics,
             point: &self.point,
             may_be_rough: self.steps <= ROUGH_STEPS,
@@ -289,26 +292,29 @@ impl Search {
     fn judge_step(&mut self, setting: &Setting, workspace: &mut Workspace) -> bool {
         let (old, new, divergence) = (&self.point, &self.trial, setting.terms.divergence);
         let (least, greatest) =
-            model_change((self.x.view().values(), &old.model, setting.basis.width()), &new.model);
+            model_change((self.x.view(), &old.model, setting.basis.width()), &new.model);
         let change = (1.0 - least).max(greatest - 1.0);
         let slope = |a: usize| (new.w[a] - old.w[a]) * (old.gradient(a) + new.gradient(a));
         // Only under Kullback-Leibler is the loss linear where x is zero.
         let entries = setting.basis.width() as f64;
+        // Huber's loss bends within a residual, which may be any small share of the model.
         let is_smooth = divergence.has_unit_denominator()
-            || self.statistics.positives + self.statistics.nans == entries;
+            || (self.statistics.positives + self.statistics.nans == entries
+                && !divergence.is_of_residual());
         let is_downhill = || (0..old.w.len()).map(slope).sum::<f64>() < 0.0;
         let is_gain = divergence.is_squared()
             || (divergence.has_unit_denominator() && least >= SAFE_SHRINKAGE)
             || (is_smooth && change <= LINEAR_CHANGE)
             || (is_smooth && change <= QUADRATIC_CHANGE && is_downhill())
-            || self.is_step_within(LINEAR_CHANGE);
-        let longest = if least < SHRINKAGE { (1.0 - SHRINKAGE) / (1.0 - least) } else { 1.0 };
+            || (self.is_step_within(LINEAR_CHANGE) && !divergence.is_of_residual());
+        let is_held = least < SHRINKAGE && !divergence.is_of_residual();
+        let longest = if is_held { (1.0 - SHRINKAGE) / (1.0 - least) } else { 1.0 };
         // Where the gradient cannot judge a small step, rounding must not refuse it.
         let slack = if is_smooth { 0.0 } else { ROUNDING };
         let share = if is_gain { Some(1.0) } else { self.gaining_share(setting, longest, slack) };
         match share.filter(|_| !self.is_step_within(1e-14)) {
             // Far from its scale, a component gets there sooner by ratios.
-            Some(1.0) if greatest > LEAP && !divergence.is_squared() => {
+            Some(1.0) if greatest > LEAP && !divergence.is_of_residual() => {
                 self.multiplicative_step(setting, 0);
             }
             Some(1.0) => return self.newton_step(setting, workspace, true),
@@ -331,7 +337,7 @@ impl Search {
     /// The first of `longest`, its half, and so on, at which the objective is no higher.
     fn gaining_share(&self, setting: &Setting, longest: f64, slack: f64) -> Option<f64> {
         let (old, new, penalty) = (&self.point, &self.trial, setting.penalty);
-        let entries = (self.x.view().values(), &old.model[..], setting.basis.width());
+        let entries = (self.x.view(), &old.model[..], setting.basis.width());
         let objective = |share: f64| {
             let penalty_value = |a: usize| {
                 let w = (1.0 - share) * old.w[a] + share * new.w[a];

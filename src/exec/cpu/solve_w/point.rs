@@ -2,7 +2,7 @@
 
 use super::components::Order;
 use crate::kernels::{Affine, convert_values};
-use crate::matrix::{Factor, Panel};
+use crate::matrix::{Factor, Panel, Weighted};
 use crate::model::{Loss, Penalty, Terms};
 use crate::runtime::{Result, zeros};
 
@@ -38,6 +38,21 @@ pub struct Setting<'a> {
 impl Setting<'_> {
     pub fn is_convex(&self) -> bool {
         self.terms.divergence.is_convex()
+    }
+}
+
+/// Room for one row's entries, with NaN for one that is left out, and for their weights.
+pub struct RowValues(pub Weighted<Factor<f64>>);
+
+impl RowValues {
+    pub fn new(longest: usize, is_weighted: bool) -> Result<Self> {
+        let weights = is_weighted.then(|| Factor::zeros(1, longest)).transpose()?;
+        Ok(Self(Weighted { values: Factor::zeros(1, longest)?, weights }))
+    }
+
+    pub fn view(&self) -> Weighted<&[f64]> {
+        let Weighted { values, weights } = &self.0;
+        Weighted { values, weights: weights.as_ref() }.map(|row| row.view().values())
     }
 }
 

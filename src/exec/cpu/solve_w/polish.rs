@@ -6,7 +6,8 @@ use super::point::{Point, Setting};
 use super::qr::Qr;
 use super::shortest::Shortest;
 use crate::kernels::{combine, dots, model_change, row_gradient, row_loss};
-use crate::matrix::padded;
+use crate::matrix::{Weighted, padded};
+use crate::model::{Divergence, Terms};
 use crate::runtime::{Result, Workers, zeros};
 
 const MAX_STEPS: usize = 60;
@@ -46,14 +47,14 @@ impl Polish {
             Some(steps) => steps,
             None => Box::new(Steps::new(search.trial.w.len(), self.longest)?),
         };
-        let (x, unit) = (search.x.view().values(), search.statistics.least_positive);
+        let (x, unit) = (search.x.view(), search.statistics.least_positive);
         let row = Row { x, unvisited: &search.linear, unit, setting };
         self.steps.insert(steps).run(&row, &mut search.trial, workers)
     }
 }
 
 struct Row<'a> {
-    x: &'a [f64],
+    x: Weighted<&'a [f64]>,
     /// The slope of the loss over the entries that x leaves out.
     unvisited: &'a [f64],
     /// The least positive x, against which the model is measured where x is zero.
@@ -180,19 +181,29 @@ impl Steps {
         self.curved.clear();
         self.target.clear();
         self.spare[..basis.stride()].fill(0.0);
-        for j in (0..basis.width()).filter(|&j| row.x[j] >= 0.0) {
+        if divergence.is_of_residual() {
+            let terms = Terms { as_squares: true, ..row.setting.terms };
+            let entries = (row.x, &self.point.model[..], basis.width());
+            row_gradient(terms, entries, &mut self.numerator, &mut self.denominator);
+        }
+        for j in (0..basis.width()).filter(|&j| !row.x.values[j].is_nan()) {
             let (y, numerator, denominator) =
                 (self.point.model[j], self.numerator[j], self.denominator[j]);
-            if divergence.is_squared() {
-                self.curved.push((j, 1.0));
-                self.target.push(row.x[j]);
+            if divergence.is_of_residual() {
+                self.curved.push((j, denominator.sqrt()));
+                self.target.push(denominator.sqrt() * row.x.values[j]);
                 continue;
             }
             // y times the curvature or, where the loss is not convex enough, a bound on it.
             let bend = (of_numerator * numerator + of_denominator * denominator)
                 .max(numerator.min(denominator));
-            let is_vanishing = row.x[j] == 0.0 && divergence.is_smooth_on_zeros() && y < floor;
-            let root = if is_vanishing { root_at_floor } else { bend.sqrt() / y.sqrt() };
+            let is_vanishing =
+                row.x.values[j] == 0.0 && divergence.is_smooth_on_zeros() && y < floor;
+            let root = if is_vanishing {
+                root_at_floor * row.x.weight(j).sqrt()
+            } else {
+                bend.sqrt() / y.sqrt()
+            };
             let is_flat = !root.is_normal() || (denominator - numerator).abs() > FLAT * bend;
             self.spare[j] = if is_flat { denominator - numerator } else { 0.0 };
             if root.is_normal() {
@@ -267,7 +278,8 @@ impl Row<'_> {
     /// The largest change of an entry's model, as a share of that over which its curvature holds.
     fn change(&self, old: &[f64], new: &[f64]) -> f64 {
         let divergence = self.setting.terms.divergence;
-        let reach = |j: usize| match self.x[j] {
+        let reach = |j: usize| match self.x.values[j] {
+            _ if matches!(divergence, Divergence::Huber(_)) => old[j].max(self.unit),
             x if x > 0.0 && divergence.is_steep_at_zero() => old[j],
             x if x > 0.0 && divergence.is_flat_at_zero() => old[j].max(x),
             0.0 if divergence.is_smooth_on_zeros() && !divergence.is_squared() => {
@@ -283,8 +295,9 @@ impl Row<'_> {
         let (terms, basis) = (self.setting.terms, self.setting.basis);
         row_gradient(terms, (self.x, model, basis.width()), numerator, denominator);
         if terms.divergence.has_unit_denominator() {
-            let entries = denominator.iter_mut().zip(&self.x[..basis.width()]);
-            entries.for_each(|(denominator, &x)| *denominator = f64::from(x >= 0.0));
+            for (j, denominator) in denominator[..basis.width()].iter_mut().enumerate() {
+                *denominator = if self.x.values[j].is_nan() { 0.0 } else { self.x.weight(j) };
+            }
         }
     }
 }

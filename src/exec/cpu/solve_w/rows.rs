@@ -38,12 +38,13 @@ pub fn solve(
 ) -> Result<(Factor<f64>, f64)> {
     let (h, loss, workers) = (&*model.components, model.loss, &x.workers);
     let ((n, m), k) = (x.shape(), h.width());
-    let sparse = x.sparse().filter(|_| loss.is_sparse());
+    let sparse = x.weighted(Rows::sparse).filter(|_| loss.is_sparse());
+    let is_weighted = x.entry_weights().is_some();
     let ColumnTotals { sums, products } = column_totals(h, h, workers)?;
     let order = Order::of(h.view());
     let (sums, penalty) = (Vec::from_iter(order.sorted(&sums)), order.penalty(&model.penalty));
     let norms = Vec::from_iter(order.sorted(&products).map(f64::sqrt));
-    let (partition, longest) = partition(x, sparse, k);
+    let (partition, longest) = partition(x, sparse.map(|x| x.values), k);
     let (has_guess, mut weights) =
         (guess.is_some(), guess.map_or_else(|| Factor::zeros(n, k), Ok)?);
     let row_weights = x.sample_weights;
@@ -63,7 +64,7 @@ pub fn solve(
     };
     let (out, zero) = (weights.view_mut(), || Ok(0.0));
     let total = if let Some(sparse) = sparse {
-        let scratch = || SparseRows::new(k, longest);
+        let scratch = || SparseRows::new(k, longest, is_weighted);
         partition.reduce(workers, out, scratch, zero, |searches, loss, rows, w| {
             let task = &mut Task { rows, w, has_guess, row_weights, loss };
             searches.solve((sparse, h.view()), &setting, task, workers)
@@ -72,7 +73,7 @@ pub fn solve(
         let basis = DenseBasis::new(h.view(), &order, &sums, loss)?;
         let setting = Setting { basis: basis.whole.view(), rough: Some(&basis.rough), ..setting };
         let partition = partition.no_shorter_than(TASK_ROWS.min(n / FEWEST_TASKS)).untiled();
-        let scratch = || DenseRows::new((n, m), k);
+        let scratch = || DenseRows::new((n, m), k, is_weighted);
         partition.reduce(workers, out, scratch, zero, |searches, loss, rows, w| {
             let task = &mut Task { rows, w, has_guess, row_weights, loss };
             searches.solve((x, &basis), &setting, task)

@@ -7,7 +7,7 @@ use super::point::{Point, Setting};
 use super::polish::Polish;
 use super::task::{Task, is_unseen};
 use crate::kernels::{combine, dots, row_gradient, transpose};
-use crate::matrix::{Csr, Factor, Panel, padded};
+use crate::matrix::{Csr, Factor, Panel, Weighted, padded};
 use crate::runtime::{Result, Workers, steps, zeros};
 
 /// Entries whose columns of H are gathered and transposed together.
@@ -27,9 +27,9 @@ pub struct SparseRows {
 }
 
 impl SparseRows {
-    pub fn new(k: usize, longest: usize) -> Result<Self> {
+    pub fn new(k: usize, longest: usize, is_weighted: bool) -> Result<Self> {
         Ok(Self {
-            search: Search::new(k, longest)?,
+            search: Search::new(k, longest, is_weighted)?,
             workspace: Workspace::new(k, longest)?,
             polish: Polish::new(longest),
             basis: Factor::zeros(k, longest)?,
@@ -43,13 +43,16 @@ impl SparseRows {
     /// `h` is Hᵀ. The basis of `setting` is replaced by each row's own.
     pub fn solve(
         &mut self,
-        (x, h): (Csr<f64>, Panel<f64>),
+        (x, h): (Weighted<Csr<f64>>, Panel<f64>),
         setting: &Setting,
         task: &mut Task,
         workers: &Workers,
     ) -> Result<()> {
         for row in task.rows.clone() {
-            let entries = self.gather(x.row(row), h, setting);
+            let entries = self.gather(x.values.row(row), h, setting);
+            if let Some((own, all)) = self.search.x.0.weights.as_mut().zip(x.weights) {
+                own.view_mut().row_mut(0)[..entries].copy_from_slice(all.row(row).1);
+            }
             let basis = self.basis.scratch(h.width(), entries).into_view();
             let (search, setting) = (&mut self.search, &Setting { basis, ..*setting });
             search.begin(setting, task.guess(row));
@@ -59,7 +62,7 @@ impl SparseRows {
                 self.support.clear();
                 self.support.extend((0..w.len()).filter(|&a| w[a] > 0.0));
                 combine(model, basis, w, &self.support);
-                let x = search.x.view().values();
+                let x = search.x.view();
                 row_gradient(
                     setting.terms,
                     (x, model, entries),
@@ -79,7 +82,7 @@ impl SparseRows {
             }
             if !search.is_settled(setting, &mut self.workspace) {
                 if let Some(sums) = setting.sums.filter(|_| setting.skips_zeros) {
-                    sum_unstored(&mut search.linear, sums, x.row(row).0, (h, setting.order));
+                    sum_unstored(&mut search.linear, sums, x.values.row(row).0, (h, setting.order));
                 }
                 self.polish.finish(search, setting, workers)?;
             }
@@ -105,7 +108,7 @@ impl SparseRows {
             for (i, entry) in run.clone().enumerate() {
                 let column = h.padded_row(columns[entry] as usize);
                 upright.padded_row_mut(i).copy_from_slice(column);
-                self.search.x[(0, entry)] =
+                self.search.x.0.values[(0, entry)] =
                     if is_unseen(setting.loss, column) { f64::NAN } else { values[entry] };
             }
             let mut turned = self.turned.scratch(h.width(), run.len());

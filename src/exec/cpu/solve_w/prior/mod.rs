@@ -22,7 +22,7 @@ pub fn solve(block: &mut Block, model: &Model<f64>, prior: &Prior) -> Result<(Fa
     let [means, barriers, springs] = [&prior.means, &prior.barriers, &prior.springs]
         .map(|values| Vec::from_iter(order.iter().map(|&a| values[a])));
     let (x, h) = (block.read::<f64>(&model.scaling)?, &model.components.select(&order)?);
-    let divergence = model.loss.divergence;
+    let (divergence, entry_weights) = (model.loss.divergence, block.entry_weights);
     let ((n, m), k, workers) = (x.shape(), h.width(), &x.workers);
     // The rows are solved in units where the prior's means are 1, and predict 1 on average.
     let sums = column_totals(h, h, workers)?.sums;
@@ -45,7 +45,7 @@ pub fn solve(block: &mut Block, model: &Model<f64>, prior: &Prior) -> Result<(Fa
     let (partition, longest) = super::rows::partition(&x, sparse, k);
     let mut w = Factor::zeros(n, k)?;
     let scratch = || {
-        let row = Row::new(model.loss, [&barriers, &springs], longest)?;
+        let row = Row::new(model.loss.times(level.recip()), [&barriers, &springs], longest)?;
         Ok((row, vec![0.0; k], Factor::zeros(usize::from(sparse.is_none()), m)?))
     };
     let zero = || Ok(0.0);
@@ -53,15 +53,23 @@ pub fn solve(block: &mut Block, model: &Model<f64>, prior: &Prior) -> Result<(Fa
         partition.reduce(workers, w.view_mut(), scratch, zero, |scratch, loss, rows, mut w| {
             let (row, solved, values) = scratch;
             for (local, i) in rows.enumerate() {
-                let observed = |(j, x): (usize, &f64)| {
-                    (is_seen[j] && !x.is_nan()).then(|| (h.view().padded_row(j), x / level))
+                let observed = |(place, (j, x)): (usize, (usize, &f64))| {
+                    let weight = entry_weights.map_or(1.0, |all| all.at(i, place));
+                    (is_seen[j] && !x.is_nan()).then(|| (h.view().padded_row(j), x / level, weight))
                 };
                 if let Some(sparse) = sparse {
                     let (columns, values) = sparse.row(i);
-                    row.set(columns.iter().map(|&j| j as usize).zip(values).filter_map(observed));
+                    row.set(
+                        columns
+                            .iter()
+                            .map(|&j| j as usize)
+                            .zip(values)
+                            .enumerate()
+                            .filter_map(observed),
+                    );
                 } else {
                     x.load(&(i..i + 1), &(0..m), values.view_mut());
-                    row.set(values.row(0).iter().enumerate().filter_map(observed));
+                    row.set(values.row(0).iter().enumerate().enumerate().filter_map(observed));
                 }
                 *loss += row.solve(solved, workers)? * x.weight(i);
                 for ((&a, solved), mean) in order.iter().zip(&*solved).zip(&means) {

@@ -3,7 +3,7 @@
 
 use super::interior::{Columns, Interior};
 use crate::kernels::{combine, curvatures, dots, model_change, row_gradient, row_loss, transpose};
-use crate::matrix::{Factor, padded};
+use crate::matrix::{Factor, Weighted, padded};
 use crate::model::{Loss, Terms, trust};
 use crate::runtime::{Result, Workers, zeros};
 
@@ -28,6 +28,7 @@ pub struct Row<'a> {
     /// How many entries are observed, their values, and their columns of H, as rows and transposed.
     count: usize,
     x: Vec<f64>,
+    weights: Vec<f64>,
     upright: Factor<f64>,
     basis: Factor<f64>,
     /// For each entry: the prediction here and at the step's end, the gradient, the curvature.
@@ -47,6 +48,7 @@ impl<'a> Row<'a> {
             trusted: prior.map(<[f64]>::to_vec),
             count: 0,
             x: entries()?,
+            weights: entries()?,
             upright: Factor::zeros(longest, k)?,
             basis: Factor::zeros(k, longest)?,
             entries: [entries()?, entries()?, entries()?, entries()?, entries()?],
@@ -56,12 +58,12 @@ impl<'a> Row<'a> {
         })
     }
 
-    /// Takes each observed entry's padded column of H, and its value.
-    pub fn set<'h>(&mut self, entries: impl Iterator<Item = (&'h [f64], f64)>) {
+    /// Takes each observed entry's padded column of H, its value and its weight.
+    pub fn set<'h>(&mut self, entries: impl Iterator<Item = (&'h [f64], f64, f64)>) {
         self.count = 0;
-        for (column, value) in entries {
+        for (column, value, weight) in entries {
             self.upright.view_mut().padded_row_mut(self.count).copy_from_slice(column);
-            self.x[self.count] = value;
+            (self.x[self.count], self.weights[self.count]) = (value, weight);
             self.count += 1;
         }
         let trust = trust(self.count as f64, self.every.len());
@@ -76,7 +78,8 @@ impl<'a> Row<'a> {
 
     /// Writes the optimum to `w`, and returns its loss.
     pub fn solve(&mut self, w: &mut [f64], workers: &Workers) -> Result<f64> {
-        let Self { trusted: [ref barriers, ref springs], count, ref x, ref every, .. } = *self;
+        let Self { trusted: [ref barriers, ref springs], count, ref every, .. } = *self;
+        let x = Weighted { values: &self.x[..], weights: Some(&self.weights) };
         let terms = Terms::exact::<f64>(self.loss.divergence);
         w.fill(1.0);
         if count == 0 {
@@ -90,7 +93,7 @@ impl<'a> Row<'a> {
         for values in [&mut *numerators, &mut *denominators, &mut *curvature] {
             values[count..basis.stride()].fill(0.0);
         }
-        denominators[..count].fill(1.0);
+        denominators[..count].copy_from_slice(&self.weights[..count]);
         dots(sums, basis, denominators);
         denominator.copy_from_slice(sums);
         combine(y, basis, w, every);
@@ -138,7 +141,9 @@ impl<'a> Row<'a> {
                 };
                 row_loss(terms, (x, y, count), next_y, share) + (0..k).map(penalty).sum::<f64>()
             };
-            let share = if divergence.is_squared() || change <= SLIGHT {
+            let share = if divergence.is_squared()
+                || (change <= SLIGHT && !divergence.is_of_residual())
+            {
                 1.0
             } else {
                 let longest =

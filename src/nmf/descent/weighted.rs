@@ -1,0 +1,91 @@
+//! Weighted least squares: HALS with a Gram matrix for each row and each column. Under Huber's loss
+//! the weights are renewed for each factor, which bounds the loss from above.
+
+use super::hals::Extrapolation;
+use super::{Descent, Problem, Reached};
+use crate::exec::Source;
+use crate::linalg::{column_totals, extrapolate, scaled, sweep_each_row, triangle};
+use crate::matrix::{ColumnTotals, Factor};
+use crate::model::Model;
+use crate::nmf::run::Start;
+use crate::passes::{NormalPass, NormalSums};
+use crate::runtime::{Real, Result, Workers};
+
+const SWEEPS: usize = 3;
+/// With more components, the Gram matrices cost more than the multiplicative updates they save.
+const MOST_COMPONENTS: usize = 32;
+/// The values that the Gram matrices may take: for each positive entry, and in any case.
+const AFFORDABLE: (f64, f64) = (4.0, 1e6);
+
+pub struct WeightedHals<'a, T: Real> {
+    problem: &'a Problem<'a>,
+    /// The best H so far, and the totals of the last W.
+    best: Factor<T>,
+    w_totals: ColumnTotals,
+    reached: Option<(f64, f64)>,
+    /// The H that the next W is fitted to.
+    ahead: Factor<T>,
+    sums: NormalSums<T>,
+    extrapolation: Extrapolation,
+}
+
+impl<'a, T: Real> WeightedHals<'a, T> {
+    /// Whether this descent suits the problem, for an Hᵀ of this shape.
+    pub fn suits(problem: &Problem, (columns, k): (usize, usize)) -> bool {
+        let values = (problem.weight + columns as f64) * triangle(k) as f64;
+        problem.loss.divergence.is_of_residual()
+            && k <= MOST_COMPONENTS
+            && values <= AFFORDABLE.0 * problem.statistics.positives + AFFORDABLE.1
+    }
+
+    pub fn new(problem: &'a Problem, start: Start<T>, workers: &Workers) -> Result<Self> {
+        Ok(Self {
+            problem,
+            ahead: scaled(&start.components, None, workers)?,
+            best: start.components,
+            w_totals: start.w_totals,
+            reached: None,
+            sums: NormalSums::default(),
+            extrapolation: Extrapolation::default(),
+        })
+    }
+}
+
+impl<T: Real> Descent<T> for WeightedHals<'_, T> {
+    fn step(&mut self, source: &mut Source) -> Result<Reached> {
+        let Problem { scaling, loss, normalization, constraint, .. } = *self.problem;
+        let (workers, Extrapolation { size, is_paused, .. }) =
+            (&source.workers.clone(), self.extrapolation);
+
+        let h_totals = column_totals(&self.ahead, &self.ahead, workers)?;
+        let penalty = normalization.penalties(&self.w_totals, &h_totals).on_w;
+        let model = Model::new(scaling, loss, &self.ahead, penalty);
+        let momentum = if is_paused { 0.0 } else { size };
+        source.run_into(&NormalPass { model, sweeps: SWEEPS, momentum }, &mut self.sums)?;
+        self.w_totals.clone_from(&self.sums.w);
+
+        let (sides, sweeps) =
+            ([&self.sums.targets, &self.sums.grams], (constraint.fixed(), SWEEPS));
+        let penalty = normalization.penalties(&self.w_totals, &h_totals).on_h;
+        let loss =
+            self.sums.loss + sweep_each_row(&mut self.ahead, sides, &penalty, sweeps, workers)?;
+        let h_totals = column_totals(&self.ahead, &self.ahead, workers)?;
+        let objective = loss + normalization.penalties(&self.w_totals, &h_totals).total;
+
+        if let Some((loss, best)) = self.reached.filter(|&(_, best)| objective > best && !is_paused)
+        {
+            self.extrapolation.back_off();
+            self.ahead.view_mut().copy_from(self.best.view());
+            return Ok(Reached { loss, objective: best, is_progress: false });
+        }
+        let is_progress = self.extrapolation.is_progress(objective, self.reached);
+        extrapolate(self.ahead.view_mut(), self.best.view_mut(), size);
+        self.reached = Some((loss, objective));
+        self.extrapolation.speed_up();
+        Ok(Reached { loss, objective, is_progress })
+    }
+
+    fn finish(self: Box<Self>, _: &Workers) -> Result<Start<T>> {
+        Ok(Start { components: self.best, w_totals: self.w_totals })
+    }
+}
