@@ -16,7 +16,7 @@ def measured(rows=60, columns=19, k=3, seed=0, noise=0.05):
     """Planted components, noisy values with uneven uncertainties, and their weights."""
     random = np.random.default_rng(seed)
     H = random.gamma(0.6, 1, (k, columns)) * (random.random((k, columns)) < 0.7) + 0.02
-    truth = random.gamma(0.6, 1, (rows, k)) @ H + 0.01
+    truth = (random.gamma(0.6, 1, (rows, k)) + 0.01) @ H
     share = noise * random.lognormal(0, 1, truth.shape)
     return truth * np.exp(share * random.standard_normal(truth.shape)), (share * truth) ** -2, H
 

@@ -3,6 +3,7 @@
 use super::descent::{Ending, Minimum, Problem};
 use super::minimise::Minimiser;
 use super::prior;
+use super::restarts::best_of;
 use super::run::{Fit, Limits, Observer, exact_if_cancelled};
 use super::start::{Init, Starter};
 use crate::exec::Source;
@@ -14,6 +15,8 @@ use crate::runtime::{Result, Workers, ensure_room};
 
 /// Positive entries from which single precision saves time worth having.
 const SINGLE_FROM: f64 = 2e4;
+/// The same where each entry adds to a Gram matrix.
+const WEIGHTED_SINGLE_FROM: f64 = 4e3;
 /// The least eigenvalue of the components' cosines at which they count as independent.
 const INDEPENDENT: f64 = 1e-3;
 
@@ -45,7 +48,7 @@ pub fn ensure_room_for_factors(source: &Source, k: usize) -> Result<()> {
 }
 
 /// Fits H, and then solves each row of W to its own optimum, as a transform would. With several
-/// seeds, H is the best of their [`restarts`].
+/// seeds, H is the best that they lead to.
 pub fn fit(
     source: &mut Source,
     job: &Job,
@@ -54,13 +57,12 @@ pub fn fit(
     observer: &dyn Observer,
 ) -> Result<Fit> {
     let (mut fit, guess) = if let [seed] = *seeds {
-        let (fit, to_user) =
-            job.find_components(source, init, seed, &|error| observer.iteration(Some(error)))?;
+        let (fit, to_user) = job
+            .find_components(source, init, seed, true, &|error| observer.iteration(Some(error)))?;
         let is_guess = job.has_one_optimum(&fit.components, &source.workers)?;
         (fit, is_guess.then_some(to_user))
     } else {
-        let fits = restarts(source, job, init, seeds, observer)?.into_iter();
-        (fits.min_by(|a, b| a.objective.total_cmp(&b.objective)).expect("there is a seed"), None)
+        (best_of(source, job, init, seeds, observer)?, None)
     };
     source.release();
     let model = || Model {
@@ -93,33 +95,9 @@ pub fn fit(
     Ok(fit)
 }
 
-/// H for each seed: from `first` for the first, and from random starts for the others.
-pub fn restarts(
-    source: &mut Source,
-    job: &Job,
-    first: &Init,
-    seeds: &[u64],
-    observer: &dyn Observer,
-) -> Result<Vec<Fit>> {
-    ensure_room_for_factors(source, job.k)?;
-    ensure_room(8.0 * seeds.len() as f64 * source.shape().1 as f64 * padded::<f64>(job.k) as f64)?;
-    let run = |source: &mut Source, place: usize| {
-        let init = if place == 0 { first } else { &Init::Random };
-        let (fit, _) = job.find_components(source, init, seeds[place], &|_| Ok(()))?;
-        observer.iteration(Some(fit.error))?;
-        Ok(fit)
-    };
-    let scaling = job.working_scaling();
-    if job.starts_single(&scaling) {
-        source.for_each_run::<f32, _>(seeds.len(), &scaling, run)
-    } else {
-        source.for_each_run::<f64, _>(seeds.len(), &scaling, run)
-    }
-}
-
 impl Job<'_> {
     /// Units in which the positive values have a root mean square of 1.
-    fn working_scaling(&self) -> Scaling {
+    pub(super) fn working_scaling(&self) -> Scaling {
         let factor = (self.statistics.positives / self.statistics.squares).sqrt();
         // Single-precision values that are near enough are used as they are, without a copy.
         let is_near = self.is_single && (1.0 / 32.0..=32.0).contains(&factor);
@@ -146,14 +124,15 @@ impl Job<'_> {
         }
     }
 
-    fn starts_single(&self, scaling: &Scaling) -> bool {
+    pub(super) fn starts_single(&self, scaling: &Scaling) -> bool {
         let normalization =
             Normalization::new(self.strengths, scaling.factor, self.loss.beta(), Vec::new());
         // Overwhelming penalties drive a factor below the range of single precision.
         let (on_w, on_h) = (self.strengths.on_w, self.strengths.on_h);
         let is_mild = (on_w.0 + on_w.1 + on_h.0 + on_h.1) * scaling.factor.max(1.0)
             < self.statistics.positives;
-        self.statistics.positives >= SINGLE_FROM
+        let is_weighted = self.loss.divergence.is_of_residual() && !self.loss.is_quadratic();
+        self.statistics.positives >= if is_weighted { WEIGHTED_SINGLE_FROM } else { SINGLE_FROM }
             && is_mild
             && self.statistics.greatest.max(-self.statistics.least) * scaling.factor < 1e15
             && self.problem(scaling, &normalization, self.constraint).fits_single()
@@ -176,6 +155,7 @@ impl Job<'_> {
         source: &mut Source,
         init: &Init,
         seed: u64,
+        searches: bool,
         report: &dyn Fn(f64) -> Result<()>,
     ) -> Result<(Fit, Vec<f64>)> {
         let (scaling, workers) = (self.working_scaling(), source.workers.clone());
@@ -197,6 +177,7 @@ impl Job<'_> {
             starter,
             init,
             limits,
+            searches,
             tied: None,
             report: &report,
             losses: Vec::new(),

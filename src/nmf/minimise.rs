@@ -26,6 +26,8 @@ pub struct Minimiser<'a> {
     pub limits: Limits,
     /// How many repeats of a row a sample weight of 1 stands for.
     pub repeats: f64,
+    /// Whether it looks for a way out of the first minimum.
+    pub searches: bool,
     pub report: &'a dyn Fn(f64) -> Result<()>,
     /// After each iteration that counts against the limit.
     pub losses: Vec<f64>,
@@ -62,7 +64,7 @@ impl Minimiser<'_> {
         let loose = self.loose();
         let from = (starter, init);
         let is_cut_short = best.ending == Ending::OutOfIterations && limits.max_iterations < LONG;
-        if is_cut_short || !self.is_well_observed(source)? {
+        if is_cut_short || !self.searches || !self.is_well_observed(source)? {
             let has_dead = !problem.dead_components(&best.start, &source.workers)?.is_empty();
             let has_moved = has_dead && self.exchange(source, &mut best)?;
             return self.finish(source, best, has_moved);

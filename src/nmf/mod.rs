@@ -10,14 +10,16 @@ mod nndsvd;
 mod online;
 mod prior;
 mod replay;
+mod restarts;
 mod run;
 mod search;
 mod start;
 mod warm_up;
 
-pub use fit::{Job, ensure_room_for_factors, fit, restarts};
+pub use fit::{Job, ensure_room_for_factors, fit};
 pub use nndsvd::nndsvd;
 pub use online::{Memory, Online, Tally, Watch};
 pub use replay::{Method, Replay};
+pub use restarts::restarts;
 pub use run::{Fit, Limits, Observer};
 pub use start::Init;

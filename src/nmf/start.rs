@@ -83,12 +83,14 @@ impl Starter<'_> {
         Ok(Start { components, w_totals: start_w_evenly::<T>(source, scaling, &totals)? })
     }
 
-    /// With most entries unobserved, H starts near each column's mean over those that are.
+    /// Where entries count unequally, H starts near each column's mean over those that do count.
     fn random<T: Real>(&self, source: &mut Source) -> Result<Factor<T>> {
         let mut draws = random::<T>(source.shape().1, self.k, self.seed, &source.workers)?;
-        if self.loss.missing == Missing::Unstored {
-            let means = Moments::of(source, true)?.mean;
-            draws.update(|j, _, draw| (0.5 + draw.abs()) * means[j] * self.scaling.total_gain(j));
+        if self.loss.missing != Missing::None {
+            let means = Moments::of(source, self.loss.missing == Missing::Unstored)?.mean;
+            draws.update(|j, _, draw| {
+                (0.5 + draw.abs()) * means[j].abs() * self.scaling.total_gain(j)
+            });
         }
         Ok(draws)
     }

@@ -1,6 +1,6 @@
 //! Better starts for multiplicative updates, from a few iterations under an easier loss.
 
-use super::descent::{Problem, descend_quietly};
+use super::descent::{Problem, WeightedHals, descend_quietly};
 use super::run::{Limits, Start};
 use super::start::{Init, Starter};
 use crate::exec::{Moments, Source};
@@ -37,9 +37,18 @@ pub fn warmed<T: Real>(
             >= DENSE * weight * (columns as f64 - statistics.nans / rows as f64);
     let normalization = &Normalization::new(Strengths::default(), 1.0, loss.beta(), Vec::new());
     let problem = &Problem { normalization, ..*problem };
+    let needs_no_help =
+        matches!(init, Init::Random) && WeightedHals::<T>::suits(problem, (columns, starter.k));
     if is_free && loss.divergence.weighs_faint_entries() {
         by_race(source, starter, problem, init)
-    } else if is_free && is_dense && !loss.is_quadratic() {
+    } else if !is_free || loss.is_quadratic() || needs_no_help {
+        starter.start(source, init)
+    } else if let Divergence::Huber(_) = loss.divergence {
+        // Least squares may spend a component on the outliers, and a random start does not.
+        let rough = |source: &mut Source| starter.start(source, &Init::Random);
+        let eased = |source: &mut Source| by_frobenius(source, starter, problem, init);
+        race(source, problem, (rough, eased), 1.0)
+    } else if is_dense {
         by_frobenius(source, starter, problem, init)
     } else {
         starter.start(source, init)
@@ -123,21 +132,37 @@ fn by_race<T: Real>(
     problem: &Problem,
     init: &Init,
 ) -> Result<Start<T>> {
-    let levelled = Levelled::new(source, problem)?;
-    let plain = levelled.undo(
-        Starter { scaling: &levelled.scaling, ..*starter }.start(source, init)?,
-        &source.workers,
-    )?;
-    let plain = descend_quietly(source, problem, plain, TRIAL)?;
-    source.run(&KeptW::Keep)?;
+    let plain = |source: &mut Source| {
+        let levelled = Levelled::new(source, problem)?;
+        let start = Starter { scaling: &levelled.scaling, ..*starter }.start(source, init)?;
+        levelled.undo(start, &source.workers)
+    };
+    let eased = |source: &mut Source| {
+        let loss = Loss { divergence: Divergence::KullbackLeibler, ..problem.loss };
+        let easier = Problem { loss, ..*problem };
+        let start = warmed::<T>(source, &Starter { loss, ..*starter }, &easier, init)?;
+        let reached = descend_quietly(source, &easier, start, TRIAL)?.start;
+        lifted(source, reached, problem.weight)
+    };
+    race(source, problem, (plain, eased), CLEAR_LEAD)
+}
 
-    let loss = Loss { divergence: Divergence::KullbackLeibler, ..problem.loss };
-    let easier = Problem { loss, ..*problem };
-    let start = warmed::<T>(source, &Starter { loss, ..*starter }, &easier, init)?;
-    let reached = descend_quietly(source, &easier, start, TRIAL)?.start;
-    let start = lifted(source, reached, problem.weight)?;
+/// Gives two starts a trial. The second wins if it comes under the share `lead` of the first's loss.
+fn race<T: Real>(
+    source: &mut Source,
+    problem: &Problem,
+    (plain, eased): (
+        impl Fn(&mut Source) -> Result<Start<T>>,
+        impl Fn(&mut Source) -> Result<Start<T>>,
+    ),
+    lead: f64,
+) -> Result<Start<T>> {
+    let start = plain(source)?;
+    let plain = descend_quietly(source, problem, start, TRIAL)?;
+    source.run(&KeptW::Keep)?;
+    let start = eased(source)?;
     let eased = descend_quietly(source, problem, start, TRIAL)?;
-    let is_eased = eased.objective <= CLEAR_LEAD * plain.objective;
+    let is_eased = eased.objective <= lead * plain.objective;
     source.run(if is_eased { &KeptW::Forget } else { &KeptW::Restore })?;
     Ok(if is_eased { eased.start } else { plain.start })
 }

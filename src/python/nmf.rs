@@ -170,7 +170,7 @@ impl NmfSolver {
             let constraint = &Constraint { components: fixed.transpose()?.unwrap_or_default() };
             expect_shape("H", (k, columns), (k.max(constraint.fixed()), columns))?;
             let job = Job { repeats, ..self.job(k, scaling, statistics.0, weight, constraint) };
-            let fits = restarts(source, &job, &Init::Random, &seeds, &Watcher(host, &callbacks))?;
+            let fits = restarts(source, &job, &seeds, &Watcher(host, &callbacks))?;
             fits.into_iter()
                 .map(|fit| Ready::new(fit, None, false, &source.workers))
                 .collect::<Result<Vec<_>>>()

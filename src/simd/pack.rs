@@ -93,7 +93,9 @@ impl<T: Real, S: Isa> Pack<T, S> {
     /// The first lanes of `values`, converted, and zeros where it ends sooner.
     #[inline(always)]
     pub fn load_converted<U: Real>(isa: S, values: &[U]) -> Self {
-        if values.len() < Self::LANES {
+        if values.len() < Self::LANES && U::IS_SINGLE == T::IS_SINGLE {
+            Self::zero(isa).with(isa.partial_load_f32s(cast_slice(values)))
+        } else if values.len() < Self::LANES {
             let mut padded = [T::zero(); MAX_LANES];
             for lane in 0..values.len() {
                 padded[lane] = T::of(values[lane].wide());

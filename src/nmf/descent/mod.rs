@@ -12,7 +12,7 @@ use crate::model::{Constraint, Loss, Model, Normalization, Penalty, Scaling, err
 use crate::runtime::{Error, Real, Result, Workers};
 use hals::Hals;
 use multiplicative::Multiplicative;
-use weighted::WeightedHals;
+pub use weighted::WeightedHals;
 
 /// The solver stops when this many iterations together gain less than the tolerance.
 const WINDOW: usize = 5;

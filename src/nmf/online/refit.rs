@@ -124,7 +124,7 @@ impl Online {
             is_single: false,
             repeats: None,
         };
-        Ok(job.find_components(&mut rows.source, init, seed, &|_| Ok(()))?.0.components)
+        Ok(job.find_components(&mut rows.source, init, seed, true, &|_| Ok(()))?.0.components)
     }
 
     /// The loss and the penalties of `rows` under `h`, which is in the user's units.

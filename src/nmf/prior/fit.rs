@@ -45,7 +45,7 @@ fn learn_in<T: Real>(source: &mut Source, plain: &mut Minimiser) -> Result<(Mini
     let start = run.start::<T>(source, starter, init)?;
     let mut best = run.descend(source, start)?;
 
-    if plain.is_well_observed(source)? {
+    if plain.searches && plain.is_well_observed(source)? {
         let loss = run.losses.last().copied().unwrap_or_default();
         let from = Minimum { objective: loss, ..best.cast::<T>(&source.workers)? };
         let found =
