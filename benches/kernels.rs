@@ -184,16 +184,22 @@ fn sparse_products<T: Real>(bench: &mut Bench, x: Csr<T>, k: usize) {
     });
 
     let terms = Terms::exact::<T>(Divergence::KullbackLeibler);
-    let factors = EntryFactors { rows: w.view(), columns: h.view(), summed: h.view() };
+    let factors = EntryFactors { rows: w.view(), columns: h.view(), summed: [h.view(); 2] };
     for (name, with_loss) in [("gather_terms", false), ("gather_terms with loss", true)] {
         bench.arithmetic(name, 2 * work, || {
             let sums = EntrySums { numerator: by_row.view_mut(), denominator: None };
-            kernels::gather_terms(terms, x, factors, sums, with_loss.then_some(&mut losses));
+            kernels::gather_terms(terms, x.into(), factors, sums, with_loss.then_some(&mut losses));
         });
     }
     bench.arithmetic("scatter_terms", 2 * work, || {
         let sums = EntrySums { numerator: by_column.view_mut(), denominator: None };
-        kernels::scatter_terms(terms, x, all, EntryFactors { summed: w.view(), ..factors }, sums);
+        kernels::scatter_terms(
+            terms,
+            x.into(),
+            all,
+            EntryFactors { summed: [w.view(); 2], ..factors },
+            sums,
+        );
     });
 }
 
@@ -223,7 +229,7 @@ fn tiles<T: Real>(bench: &mut Bench) {
                 let losses = with_loss.then_some(&mut losses[..]);
                 kernels::dense_terms(
                     Terms::exact::<T>(Divergence::of(beta)),
-                    None,
+                    [None; 2],
                     x.view_mut(),
                     y.view_mut(),
                     losses,
@@ -296,8 +302,10 @@ fn doubles(bench: &mut Bench) {
     bench.arithmetic("oja_epoch", 4 * count, || {
         kernels::oja_epoch(w.view_mut(), x.view(), 1e-4, black_box(&mut [0.0; SWEEP_ROWS]));
     });
-    let (entries, terms) =
-        ((x.row(0), x.row(1), TILE_COLUMNS), Terms::exact::<f64>(Divergence::KullbackLeibler));
+    let (entries, terms) = (
+        (x.row(0).into(), x.row(1), TILE_COLUMNS),
+        Terms::exact::<f64>(Divergence::KullbackLeibler),
+    );
     let [mut numerator, mut denominator] = [0, 1].map(|row| x.row(row).to_vec());
     bench.entries("model_change", TILE_COLUMNS, || kernels::model_change(entries, x.row(2)));
     bench.entries("row_loss", TILE_COLUMNS, || kernels::row_loss(terms, entries, x.row(2), 0.5));

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import Call, race
 
+from harness import Call, race
 from rankfold import NMF
 
 SITES = ("baltimore", "baton_rouge", "st_louis")

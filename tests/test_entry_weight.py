@@ -120,7 +120,7 @@ def test_a_weight_of_zero_is_a_missing_entry(beta, junk):
 
 
 def test_a_wild_value_with_a_large_uncertainty_does_no_harm():
-    X, weights, H = measured(rows=200)
+    X, weights, H = measured(rows=200, columns=60)
     X[::17, ::5], weights[::17, ::5] = 1e5, 1e-12
     assert worst_cosine(NMF(3, random_state=0).fit(X, entry_weight=weights).components_, H) > 0.99
 
@@ -255,4 +255,6 @@ def test_threads_and_saving_change_no_bit(form, tmp_path):
     one, many = (NMF(5, n_threads=count, **options).fit(**given) for count in (1, 3))
     np.testing.assert_array_equal(one.components_, many.components_)
     one.save(tmp_path / "model")
-    np.testing.assert_array_equal(load(tmp_path / "model").transform(**given), many.transform(**given))
+    np.testing.assert_array_equal(
+        load(tmp_path / "model").transform(**given), many.transform(**given)
+    )

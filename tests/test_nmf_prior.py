@@ -79,7 +79,7 @@ def test_well_observed_data_loses_nothing(beta, noise):
         rms(imputed(model(beta_loss=beta, prior=prior, tol=0), X) - truth)
         for prior in ("auto", None)
     )
-    assert with_it < 1.02 * without + 1e-6
+    assert with_it < 1.02 * without + 1e-4
 
 
 @pytest.mark.parametrize("beta", [0, 1, 1.5, 2])

@@ -158,13 +158,13 @@ fn run_kernels<T: Real>(x: Csr<T>, entries: &Entries, k: usize, band: &Range<usi
 
     // Kullback-Leibler has a kernel of its own, without denominators.
     let (loss, has_denominator) = (Terms::exact::<T>(Divergence::of(beta)), beta != 1.0);
-    let factors = EntryFactors { rows: w.view(), columns: h.view(), summed: h.view() };
+    let factors = EntryFactors { rows: w.view(), columns: h.view(), summed: [h.view(); 2] };
     let (mut numerator, mut denominator) = (zeros(rows), zeros(rows));
     let sums = EntrySums {
         numerator: numerator.view_mut(),
         denominator: has_denominator.then(|| denominator.view_mut()),
     };
-    gather_terms(loss, x, factors, sums, Some(&mut vec![0.0; rows]));
+    gather_terms(loss, x.into(), factors, sums, Some(&mut vec![0.0; rows]));
     assert_product(&numerator, by_row(1), &h);
     assert_product(&denominator, by_row(2).filter(|_| has_denominator), &h);
 
@@ -173,7 +173,7 @@ fn run_kernels<T: Real>(x: Csr<T>, entries: &Entries, k: usize, band: &Range<usi
         numerator: numerator.view_mut(),
         denominator: has_denominator.then(|| denominator.view_mut()),
     };
-    scatter_terms(loss, x, band, EntryFactors { summed: w.view(), ..factors }, sums);
+    scatter_terms(loss, x.into(), band, EntryFactors { summed: [w.view(); 2], ..factors }, sums);
     assert_product(&numerator, by_column(1), &w);
     assert_product(&denominator, by_column(2).filter(|_| has_denominator), &w);
 }

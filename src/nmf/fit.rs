@@ -131,7 +131,9 @@ impl Job<'_> {
         let (on_w, on_h) = (self.strengths.on_w, self.strengths.on_h);
         let is_mild = (on_w.0 + on_w.1 + on_h.0 + on_h.1) * scaling.factor.max(1.0)
             < self.statistics.positives;
-        let is_weighted = self.loss.divergence.is_of_residual() && !self.loss.is_quadratic();
+        let is_weighted = self.loss.divergence.is_of_residual()
+            && !self.loss.is_quadratic()
+            && self.repeats.is_none();
         self.statistics.positives >= if is_weighted { WEIGHTED_SINGLE_FROM } else { SINGLE_FROM }
             && is_mild
             && self.statistics.greatest.max(-self.statistics.least) * scaling.factor < 1e15

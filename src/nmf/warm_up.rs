@@ -37,13 +37,16 @@ pub fn warmed<T: Real>(
             >= DENSE * weight * (columns as f64 - statistics.nans / rows as f64);
     let normalization = &Normalization::new(Strengths::default(), 1.0, loss.beta(), Vec::new());
     let problem = &Problem { normalization, ..*problem };
-    let needs_no_help =
-        matches!(init, Init::Random) && WeightedHals::<T>::suits(problem, (columns, starter.k));
+    let is_robust = matches!(loss.divergence, Divergence::Huber(_));
+    // Least squares without the weights would only make random starts alike.
+    let needs_no_help = matches!(init, Init::Random)
+        && (is_robust || source.column_levels().is_some())
+        && WeightedHals::<T>::suits(problem, (columns, starter.k));
     if is_free && loss.divergence.weighs_faint_entries() {
         by_race(source, starter, problem, init)
     } else if !is_free || loss.is_quadratic() || needs_no_help {
         starter.start(source, init)
-    } else if let Divergence::Huber(_) = loss.divergence {
+    } else if is_robust {
         // Least squares may spend a component on the outliers, and a random start does not.
         let rough = |source: &mut Source| starter.start(source, &Init::Random);
         let eased = |source: &mut Source| by_frobenius(source, starter, problem, init);

@@ -16,6 +16,7 @@ in_both_precisions! {
     dense_terms_follow_the_definition,
     dense_terms_stay_finite_where_the_model_is_zero,
     dense_terms_obey_the_floor_and_the_cutoff,
+    dense_terms_weigh_and_damp_each_entry,
     gather_terms_sum_each_row,
     scatter_terms_sum_each_column,
     scatter_terms_give_the_same_bits_in_any_band,
@@ -31,7 +32,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(beta: f64, x: f64, y: f64) -> Self {
-        if x.is_nan() || x < 0.0 {
+        if x.is_nan() {
             return Self::default();
         }
         let loss = match beta {
@@ -47,11 +48,10 @@ impl Entry {
     }
 }
 
-/// Data with both marks of an unobserved entry, and with zeros if the loss allows them.
+/// Data with unobserved entries, and with zeros if the loss allows them.
 pub fn data<T: Real>(case: &mut Case, beta: f64, rows: usize, width: usize) -> Factor<T> {
     let mut x = case.matrix(rows, width, 0.1..3.0);
     case.sprinkle(&mut x, f64::NAN);
-    case.sprinkle(&mut x, -1.0);
     if beta > 0.0 {
         case.sprinkle(&mut x, 0.0);
     }
@@ -65,7 +65,7 @@ pub fn any_beta(case: &mut Case) -> f64 {
 /// The numerators, the denominators, and each row's loss added to 1.
 fn run_dense<T: Real>(terms: Terms, x: &Factor<T>, y: &Factor<T>) -> ([Factor<T>; 2], Vec<f64>) {
     let (mut numerator, mut denominator, mut losses) = (x.clone(), y.clone(), vec![1.0; x.rows()]);
-    dense_terms(terms, None, numerator.view_mut(), denominator.view_mut(), Some(&mut losses));
+    dense_terms(terms, [None; 2], numerator.view_mut(), denominator.view_mut(), Some(&mut losses));
     ([numerator, denominator], losses)
 }
 
@@ -83,7 +83,7 @@ fn dense_terms_follow_the_definition<T: Real>(case: &mut Case) {
         }
 
         let source = std::mem::replace(&mut x, stale(rows, case.k));
-        dense_terms(terms, Some(source.view().array()), x.view_mut(), y.view_mut(), None);
+        dense_terms(terms, [Some(source.view().array()), None], x.view_mut(), y.view_mut(), None);
         assert_eq!(x.view().values(), numerator.view().values());
         assert_eq!(y.view().values(), denominator.view().values());
     }
@@ -104,8 +104,11 @@ fn dense_terms_obey_the_floor_and_the_cutoff<T: Real>(case: &mut Case) {
     let (floor, cutoff) = (0.75, 0.5);
     let (x, y) = (case.factor::<T>(0.1..3.0), case.factor::<T>(0.1..2.0));
     for beta in [0.5, 1.0, 1.5, 3.0] {
-        let ([numerator, denominator], losses) =
-            run_dense(Terms { divergence: Divergence::of(beta), floor, cutoff }, &x, &y);
+        let ([numerator, denominator], losses) = run_dense(
+            Terms { divergence: Divergence::of(beta), floor, cutoff, as_squares: false },
+            &x,
+            &y,
+        );
         // Only a negative power divides.
         let power = |i, j, exponent: f64| {
             at(&y, i, j).max(if exponent < 0.0 { floor } else { 0.0 }).powf(exponent)
@@ -118,6 +121,30 @@ fn dense_terms_obey_the_floor_and_the_cutoff<T: Real>(case: &mut Case) {
                 (_, y) => y,
             };
             assert_close::<T>(loss, 1.0 + sum(case.k, entry));
+        }
+    }
+}
+
+fn dense_terms_weigh_and_damp_each_entry<T: Real>(case: &mut Case) {
+    let [x, y, weights] = [-1.0..2.0, 0.0..2.0, 0.1..3.0].map(|range| case.factor::<T>(range));
+    for (divergence, c) in [(Divergence::Frobenius, f64::MAX), (Divergence::Huber(0.7), 0.7)] {
+        let size = |i, j| at(&weights, i, j).sqrt() * (at(&x, i, j) - at(&y, i, j)).abs();
+        let weight = |i, j| at(&weights, i, j) * (c / size(i, j)).min(1.0);
+        for as_squares in [false, true] {
+            let terms = Terms { as_squares, ..Terms::exact::<T>(divergence) };
+            let (mut first, mut second, mut losses) = (x.clone(), y.clone(), vec![0.0; x.rows()]);
+            let given = [None, Some(weights.view().array())];
+            dense_terms(terms, given, first.view_mut(), second.view_mut(), Some(&mut losses));
+            let parts = |i, j| match (at(&x, i, j), at(&y, i, j)) {
+                (x, _) if as_squares => (x, 1.0),
+                (x, y) => (x.max(0.0), y + (-x).max(0.0)),
+            };
+            assert_entries(first.view(), |i, j| weight(i, j) * parts(i, j).0);
+            assert_entries(second.view(), |i, j| weight(i, j) * parts(i, j).1);
+            let huber = |r: f64| if r <= c { 0.5 * r * r } else { c * (r - 0.5 * c) };
+            for (i, &loss) in losses.iter().enumerate() {
+                assert_close::<T>(loss, sum(case.k, |j| huber(size(i, j))));
+            }
         }
     }
 }
@@ -171,7 +198,11 @@ impl<T: Real> Problem<T> {
         let (mut numerator, mut denominator) = (ones(), ones());
         kernel(
             Terms::exact::<T>(Divergence::of(self.beta)),
-            EntryFactors { rows: self.w.view(), columns: self.h.view(), summed: summed.view() },
+            EntryFactors {
+                rows: self.w.view(),
+                columns: self.h.view(),
+                summed: [summed.view(); 2],
+            },
             EntrySums {
                 numerator: numerator.view_mut(),
                 denominator: self.has_denominator.then(|| denominator.view_mut()),
@@ -182,7 +213,7 @@ impl<T: Real> Problem<T> {
 
     fn scatter(&self, band: &Range<usize>, summed: &Factor<T>) -> [Factor<T>; 2] {
         self.run(band.len(), summed, |terms, factors, sums| {
-            scatter_terms(terms, self.x.view(), band, factors, sums);
+            scatter_terms(terms, self.x.view().into(), band, factors, sums);
         })
     }
 }
@@ -194,7 +225,7 @@ fn gather_terms_sum_each_row<T: Real>(case: &mut Case) {
         for losses in [None, Some(&mut losses[..])] {
             let [numerator, denominator] =
                 problem.run(case.rows, &summed, |terms, factors, sums| {
-                    gather_terms(terms, problem.x.view(), factors, sums, losses);
+                    gather_terms(terms, problem.x.view().into(), factors, sums, losses);
                 });
             let total = |i: usize, a, slope: fn(Entry) -> f64| {
                 1.0 + sum(COLUMNS, |j| slope(entries[i][j]) * at(&summed, j, a))

@@ -64,6 +64,7 @@ mod orthogonal;
 mod prior;
 mod products;
 mod row_model;
+mod row_systems;
 mod scan;
 mod small;
 mod tridiagonal;

@@ -67,7 +67,7 @@ fn gradients_curvatures_and_losses_follow_the_definition() {
         let beta = any_beta(case);
         let (terms, (entries, [x, y, other])) =
             (Terms::exact::<f64>(Divergence::of(beta)), row_and_models(case, beta));
-        let row = (x.row(0), y.row(0), entries);
+        let row = (x.row(0).into(), y.row(0), entries);
         let [mut numerator, mut denominator, mut curved] =
             [(); 3].map(|()| vec![f64::NAN; x.width()]);
         row_gradient(terms, row, &mut numerator, &mut denominator);
@@ -95,7 +95,7 @@ fn model_change_looks_only_where_x_is_positive() {
     for_each_case(|case| {
         let (entries, [x, mut old, new]) = row_and_models(case, 1.0);
         case.sprinkle(&mut old, 0.0);
-        let (least, greatest) = model_change((x.row(0), old.row(0), entries), new.row(0));
+        let (least, greatest) = model_change((x.row(0).into(), old.row(0), entries), new.row(0));
         let counted = (0..entries).filter(|&j| x[(0, j)] > 0.0 && old[(0, j)] > 0.0);
         let ratios = counted.map(|j| new[(0, j)] / old[(0, j)]);
         assert_close::<f64>(least, ratios.clone().fold(1.0, f64::min));
