@@ -1,6 +1,6 @@
 //! Better starts for multiplicative updates, from a few iterations under an easier loss.
 
-use super::descent::{Problem, descend_quietly};
+use super::descent::{Problem, WeightedHals, descend_quietly};
 use super::run::{Limits, Start};
 use super::start::{Init, Starter};
 use crate::exec::{Moments, Source};
@@ -32,14 +32,26 @@ pub fn warmed<T: Real>(
     let Problem { loss, statistics, weight, .. } = *problem;
     let (rows, columns) = source.shape();
     let is_free = starter.constraint.fixed() == 0 && !matches!(init, Init::Given { .. });
-    let is_dense = (loss.missing != Missing::Unstored || loss.divergence.is_squared())
+    let is_dense = (loss.missing != Missing::Unstored || loss.divergence.is_of_residual())
         && statistics.positives
             >= DENSE * weight * (columns as f64 - statistics.nans / rows as f64);
     let normalization = &Normalization::new(Strengths::default(), 1.0, loss.beta(), Vec::new());
     let problem = &Problem { normalization, ..*problem };
+    let is_robust = matches!(loss.divergence, Divergence::Huber(_));
+    // Least squares without the weights would only make random starts alike.
+    let needs_no_help = matches!(init, Init::Random)
+        && (is_robust || source.column_levels().is_some())
+        && WeightedHals::<T>::suits(problem, (columns, starter.k));
     if is_free && loss.divergence.weighs_faint_entries() {
         by_race(source, starter, problem, init)
-    } else if is_free && is_dense && !loss.is_quadratic() {
+    } else if !is_free || loss.is_quadratic() || needs_no_help {
+        starter.start(source, init)
+    } else if is_robust {
+        // Least squares may spend a component on the outliers, and a random start does not.
+        let rough = |source: &mut Source| starter.start(source, &Init::Random);
+        let eased = |source: &mut Source| by_frobenius(source, starter, problem, init);
+        race(source, problem, (rough, eased), 1.0)
+    } else if is_dense {
         by_frobenius(source, starter, problem, init)
     } else {
         starter.start(source, init)
@@ -86,7 +98,7 @@ impl Levelled {
         let means = Vec::from_iter((0..columns).map(|j| moments.mean[j] * gain(j)));
         let scale = |j: usize| match means[j] {
             ..=0.0 => 1.0,
-            mean if loss.divergence.is_squared() => {
+            mean if loss.divergence.is_of_residual() => {
                 let deviation = (moments.scatter[j] / moments.weight[j]).sqrt() * gain(j);
                 mean.hypot(deviation).max(FAINT).recip()
             }
@@ -123,21 +135,37 @@ fn by_race<T: Real>(
     problem: &Problem,
     init: &Init,
 ) -> Result<Start<T>> {
-    let levelled = Levelled::new(source, problem)?;
-    let plain = levelled.undo(
-        Starter { scaling: &levelled.scaling, ..*starter }.start(source, init)?,
-        &source.workers,
-    )?;
-    let plain = descend_quietly(source, problem, plain, TRIAL)?;
-    source.run(&KeptW::Keep)?;
+    let plain = |source: &mut Source| {
+        let levelled = Levelled::new(source, problem)?;
+        let start = Starter { scaling: &levelled.scaling, ..*starter }.start(source, init)?;
+        levelled.undo(start, &source.workers)
+    };
+    let eased = |source: &mut Source| {
+        let loss = Loss { divergence: Divergence::KullbackLeibler, ..problem.loss };
+        let easier = Problem { loss, ..*problem };
+        let start = warmed::<T>(source, &Starter { loss, ..*starter }, &easier, init)?;
+        let reached = descend_quietly(source, &easier, start, TRIAL)?.start;
+        lifted(source, reached, problem.weight)
+    };
+    race(source, problem, (plain, eased), CLEAR_LEAD)
+}
 
-    let loss = Loss { divergence: Divergence::KullbackLeibler, ..problem.loss };
-    let easier = Problem { loss, ..*problem };
-    let start = warmed::<T>(source, &Starter { loss, ..*starter }, &easier, init)?;
-    let reached = descend_quietly(source, &easier, start, TRIAL)?.start;
-    let start = lifted(source, reached, problem.weight)?;
+/// Gives two starts a trial. The second wins if it comes under the share `lead` of the first's loss.
+fn race<T: Real>(
+    source: &mut Source,
+    problem: &Problem,
+    (plain, eased): (
+        impl Fn(&mut Source) -> Result<Start<T>>,
+        impl Fn(&mut Source) -> Result<Start<T>>,
+    ),
+    lead: f64,
+) -> Result<Start<T>> {
+    let start = plain(source)?;
+    let plain = descend_quietly(source, problem, start, TRIAL)?;
+    source.run(&KeptW::Keep)?;
+    let start = eased(source)?;
     let eased = descend_quietly(source, problem, start, TRIAL)?;
-    let is_eased = eased.objective <= CLEAR_LEAD * plain.objective;
+    let is_eased = eased.objective <= lead * plain.objective;
     source.run(if is_eased { &KeptW::Forget } else { &KeptW::Restore })?;
     Ok(if is_eased { eased.start } else { plain.start })
 }
