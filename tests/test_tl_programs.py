@@ -1,5 +1,7 @@
 """`tl.programs` and `tl.project`, against planted programs and naive formulas."""
 
+import copy
+
 import anndata
 import numpy as np
 import pandas as pd
@@ -236,3 +238,67 @@ def test_a_model_of_logarithms_takes_logarithms():
     tl.project(cells, model)
     usages = model.transform(cells) * model.components_.sum(axis=1)
     np.testing.assert_allclose(cells.obsm["X_programs"], usages / usages.sum(axis=1)[:, None])
+
+
+def two_batches(seed=0):
+    """The second has its genes distorted, and more of the first program."""
+    distorted = PROGRAMS * np.random.default_rng(5).lognormal(0, 0.7, 120)
+    parts = {"a": sequenced(seed=seed), "b": sequenced(seed=seed + 1, programs=distorted)}
+    cells = anndata.concat(parts, label="donor", index_unique="-")
+    is_kept = (cells.obs["donor"] == "a") | (cells.obsm["truth"][:, 0] > 0.3)
+    return cells[is_kept | (np.arange(600) % 3 > 0)].copy()
+
+
+@pytest.mark.parametrize("form", ["csr", "backed", "dask"])
+def test_batches_cost_no_program_and_are_kept_out_of_the_scores(form, tmp_path, monkeypatch):
+    X = two_batches().X.toarray()
+    cells = in_form(two_batches(), form, tmp_path, monkeypatch)
+    model = tl.programs(cells, K, "donor", **OPTIONS)
+    assert agreement(cells) < 0.06
+    assert (model.batches_.tolist(), model.target_sum_) == (["a", "b"], 1e4)
+
+    tpm = 1e6 * X / X.sum(axis=1, keepdims=True)
+    frame, is_a = pd.DataFrame(tpm / 100, columns=GENES), (cells.obs["donor"] == "a").to_numpy()
+    usages = model.transform(frame, batch=cells.obs["donor"]) * model.components_.sum(axis=1)
+    design, z = np.c_[usages, is_a - is_a.mean()], (tpm - tpm.mean(axis=0)) / tpm.std(axis=0)
+    scores = np.linalg.lstsq(design, z, rcond=None)[0][:K].T
+    np.testing.assert_allclose(cells.varm["programs"], scores, atol=1e-4 * np.abs(scores).max())
+    tl.project(cells, model, "donor", key_added="again")
+    np.testing.assert_allclose(cells.obsm["again"], cells.obsm["X_programs"], atol=1e-4)
+
+
+def test_a_new_batch_with_fewer_genes():
+    cells = two_batches()
+    model = tl.programs(cells, K, "donor", **OPTIONS)
+    distorted = PROGRAMS * np.random.default_rng(6).lognormal(0, 0.7, 120)
+    new = sequenced(seed=7, programs=distorted)[:, 8:].copy()
+    tl.project(new, model)
+    assert agreement(new) < 0.06
+    new.obs["donor"] = "c"
+    tl.project(new, model, "donor", key_added="labelled")
+    np.testing.assert_allclose(new.obsm["labelled"], new.obsm["X_programs"])
+    with pytest.raises(ValueError, match="fitted with batches"):
+        tl.project(new, MODEL, "donor")
+    cells.obs.iloc[:2, 0] = np.nan
+    with pytest.raises(ValueError, match="no label for 2 of the cells"):
+        tl.programs(cells, K, "donor")
+
+
+def test_names_and_flags_reach_the_table():
+    table = CELLS.uns["programs"]["table"]
+    assert table.index.tolist() == MODEL.get_feature_names_out().tolist()
+    np.testing.assert_array_equal(table["effective_samples"], MODEL.effective_samples_)
+    assert not table["few_samples"].any()
+    cells = sequenced(20)
+    tl.project(cells, copy.copy(MODEL).name_components({"program1": "T/NK"}))
+    assert cells.uns["programs"]["table"].index.tolist() == ["program0", "T/NK", "program2"]
+
+
+@pytest.mark.parametrize("form", ["backed", "dask"])
+def test_the_rank_is_chosen_on_what_is_factorized(form, tmp_path, monkeypatch):
+    cells = in_form(sequenced(), form, tmp_path, monkeypatch)
+    selection = tl.select_rank(cells, [2, 3, 4], n_top_genes=80, n_folds=2)
+    genes = CELLS[:, MODEL.feature_names_in_]
+    expected = rf.select_rank(genes, [2, 3, 4], scale="std", random_state=0, n_folds=2)
+    assert selection.best_rank == cells.uns["ranks"]["best_rank"] == K
+    np.testing.assert_allclose(cells.uns["ranks"]["table"], pd.DataFrame(expected.table))

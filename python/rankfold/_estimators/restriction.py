@@ -21,6 +21,7 @@ PER_FEATURE = (
     "batch_scales_",
     "backgrounds_",
     "run_components_",
+    "run_first_minima_",
 )
 
 

@@ -1,5 +1,6 @@
 """Rows that are worked out from others, a block at a time and wherever those are kept."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -36,17 +37,22 @@ def derived(data: Data, function: BlockMap) -> Data:
 
 def kept_if_small(data: Data) -> Data:
     """A file's rows in memory if they are few, since it is read whole for any of its columns."""
-    if not isinstance(data, OnDisk):
+    return gathered(data, KEPT_BYTES) if isinstance(data, OnDisk) else data
+
+
+def gathered(data: Data, most_bytes: float = math.inf) -> Data:
+    """The rows in memory, or as they are if they would take more than that."""
+    if isinstance(data, InMemory):
         return data
     parts, size = [], 0
     for block in data.blocks():
         parts.append(block.matrix)
-        size += block.matrix.stored * (data.dtype.itemsize + 4 * data.is_sparse)
-        if size > KEPT_BYTES:
+        size += block.matrix.stored * (data.dtype.itemsize + 4 * block.is_sparse)
+        if size > most_bytes:
             return data
-    kept = InMemory(Matrix.stack(parts, data.threads), data.threads)
-    kept.names = data.names
-    return kept
+    whole = InMemory(Matrix.stack(parts, data.threads), data.threads)
+    whole.names = data.names
+    return whole
 
 
 class _DerivedRows(StoredRows):

@@ -3,5 +3,6 @@
 from ._pca import pca
 from ._programs import programs
 from ._project import project
+from ._rank import select_rank
 
-__all__ = ["pca", "programs", "project"]
+__all__ = ["pca", "programs", "project", "select_rank"]

@@ -157,4 +157,4 @@ def recorded(**parameters: Any) -> dict[str, Any]:
 
 def computed(values: MatrixLike) -> Array:
     """A result with a row for each cell, in memory even if X is a Dask array."""
-    return values.compute() if is_instance(values, "dask.array", "Array") else values
+    return np.asarray(values.compute() if is_instance(values, "dask.array", "Array") else values)

@@ -98,7 +98,7 @@ def pca(
     data = kept_if_small(cells.genes(columns))
     if scale:
         data = _standardized(data, math.inf if max_value is None else max_value)
-    scores = np.asarray(computed(model.fit_transform(data)), np.float32)
+    scores = computed(model.fit_transform(data)).astype(np.float32, copy=False)
 
     loadings = np.zeros((adata.n_vars, model.n_components_))
     loadings[columns] = model.components_.T

@@ -4,17 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from .._core.params import BOOLEAN, check_parameters, integer
+from .._core.params import check_parameters, integer
 from .._core.types import MatrixLike
 from .._estimators.nmf.consensus import ConsensusNMF
 from .._sources.derived import kept_if_small
-from ._counts import at_depth, overdispersed, surveyed
-from ._fields import Cells, Default, computed, default_mask, mask_of, recorded
-from ._results import program_names, usages_of, write_programs
+from ._fields import Cells, Default, computed, recorded
+from ._results import usages_of, write_programs
+from ._variable import Variable, with_defaults
 
-#: With batches, every cell is brought to this depth, so that one background suits a whole batch.
-TARGET_SUM = 1e4
-RULES = {"n_programs": integer(1), "n_top_genes": integer(1), "check_values": BOOLEAN}
+#: The attributes of the model that go in the table.
+EVIDENCE = ("effective_samples", "few_samples", "stability", "support")
 
 
 def programs(
@@ -63,8 +62,9 @@ def programs(
     Returns
     -------
     ConsensusNMF
-        The fitted model, for `project`, the plots and `save`. Its ``target_sum_`` is the depth
-        that the cells were scaled to, or None. These fields of `adata` are set:
+        The fitted model, for `project`, the plots and `save`. Its programs are named "program0"
+        and so on. Its ``target_sum_`` is None, or the depth that the cells were scaled to:
+        `project` does the same to new cells, and `transform` does not. These fields are set:
 
         ``obsm["X_programs"]``
             Each cell's shares of the programs. They sum to 1, or to 0 if it uses none.
@@ -84,48 +84,32 @@ def programs(
     >>> cells.obsm["X_programs"].max(axis=1).round(2)
     array([1., 1., 1., 1.])
     """
-    given = {"n_programs": n_programs, "n_top_genes": n_top_genes, "check_values": check_values}
-    check_parameters("programs", given, RULES)
-    parameters = {"scale": "std" if batch_key is None else "rms", "random_state": 0, **parameters}
+    check_parameters("programs", {"n_programs": n_programs}, {"n_programs": integer(1)})
+    parameters = with_defaults(parameters, batch_key)
     model = ConsensusNMF(n_programs, **parameters)
     model._check_parameters()
     cells = Cells.of("programs", adata, layer, mask_obs, key_added, model.n_threads)
-    mask_var = default_mask(adata, mask_var)
-    mask, batch = mask_of(adata, "var", mask_var), cells.labels(batch_key)
-
-    survey = surveyed(cells, must_be_counts=check_values)
-    if mask_var is Default.MASK:
-        columns = overdispersed(survey, n_top_genes)
-    else:
-        columns = np.flatnonzero((survey.sums[0] > 0) & (True if mask is None else mask))
-    n_cells = np.count_nonzero(survey.depth)
-    if n_programs > min(n_cells, len(columns)):
+    variable = Variable.of("programs", cells, batch_key, mask_var, n_top_genes, check_values)
+    n_cells, n_genes = np.count_nonzero(variable.survey.depth), variable.data.shape[1]
+    if n_programs > min(n_cells, n_genes):
         raise ValueError(
-            f"n_programs is {n_programs}, but only {n_cells} cells and {len(columns)} of the chosen "
+            f"n_programs is {n_programs}, but only {n_cells} cells and {n_genes} of the chosen "
             "genes have any counts."
         )
-    target_sum = None if batch is None else TARGET_SUM
-    data = kept_if_small(at_depth(cells.genes(columns), survey.depth, target_sum))
-    W = model.fit_transform(data, **({} if batch is None else {"batch": batch}))
-    model.target_sum_ = target_sum
+    W = model.fit_transform(kept_if_small(variable.data), batch=variable.batch)
+    names = [f"program{a}" for a in range(n_programs)]
+    model.name_components(names).target_sum_ = variable.target_sum
 
     write_programs(
         cells,
-        survey,
-        usages_of(np.asarray(computed(W)), model.components_),
-        batch,
+        variable.survey,
+        usages_of(computed(W), model.components_),
+        variable.batch,
         key_added=key_added,
-        names=program_names(model),
+        names=names,
         genes=model.feature_names_in_,
-        columns={"stability": model.stability_, "support": model.support_},
-        params=recorded(
-            n_programs=n_programs,
-            batch_key=batch_key,
-            layer=layer,
-            mask_var=mask_var,
-            n_top_genes=n_top_genes if mask_var is Default.MASK else None,
-            **parameters,
-        ),
+        columns={name: getattr(model, f"{name}_") for name in EVIDENCE},
+        params={**variable.params, **recorded(n_programs=n_programs, **parameters)},
         reconstruction_err=model.reconstruction_err_,
         run_errors=model.run_errors_,
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.data import Data
 from .._core.params import BOOLEAN, ParameterError, check_parameters, number, one_of
 from .._core.types import Array, MatrixLike
 from .._core.warn import warn
@@ -14,7 +15,7 @@ from .._input.names import listed
 from .._sources.derived import kept_if_small
 from ._counts import at_depth, surveyed
 from ._fields import Cells, column_of, computed, mask_of, recorded
-from ._results import program_names, usages_of, write_programs
+from ._results import usages_of, write_programs
 from ._table import model_of_table, solve_table
 
 RULES = {
@@ -106,9 +107,9 @@ def project(
     if is_table:
         model, names = model_of_table(model, genes, n_threads)
     else:
-        names = program_names(model)
+        names = model.get_feature_names_out().tolist()
     batch = cells.labels(batch_key)
-    if batch is not None and getattr(model, "batches_", None) is None:
+    if batch is not None and not hasattr(model, "batches_"):
         raise ParameterError("batch_key needs a model that was fitted with batches.")
 
     kept, columns = _shared(model._names(), genes, mask_of(adata, "var", mask_var))
@@ -178,8 +179,11 @@ def _shared(own: Array, genes: Array, mask: Array | None) -> tuple[Array, Array]
     return kept, np.array([position[own_names[j]] for j in kept])
 
 
-def _solve(part: Any, data: Any, batch: Array | None) -> Array:
-    return np.asarray(computed(part.transform(data)))
+def _solve(part: Any, data: Data, batch: Array | None) -> Array:
+    if batch is None and hasattr(part, "batches_"):
+        batch = np.full(data.shape[0], object())
+    # A new batch's background takes many passes.
+    return computed(part.transform(data if batch is None else kept_if_small(data), batch=batch))
 
 
 def _check_absent(part: Any, names: list[str], n_genes: int, most: float) -> None:

@@ -43,10 +43,6 @@ def write_programs(
     adata.uns[key] = {"table": table, "genes": np.array(genes, dtype=object), **details}
 
 
-def program_names(model: Any) -> list[str]:
-    return [str(name) for name in model.get_feature_names_out()]
-
-
 def usages_of(W: Array, components: Array) -> Array:
     """W as it would be if each program summed to 1, which is how cNMF gives usages."""
     return W * components.sum(axis=1, dtype=np.float64)

@@ -70,7 +70,7 @@ def solve_table(
     solved = {}
     for name in candidates if units is None else [units]:
         H = candidates[name]
-        W = np.asarray(computed(part._settings_.solve_W(data, H, part.scale_)), np.float64)
+        W = computed(part._settings_.solve_W(data, H, part.scale_)).astype(np.float64)
         # At the optimum, the squared error is ‖X‖² - ‖W H‖².
         solved[name] = np.sum((W.T @ W) * (H @ H.T)), W
     units = max(solved, key=lambda name: solved[name][0])
