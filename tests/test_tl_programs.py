@@ -89,6 +89,8 @@ def test_empty_cells_and_genes_change_nothing_else():
     cells = anndata.AnnData(X, var=pd.DataFrame(index=[*GENES, "silent", "mute"]))
     tl.project(cells, MODEL)
     assert_same_results(cells[:300, :120], CELLS)
+    tl.programs(cells, K, **OPTIONS)
+    assert_same_results(cells[:300, :120], CELLS, atol=5e-3)
     assert tl.programs(cells, K, n_runs=2, mask_var=None).n_features_in_ == 120
     for empty in (cells.obsm["X_programs"][300:], *(own[120:] for own in cells.varm.values())):
         np.testing.assert_array_equal(empty, 0)

@@ -90,13 +90,17 @@ def programs(
     model._check_parameters()
     cells = Cells.of("programs", adata, layer, mask_obs, key_added, model.n_threads)
     variable = Variable.of("programs", cells, batch_key, mask_var, n_top_genes, check_values)
-    n_cells, n_genes = np.count_nonzero(variable.survey.depth), variable.data.shape[1]
+    is_filled = variable.survey.depth > 0
+    n_cells, n_genes = np.count_nonzero(is_filled), variable.data.shape[1]
     if n_programs > min(n_cells, n_genes):
         raise ValueError(
             f"n_programs is {n_programs}, but only {n_cells} cells and {n_genes} of the chosen "
             "genes have any counts."
         )
-    W = model.fit_transform(kept_if_small(variable.data), batch=variable.batch)
+    # An empty droplet would drag its batch's scales and background down.
+    sample_weight = None if is_filled.all() else is_filled
+    data = kept_if_small(variable.data)
+    W = model.fit_transform(data, sample_weight=sample_weight, batch=variable.batch)
     names = [f"program{a}" for a in range(n_programs)]
     model.name_components(names).target_sum_ = variable.target_sum
 
