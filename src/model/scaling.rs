@@ -1,5 +1,6 @@
 //! The units that a solver works in.
 
+use super::Backgrounds;
 use serde::{Deserialize, Serialize};
 
 /// The units that a solver sees the matrix in: `(x - offset[j]) * gain[j] * factor`.
@@ -13,17 +14,31 @@ pub struct Scaling {
     /// Whether the offset is so small beside each column's spread that dense products may take it
     /// off afterwards, as sparse ones do, and so read the matrix without converting it.
     pub is_offset_mild: bool,
+    /// What `X V` takes off each batch's rows, in these units. No other use of X sees them.
+    pub backgrounds: Option<Backgrounds>,
 }
 
 impl Default for Scaling {
     fn default() -> Self {
-        Self { offset: None, gain: None, factor: 1.0, fill: None, is_offset_mild: false }
+        Self {
+            offset: None,
+            gain: None,
+            factor: 1.0,
+            fill: None,
+            is_offset_mild: false,
+            backgrounds: None,
+        }
     }
 }
 
 impl Scaling {
     pub fn new(offset: Option<Vec<f64>>, gain: Option<Vec<f64>>) -> Self {
         Self { offset, gain, ..Self::default() }
+    }
+
+    pub fn without_backgrounds(&self) -> Self {
+        let [offset, gain, fill] = [&self.offset, &self.gain, &self.fill].map(Clone::clone);
+        Self { offset, gain, fill, backgrounds: None, ..*self }
     }
 
     /// What `column` is multiplied by in all.

@@ -1,6 +1,7 @@
 //! The block's end of a [`Transport`](remote::Transport): passes arrive and leave as bytes.
 
 use super::arrays::{Vector, owned};
+use super::batches::{Labels, owned_labels};
 use super::call::call;
 use super::matrix::PyMatrix;
 use crate::exec::cpu::{Block, BlockState};
@@ -15,19 +16,27 @@ pub struct PyBlockState {
     state: Mutex<BlockState>,
     first_row: usize,
     weights: Option<Vec<f64>>,
+    batch_labels: Option<Vec<u32>>,
     is_resident: bool,
 }
 
 #[pymethods]
 impl PyBlockState {
-    /// `weights` are those of the block's own rows. A block that is not resident keeps nothing
-    /// whose size follows its entries.
+    /// `weights` and `batch_labels` are those of the block's own rows. A block that is not resident
+    /// keeps nothing whose size follows its entries.
     #[new]
-    fn new(first_row: usize, weights: Option<Vector>, is_resident: bool) -> PyResult<Self> {
+    #[pyo3(signature = (first_row, weights, is_resident, batch_labels=None))]
+    fn new(
+        first_row: usize,
+        weights: Option<Vector>,
+        is_resident: bool,
+        batch_labels: Option<Labels>,
+    ) -> PyResult<Self> {
         let weights = weights
             .map(|weights| owned("sample_weight", &weights, weights.as_array().len()))
             .transpose()?;
-        Ok(Self { state: Mutex::default(), first_row, weights, is_resident })
+        let batch_labels = batch_labels.as_ref().map(owned_labels).transpose()?;
+        Ok(Self { state: Mutex::default(), first_row, weights, batch_labels, is_resident })
     }
 
     /// Runs a pass on the block's rows, which must be the same each time.
@@ -47,6 +56,7 @@ impl PyBlockState {
                 let mut block = Block {
                     matrix,
                     sample_weights: weights,
+                    batch_labels: self.batch_labels.as_deref(),
                     first_row,
                     is_resident,
                     state,

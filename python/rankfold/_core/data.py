@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._rankfold import Matrix, Source, ensure_room
+from .batches import Batches
 from .sparse import from_scipy, to_scipy
 from .types import Array
 
@@ -27,8 +28,13 @@ class Data(ABC):
     names: Array | None = None
 
     @abstractmethod
-    def open(self, sample_weight: Array | None = None) -> AbstractContextManager[Source]:
-        """What the solvers make their passes over. Row i counts `sample_weight[i]` times."""
+    def open(
+        self, sample_weight: Array | None = None, batches: Batches | None = None
+    ) -> AbstractContextManager[Source]:
+        """What the solvers make their passes over. Row i counts `sample_weight[i]` times.
+
+        With `batches`, they see each row times its batch's gains, and know its label.
+        """
 
     @abstractmethod
     def blocks(self) -> Iterator["InMemory"]:
@@ -55,10 +61,16 @@ class Data(ABC):
         """Stack `function(block, first_row)`, which has `width` columns, for all the blocks."""
         return self._stacked(self.blocks(), function, width)
 
-    def _remote(self, transport: Callable[[bytes], bytes], sparse_entries: int | None) -> Source:
+    def _remote(
+        self,
+        transport: Callable[[bytes], bytes],
+        sparse_entries: int | None,
+        batches: Batches | None,
+    ) -> Source:
         """A source whose passes `transport` carries to the blocks."""
         is_single = self.dtype == np.float32
-        return Source.remote(transport, self.shape, is_single, sparse_entries, self.threads)
+        native = None if batches is None else batches.native(self.shape[1])
+        return Source.remote(transport, self.shape, is_single, sparse_entries, self.threads, native)
 
     def _stacked(
         self, blocks: Iterable["InMemory"], function: Callable[["InMemory", int], Array], width: int
@@ -98,8 +110,13 @@ class InMemory(Data):
     def source(self, sample_weight: Array | None = None) -> Source:
         return Source.local(self.matrix, sample_weight, self.threads)
 
-    def open(self, sample_weight: Array | None = None) -> AbstractContextManager[Source]:
-        return nullcontext(self.source(sample_weight))
+    def open(
+        self, sample_weight: Array | None = None, batches: Batches | None = None
+    ) -> AbstractContextManager[Source]:
+        if batches is None:
+            return nullcontext(self.source(sample_weight))
+        matrix, native = batches.scaled(self.matrix, self.threads), batches.native(self.shape[1])
+        return nullcontext(Source.local(matrix, sample_weight, self.threads, native))
 
     def blocks(self) -> Iterator["InMemory"]:
         yield self

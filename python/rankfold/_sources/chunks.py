@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import scipy.sparse as sp
 
+from .._core.batches import Batches
 from .._core.data import InMemory
 from .._core.sparse import from_scipy, to_scipy, working_dtype
 from .._core.types import Array, MatrixLike
@@ -61,6 +62,9 @@ class Band(NamedTuple):
     def rows_of(self, values: Array | None) -> Array | None:
         """This band's share of values that go with the rows of X."""
         return None if values is None else values[slice(*self.span)]
+
+    def batches_of(self, batches: Batches | None) -> Batches | None:
+        return None if batches is None else batches.of_rows(slice(*self.span))
 
     def _checked(self, chunk: MatrixLike, threads: int) -> Matrix:
         try:

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 from distributed import get_worker, worker_client
 
+from .._core.batches import Batches
 from .._core.types import Array, MatrixLike
 from .chunks import Band, Size, add_all, threads_each, tree
 from .shard import Shard
@@ -76,14 +77,15 @@ class ClusterPasses:
     """The shards of one fit."""
 
     def __init__(
-        self, client: Any, bands: list[Band], chunks: list[list[Any]], sample_weight: Array | None
+        self,
+        client: Any,
+        bands: list[Band],
+        chunks: list[list[Any]],
+        sample_weight: Array | None,
+        batches: Batches | None,
     ) -> None:
-        self.client, self.bands, self.chunks, self.sample_weight = (
-            client,
-            bands,
-            chunks,
-            sample_weight,
-        )
+        self.client, self.bands, self.chunks = client, bands, chunks
+        self.sample_weight, self.batches = sample_weight, batches
         self.placements: list[_Placement] = []
         #: The threads of each worker, when they were last listed.
         self.workers: dict[str, int] = {}
@@ -195,7 +197,8 @@ class ClusterPasses:
 
     def _build(self, placement: _Placement, chunks: dict[int, list[Any]]) -> None:
         bands = [self.bands[index] for index in placement.bands]
-        build = partial(Shard, bands, [band.rows_of(self.sample_weight) for band in bands])
+        weights = [band.rows_of(self.sample_weight) for band in bands]
+        build = partial(Shard, bands, weights, [band.batches_of(self.batches) for band in bands])
         own = [chunks[index] for index in placement.bands]
         placement.release()
         placement.future = self._submit("shard", build, own, on=placement.worker)

@@ -19,6 +19,7 @@ from dask.local import get_sync
 from dask.threaded import get as get_threaded
 
 from .._core.array_like import is_instance
+from .._core.batches import Batches
 from .._core.data import Data, InMemory, Summary
 from .._core.sparse import working_dtype
 from .._core.types import Array, MatrixLike
@@ -45,13 +46,15 @@ class DaskData(Data):
         self.fingerprints: dict[int, int | None] = {}
 
     @contextmanager
-    def open(self, sample_weight: Array | None = None) -> Iterator[Source]:
-        with self._waiting(), closing(self._passes(sample_weight)) as passes:
+    def open(
+        self, sample_weight: Array | None = None, batches: Batches | None = None
+    ) -> Iterator[Source]:
+        with self._waiting(), closing(self._passes(sample_weight, batches)) as passes:
             entries = sparse_entries(passes.start())
             self.fingerprints = {band.first_row: band.fingerprint for band in passes.bands}
             # An array's `meta` is only a claim about its chunks.
             self.is_sparse = entries is not None
-            yield self._remote(passes.run, entries)
+            yield self._remote(passes.run, entries, batches)
 
     def blocks(self) -> Iterator[InMemory]:
         bands, chunks = self._filled_bands(self.array)
@@ -127,16 +130,18 @@ class DaskData(Data):
         bands = self._bands()
         return [bands[index] for index in filled], array.to_delayed()[filled].tolist()
 
-    def _passes(self, sample_weight: Array | None) -> Any:
+    def _passes(self, sample_weight: Array | None, batches: Batches | None) -> Any:
         if self.client is not None:
             from .cluster import ClusterPasses
 
-            return ClusterPasses(self.client, *self._filled_bands(self.array), sample_weight)
+            return ClusterPasses(
+                self.client, *self._filled_bands(self.array), sample_weight, batches
+            )
         array, get = self.array, get_scheduler(collections=[self.array])
         if get not in (get_sync, get_threaded):
             # Other processes can make the chunks, but cannot keep W from one pass to the next.
             array, get = array.persist(), get_threaded
-        return DaskPasses(get, *self._filled_bands(array), sample_weight, self.threads)
+        return DaskPasses(get, *self._filled_bands(array), sample_weight, batches, self.threads)
 
     def _task_threads(self) -> int:
         """The threads for a task on one band, while the scheduler runs as many as it can."""

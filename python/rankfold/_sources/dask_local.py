@@ -9,6 +9,7 @@ from dask.base import compute
 from dask.delayed import delayed
 from dask.local import get_sync
 
+from .._core.batches import Batches
 from .._core.types import Array, MatrixLike
 from .._rankfold import Matrix
 from .chunks import Band, Size, add_all, tree
@@ -26,11 +27,14 @@ class DaskPasses(LocalPasses):
         bands: list[Band],
         chunks: list[list[Any]],
         sample_weight: Array | None,
+        batches: Batches | None,
         threads: int,
     ) -> None:
         allowed = 1 if get is get_sync else dask.config.get("num_workers", None) or threads
         self.kept: dict[Span, Matrix] = {}
-        super().__init__(self.kept.__getitem__, sample_weight, min(allowed, len(bands)), threads)
+        super().__init__(
+            self.kept.__getitem__, sample_weight, batches, min(allowed, len(bands)), threads
+        )
         self.options = {"scheduler": get, "pool": self.pool, "optimize_graph": False}
         self.bands, self.chunks = bands, chunks
         self.graph: Any = None
@@ -51,6 +55,10 @@ class DaskPasses(LocalPasses):
             (self.graph,) = tree(answers, delayed(add_all))
         return sizes
 
+    def block(self, span: Span) -> Matrix:
+        """It was scaled when it was kept."""
+        return self.read(span)
+
     def run(self, request: bytes) -> bytes:
         self.request = request
         return super().run(request) if self.graph is None else self.graph.compute(**self.options)
@@ -64,9 +72,11 @@ class DaskPasses(LocalPasses):
         block, band = band.measure(chunks, self.threads)
         size, n_rows = Size.of(block.matrix), self.bands[-1].span[1]
         if size.memory <= KEPT_BYTES * band.shape[0] / n_rows:
-            self.kept[band.span] = block.matrix
+            self.kept[band.span] = self.scaled(band.span, block.matrix)
         return band, size
 
     def _answer(self, band: Band, chunks: Sequence[MatrixLike]) -> bytes:
-        matrix = self.kept.get(band.span) or band.load(chunks, self.threads).matrix
+        matrix = self.kept.get(band.span) or self.scaled(
+            band.span, band.load(chunks, self.threads).matrix
+        )
         return self.answer(self.request, band.span, matrix)

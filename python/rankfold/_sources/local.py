@@ -7,6 +7,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import reduce
 from typing import TypeVar
 
+from .._core.batches import Batches, block_state
 from .._core.types import Array
 from .._rankfold import BlockState, Matrix, add_sums
 
@@ -23,6 +24,7 @@ class LocalPasses:
         self,
         read: Callable[[Span], Matrix],
         sample_weight: Array | None,
+        batches: Batches | None,
         most_lanes: int,
         threads: int,
         ahead: int = 0,
@@ -30,17 +32,26 @@ class LocalPasses:
         self.read, self.sample_weight, self.lanes = read, sample_weight, min(most_lanes, threads)
         self.turns, self.threads = threading.Semaphore(self.lanes), threads // self.lanes
         self.pool = ThreadPoolExecutor(self.lanes + ahead, thread_name_prefix="rankfold-blocks")
+        self.batches = batches
         self.states: dict[Span, BlockState] = {}
 
     def add(self, span: Span, *, is_resident: bool) -> None:
         own = None if self.sample_weight is None else self.sample_weight[slice(*span)]
-        self.states[span] = BlockState(span[0], own, is_resident)
+        self.states[span] = block_state(span[0], own, self._batches_of(span), is_resident)
+
+    def scaled(self, span: Span, matrix: Matrix) -> Matrix:
+        """A block as its passes see it."""
+        batches = self._batches_of(span)
+        return matrix if batches is None else batches.scaled(matrix, self.threads)
+
+    def block(self, span: Span) -> Matrix:
+        return self.scaled(span, self.read(span))
 
     def run(self, request: bytes) -> bytes:
         """The sums of all the blocks, added in their order."""
 
         def answer(span: Span) -> bytes:
-            return self.answer(request, span, self.read(span))
+            return self.answer(request, span, self.block(span))
 
         return reduce(add_sums, in_order(self.pool, answer, self.states, 2 * self.lanes))
 
@@ -51,6 +62,9 @@ class LocalPasses:
     def close(self) -> None:
         self.pool.shutdown(cancel_futures=True)
         self.states.clear()
+
+    def _batches_of(self, span: Span) -> Batches | None:
+        return None if self.batches is None else self.batches.of_rows(slice(*span))
 
 
 def in_order(

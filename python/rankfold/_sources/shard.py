@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from .._core.batches import Batches, block_state
 from .._core.data import InMemory
 from .._core.types import Array, MatrixLike
-from .._rankfold import BlockState, add_sums
+from .._rankfold import BlockState, Matrix, add_sums
 from .chunks import Band, Size
 
 
@@ -19,13 +20,21 @@ class Shard:
         self,
         bands: list[Band],
         sample_weight: list[Array | None],
+        batches: list[Batches | None],
         chunks: Sequence[Sequence[MatrixLike]],
         is_resident: bool = True,
     ) -> None:
         self.bands, self.is_resident = bands, is_resident
         # What was sent to a worker need not arrive aligned.
         self.sample_weight = [w if w is None else np.require(w, None, "A") for w in sample_weight]
-        self.matrices = [band.load(own, 1).matrix for band, own in zip(bands, chunks, strict=True)]
+        self.matrices: list[Matrix] = []
+        for band, own_batches, own in zip(bands, batches, chunks, strict=True):
+            matrix = band.load(own, 1).matrix
+            self.matrices.append(matrix if own_batches is None else own_batches.scaled(matrix, 1))
+        # The gains are in the matrices now.
+        self.batches = [
+            None if own is None else Batches(own.labels, own.n_batches) for own in batches
+        ]
         self.lock = threading.Lock()
         self.states: list[BlockState] = []
         #: The number of the last pass that ran to its end, and its answer.
@@ -39,8 +48,10 @@ class Shard:
                 return self.last[1]
             if self.last is None or self.last[0] != number - 1:
                 self.states = [
-                    BlockState(band.first_row, sample_weight, self.is_resident)
-                    for band, sample_weight in zip(self.bands, self.sample_weight, strict=True)
+                    block_state(band.first_row, sample_weight, batches, self.is_resident)
+                    for band, sample_weight, batches in zip(
+                        self.bands, self.sample_weight, self.batches, strict=True
+                    )
                 ]
             self.last = None
             total = self.states[0].run(request, self.matrices[0], threads)
@@ -59,4 +70,5 @@ class Shard:
             band._replace(shape=block.shape, columns=None, fingerprint=None)
             for band, block in zip(self.bands, blocks, strict=True)
         ]
-        return Shard, (bands, self.sample_weight, [[block.to_array()] for block in blocks], False)
+        chunks = [[block.to_array()] for block in blocks]
+        return Shard, (bands, self.sample_weight, self.batches, chunks, False)

@@ -31,7 +31,7 @@ pub struct Prepared<T> {
 impl<T: Real> Prepared<T> {
     pub fn new(matrix: Matrix, scaling: &Scaling, workers: &Workers) -> Result<Self> {
         let mut prepared = Self {
-            scaling: scaling.clone(),
+            scaling: scaling.without_backgrounds(),
             values: None,
             offset: None,
             transposed: OnceLock::new(),
@@ -71,7 +71,7 @@ impl<T: Real> Prepared<T> {
     }
 
     pub fn is_in(&self, scaling: &Scaling) -> bool {
-        self.scaling == *scaling
+        self.scaling == *scaling || self.scaling == scaling.without_backgrounds()
     }
 }
 

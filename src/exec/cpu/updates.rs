@@ -1,6 +1,6 @@
 //! The multiplicative half-steps for any β, and the loss itself.
 
-use super::{Block, Entries, FusedProduct, HeldW, Run, Visited};
+use super::{Block, Entries, FusedProduct, HeldW, Rows, Run, Visited};
 use crate::kernels::extrapolate;
 use crate::linalg::{
     FactorPrior, QuadraticStep, RatioStep, StepScratch, Totals, column_totals, inner,
@@ -8,7 +8,7 @@ use crate::linalg::{
 };
 use crate::matrix::Factor;
 use crate::model::Model;
-use crate::passes::{GradientPass, QuadraticPass, TotalLoss};
+use crate::passes::{GradientPass, QuadraticPass, QuadraticSums, TotalLoss};
 use crate::runtime::{Real, Result};
 
 impl<T: Real> Run for GradientPass<'_, T> {
@@ -71,9 +71,22 @@ impl<T: Real> Run for TotalLoss<'_, T> {
 
 impl<T: Real> Run for QuadraticPass<'_, T> {
     fn run(&self, block: &mut Block, sums: &mut Self::Sums) -> Result<()> {
+        self.update(block, sums, None)?.put_back(block);
+        Ok(())
+    }
+}
+
+impl<T: Real> QuadraticPass<'_, T> {
+    /// Takes W from the block and updates it, with any `shifts` taken off each batch's `X Hᵀ`.
+    pub(super) fn update(
+        &self,
+        block: &mut Block,
+        sums: &mut QuadraticSums<T>,
+        shifts: Option<&Factor<T>>,
+    ) -> Result<HeldW<T>> {
         let k = self.gram.rows();
         let mut weights = HeldW::take(block, &self.model)?;
-        let x = block.read_often::<T>(&self.model.scaling)?;
+        let x = Rows { shifts, ..block.read_often::<T>(&self.model.scaling)? };
         let step = QuadraticStep::new(&self.rule, &self.gram, &self.model.penalty)?;
         let (own, previous) = weights.with_previous(self.momentum.is_some(), block)?;
         let (forward, back) = (self.model.components.view(), Some(&mut sums.cross));
@@ -92,7 +105,6 @@ impl<T: Real> Run for QuadraticPass<'_, T> {
                 totals.include(w.view(), weighted, &mut scratch.square);
                 Ok(())
             })?;
-        weights.put_back(block);
-        Ok(())
+        Ok(weights)
     }
 }

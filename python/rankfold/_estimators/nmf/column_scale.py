@@ -1,4 +1,4 @@
-"""The columns' deviations, for `scale="std"`: of a matrix, or of a stream so far."""
+"""What `scale` divides the columns by: those of a matrix, or of a stream so far."""
 
 from typing import Any, NamedTuple
 
@@ -10,9 +10,14 @@ from ..._rankfold import Matrix
 from ..stream_state import faded
 
 
-def divisors_of(weight: Array | float, mean: Array, scatter: Array, dtype: np.dtype[Any]) -> Array:
-    """What `scale="std"` divides the columns by, given their moments."""
+def divisors_of(
+    weight: Array | float, mean: Array, scatter: Array, dtype: np.dtype[Any], kind: str = "std"
+) -> Array:
+    """The columns' deviations or root mean squares, given their moments."""
     deviation = np.sqrt(scatter / np.where(weight > 0, weight, 1))
+    if kind == "rms":
+        root = np.hypot(deviation, mean)
+        return np.where(root > 0, root, 1.0)
     # A column that is constant but for rounding keeps its own size.
     return np.where(deviation > 4 * np.finfo(dtype).eps * mean, deviation, 1.0)
 
