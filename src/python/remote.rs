@@ -54,6 +54,7 @@ impl PyBlockState {
             call(py, threads, |workers, _| {
                 let state = std::mem::take(&mut *lock(&self.state));
                 let mut block = Block {
+                    entry_weights: None,
                     matrix,
                     sample_weights: weights,
                     batch_labels: self.batch_labels.as_deref(),

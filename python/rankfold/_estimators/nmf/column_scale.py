@@ -19,7 +19,7 @@ def divisors_of(
         root = np.hypot(deviation, mean)
         return np.where(root > 0, root, 1.0)
     # A column that is constant but for rounding keeps its own size.
-    return np.where(deviation > 4 * np.finfo(dtype).eps * mean, deviation, 1.0)
+    return np.where(deviation > 4 * np.finfo(dtype).eps * np.abs(mean), deviation, 1.0)
 
 
 class ColumnMoments(NamedTuple):
