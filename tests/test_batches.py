@@ -243,12 +243,25 @@ def test_bad_labels_are_refused(labels, message):
     [
         ({"solver": "cd"}, 'batch needs solver="auto"'),
         ({"missing": "nan"}, "batch cannot be used with missing"),
+        ({"robust": 4}, "batch cannot be used with robust"),
         ({"beta_loss": "kullback-leibler", "scale": None}, "batch needs a scale"),
     ],
 )
 def test_a_combination_with_no_solver_is_refused(parameters, message):
     with pytest.raises(ValueError, match=message):
         nmf(**parameters).fit(X, batch=BATCH)
+
+
+def test_entry_weights_are_refused(model):
+    for call in clone(model).fit, model.transform, model.score:
+        with pytest.raises(ValueError, match="batch cannot be used with entry_weight"):
+            call(X, batch=BATCH, entry_weight=X + 1)
+
+
+def test_negative_noise_is_fitted_as_it_is():
+    noisy = X + np.random.default_rng(0).normal(0, 1, X.shape)
+    model = nmf(scale=None, allow_negative=True).fit(noisy, batch=BATCH)
+    assert worst_cosine(model.components_) > 0.99
 
 
 def test_new_rows_must_match_the_fit(model):

@@ -116,7 +116,7 @@ class InMemory(Data):
         if batches is None:
             return nullcontext(self.source(sample_weight))
         matrix, native = batches.scaled(self.matrix, self.threads), batches.native(self.shape[1])
-        return nullcontext(Source.local(matrix, sample_weight, self.threads, native))
+        return nullcontext(Source.local(matrix, sample_weight, self.threads, batches=native))
 
     def blocks(self) -> Iterator["InMemory"]:
         yield self

@@ -12,6 +12,7 @@ from ..._core.batches import Batches
 from ..._core.data import Data, InMemory
 from ..._core.params import ParameterError
 from ..._core.types import Array
+from ..._core.weighted import Weighted
 from ..._input.labels import Labels, as_labels
 from ..._input.read import as_factor
 from ..._input.values import NON_NEGATIVE
@@ -51,6 +52,7 @@ class Batching(NamedTuple):
         """Learn the scales. `sample_weight` is in `unit`."""
         if batch is None:
             return cls(data, settings, scale)
+        _refuse_entry_weights(data)
         _check_supported(settings, scale)
         labels, row_weight = (
             as_labels(batch, "batch", data.shape[0]),
@@ -161,6 +163,7 @@ class Projector(NamedTuple):
                 "The model was fitted with batches, so it needs batch=, a label for each row. A "
                 "label that the fit did not see is learnt as a new batch."
             )
+        _refuse_entry_weights(data)
         labels = as_labels(batch, "batch", data.shape[0])
         batches = _batches(labels, data, self.settings, _row_weight(sample_weight, unit))
         places = self.effects.places(labels)
@@ -209,11 +212,17 @@ class Projector(NamedTuple):
         return None if scales is None else self.scale / scales
 
 
+def _refuse_entry_weights(data: Data) -> None:
+    if isinstance(data, Weighted):
+        raise ValueError("batch cannot be used with entry_weight: no solver handles both.")
+
+
 def _check_supported(settings: Settings, scale: str | None) -> None:
     if settings.solver != "auto":
         raise ParameterError(f'batch needs solver="auto", but the solver is "{settings.solver}".')
-    if settings.missing is not None:
-        raise ParameterError("batch cannot be used with missing: no solver handles both.")
+    for name in ("missing", "robust"):
+        if getattr(settings, name) is not None:
+            raise ParameterError(f"batch cannot be used with {name}: no solver handles both.")
     if settings.beta != 2 and scale is None:
         raise ParameterError(
             'batch needs a scale, such as scale="rms", unless beta_loss is "frobenius": under '

@@ -24,6 +24,7 @@ class BatchMoments(NamedTuple):
     weight: Array
     sums: Array
     squares: Array
+    #: Of the values' magnitudes.
     greatest: float
 
     @classmethod
@@ -72,7 +73,8 @@ def _moments(
 ) -> BatchMoments:
     def parts() -> Iterator[BatchMoments]:
         for start, block in data.numbered_blocks(first_row):
-            greatest = domain.checked_statistics(block, first_row=start).greatest
+            statistics = domain.checked_statistics(block, first_row=start)
+            greatest = max(statistics.greatest, -statistics.least)
             rows = slice(start, start + block.shape[0])
             weights = None if sample_weight is None else sample_weight[rows]
             weight, sums, squares = batch_sums(

@@ -30,7 +30,7 @@ class BatchedRows(InMemory):
 
     def source(self, sample_weight: Array | None = None) -> Source:
         batches = self.batches.native(self.shape[1])
-        return Source.local(self.matrix, sample_weight, self.threads, batches)
+        return Source.local(self.matrix, sample_weight, self.threads, batches=batches)
 
     def rows(self, start: int, stop: int) -> "BatchedRows":
         return self._with(super().rows(start, stop), self.batches.of_rows(slice(start, stop)))
