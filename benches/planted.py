@@ -20,6 +20,7 @@ class Problem(NamedTuple):
     sample_weight: Any = None
     #: Those of the estimator, beside the rank and the loss.
     parameters: dict[str, Any] = {}  # noqa: RUF012
+    batch: Any = None
 
 
 def gamma_factors(random: Random, most_rank: int = 8) -> tuple[Any, Any]:
@@ -164,6 +165,17 @@ def offset_counts(beta: float, random: Random) -> Problem:
     return Problem(random.poisson(random.choice([1, 20, 1000]) * W @ H) + 0.1, H, beta)
 
 
+def batches(count: int, random: Random) -> Problem:
+    """Programs under backgrounds that outweigh them, in batches that use them unequally."""
+    k, cells, genes = random.integers(4, 10), 600, 200
+    H = random.gamma(2, 2, (k, genes)) * (random.random((k, genes)) < 0.15)
+    batch = random.integers(count, size=cells)
+    W = random.gamma(random.uniform(0.1, 0.4, (count, k))[batch], 2)
+    backgrounds = random.gamma(0.5, 10 ** random.uniform(0.3, 1.3), (count, genes))
+    X = random.poisson(W @ H + backgrounds[batch])
+    return Problem(sp.csr_array(X.astype(float)), H, 2, batch=batch)
+
+
 def holed(kind: Callable[[Random], Problem], random: Random) -> Problem:
     """Another kind, with three entries in ten unobserved."""
     problem = kind(random)
@@ -196,6 +208,8 @@ KINDS: dict[str, Callable[[Random], Problem]] = {
     "topics, KL": partial(topics, 1),
     "rare programs": partial(rare_programs, 2),
     "rare programs, KL": partial(rare_programs, 1),
+    "two batches": partial(batches, 2),
+    "six batches": partial(batches, 6),
     "parts": partial(parts, 2),
     "parts, KL": partial(parts, 1),
     "parts, β = 1.5": partial(parts, 1.5),

@@ -30,10 +30,10 @@ class Outcome(NamedTuple):
     cosine: float
 
 
-def error_of(problem: Problem, W: Any, H: Any) -> float:
+def error_of(problem: Problem, W: Any, H: Any, background: Any) -> float:
     """sqrt(2 * divergence) over the observed entries, computed by neither library."""
     x = problem.X.toarray() if sp.issparse(problem.X) else problem.X
-    y, beta = np.maximum(W @ H, 1e-30), problem.beta
+    y, beta = np.maximum(W @ H + background, 1e-30), problem.beta
     if beta == 2:
         losses = (x - y) ** 2 / 2
     elif beta == 1:
@@ -57,8 +57,11 @@ def ours(problem: Problem, seed: int, estimator: type = rankfold.NMF, **start: A
     model = estimator(
         len(problem.H), beta_loss=problem.beta, random_state=seed, **problem.parameters, **init
     )
-    W = model.fit_transform(problem.X, sample_weight=problem.sample_weight, **start)
-    return judged(problem, W, model.components_)
+    W = model.fit_transform(
+        problem.X, sample_weight=problem.sample_weight, batch=problem.batch, **start
+    )
+    background = 0 if problem.batch is None else model.backgrounds_[problem.batch]
+    return judged(problem, W, model.components_, background)
 
 
 def from_planted(problem: Problem, seed: int) -> Outcome:
@@ -67,7 +70,7 @@ def from_planted(problem: Problem, seed: int) -> Outcome:
 
 def peer(problem: Problem, seed: int) -> Outcome | None:
     """None where it has no such model. Scaling a row is the same as weighting it."""
-    if problem.parameters:
+    if problem.parameters or problem.batch is not None:
         return None
     weights = problem.sample_weight
     gains = 1 if weights is None else weights[:, None] ** (1 / problem.beta)
@@ -78,8 +81,8 @@ def peer(problem: Problem, seed: int) -> Outcome | None:
     return judged(problem, model.fit_transform(problem.X * gains) / gains, model.components_)
 
 
-def judged(problem: Problem, W: Any, H: Any) -> Outcome:
-    return Outcome(error_of(problem, W, H), worst_cosine(problem.H, H))
+def judged(problem: Problem, W: Any, H: Any, background: Any = 0) -> Outcome:
+    return Outcome(error_of(problem, W, H, background), worst_cosine(problem.H, H))
 
 
 def summary(outcomes: list[Any], planted: list[Outcome]) -> list[str]:

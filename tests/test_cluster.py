@@ -134,7 +134,7 @@ class TestShard:
         return sent
 
     def shard(self, requests=()):
-        shard = Shard([chunks.Band(0, X.shape, X.dtype, None)], [None], [[sp.csr_array(X)]])
+        shard = Shard([chunks.Band(0, X.shape, X.dtype, None)], [None], [None], [[sp.csr_array(X)]])
         for number, request in enumerate(requests):
             shard.run(number, request, 1)
         return shard

@@ -21,11 +21,13 @@ __all__ = [
     "OnlineMemory",
     "OnlineRule",
     "Source",
+    "SourceBatches",
     "Spectrum",
     "Statistics",
     "__version__",
     "add_sums",
     "available_cores",
+    "batch_sums",
     "ensure_room",
     "exact_svd",
     "fingerprint",
@@ -35,6 +37,7 @@ __all__ = [
     "quadratic_form",
     "randomized_svd",
     "randomized_triplets",
+    "scale_batches",
     "score_squares",
     "scores",
     "simd_level",
@@ -93,6 +96,7 @@ class Source:
         weights: Array | None,
         threads: int,
         entry_weights: tuple[Matrix, Array] | None = None,
+        batches: SourceBatches | None = None,
     ) -> Source: ...
     @staticmethod
     def remote(
@@ -101,6 +105,7 @@ class Source:
         is_single: bool,
         sparse_entries: int | None,
         threads: int,
+        batches: SourceBatches | None = None,
     ) -> Source: ...
     @property
     def shape(self) -> tuple[int, int]: ...
@@ -109,9 +114,30 @@ class Source:
 
 @final
 class BlockState:
-    def __new__(cls, first_row: int, weights: Array | None, is_resident: bool) -> Self: ...
+    def __new__(
+        cls,
+        first_row: int,
+        weights: Array | None,
+        is_resident: bool,
+        batch_labels: Array | None = None,
+    ) -> Self: ...
     def run(self, request: bytes, matrix: Matrix, threads: int) -> bytes: ...
 
+@final
+class SourceBatches:
+    def __new__(
+        cls,
+        labels: Array,
+        shape: tuple[int, int],
+        prior_weight: float,
+        typical: Array | None,
+        backgrounds: Array | None,
+    ) -> Self: ...
+
+def batch_sums(
+    matrix: Matrix, labels: Array, count: int, weights: Array | None, threads: int
+) -> tuple[list[float], Array, Array]: ...
+def scale_batches(matrix: Matrix, labels: Array, gains: Array, threads: int) -> Matrix: ...
 def product_entries(
     left: Array, right: Array, rows: Array, columns: Array, threads: int
 ) -> Array: ...
@@ -253,6 +279,8 @@ class NmfFit:
     def components(self) -> Array: ...
     @property
     def tied(self) -> Array | None: ...
+    @property
+    def backgrounds(self) -> Array | None: ...
     @property
     def weights(self) -> Array | None: ...
     @property

@@ -3,7 +3,7 @@
 use super::cpu::{Block, Run};
 use super::remote::{Transport, send};
 use crate::matrix::{EntryWeights, Matrix};
-use crate::model::Scaling;
+use crate::model::{Batches, Scaling};
 use crate::passes::RowCap;
 use crate::runtime::Result;
 use crate::runtime::{Error, Real, Workers};
@@ -12,6 +12,8 @@ pub struct Source<'a> {
     shape: (usize, usize),
     executor: Executor<'a>,
     cap: Option<RowCap>,
+    /// If each batch of rows is to have a background.
+    pub batches: Option<&'a Batches>,
     pub workers: Workers<'a>,
 }
 
@@ -43,12 +45,20 @@ impl<'a> Source<'a> {
     }
 
     pub fn remote(shape: (usize, usize), transport: Transport<'a>, workers: Workers<'a>) -> Self {
-        Self { shape, workers, cap: None, executor: Executor::Remote(transport) }
+        Self { shape, workers, cap: None, batches: None, executor: Executor::Remote(transport) }
     }
 
     fn of(block: Block<'a>) -> Self {
         let (shape, workers) = (block.matrix.shape(), block.workers.clone());
-        Self { shape, workers, cap: None, executor: Executor::Cpu(Box::new(block)) }
+        Self { shape, workers, cap: None, batches: None, executor: Executor::Cpu(Box::new(block)) }
+    }
+
+    /// With the rows in these batches. Blocks that are kept elsewhere have their own labels.
+    pub fn in_batches(mut self, batches: Option<(&'a Batches, &'a [u32])>) -> Self {
+        if let Executor::Cpu(block) = &mut self.executor {
+            block.batch_labels = batches.map(|(_, labels)| labels);
+        }
+        Self { batches: batches.map(|(batches, _)| batches), ..self }
     }
 
     /// Gives each entry of a matrix in memory a weight.
@@ -137,6 +147,7 @@ impl<'a> Source<'a> {
         if count < 2 * outer.threads() {
             std::mem::swap(&mut outer, &mut inner);
         }
-        outer.map(0..count, |run| job(&mut Source::of(block.fork(inner.clone())), run))
+        let fork = || Source { batches: self.batches, ..Source::of(block.fork(inner.clone())) };
+        outer.map(0..count, |run| job(&mut fork(), run))
     }
 }

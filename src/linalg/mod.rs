@@ -1,5 +1,6 @@
 //! Algebra on the factors and on small matrices, in this process. Nothing here sees X.
 
+mod backgrounds;
 mod decompose;
 mod multiplicative;
 mod normal_equations;
@@ -10,6 +11,7 @@ mod symmetric;
 mod tall;
 mod totals;
 
+pub use backgrounds::*;
 pub use decompose::*;
 pub use multiplicative::*;
 pub use normal_equations::*;

@@ -4,7 +4,7 @@
 //! end at the number of indices, and each row's indices rise strictly and stay below the number of
 //! columns. Only `check` and `transpose` make a [`Pattern`], and it is never changed afterwards.
 
-use crate::runtime::{Error, Partition, Result};
+use crate::runtime::{Error, Partition, Result, zeros};
 use sprs::{CompressedStorage, CsMatI};
 use std::ops::Range;
 
@@ -26,6 +26,17 @@ impl Pattern {
         Self(unsafe {
             CsMatI::new_unchecked(CompressedStorage::CSR, shape, pointers, indices, entries)
         })
+    }
+
+    pub fn copy_rows(&self, rows: Range<usize>) -> Result<Self> {
+        let Layout { pointers, indices, columns } = self.layout();
+        let pointers = &pointers[rows.start..=rows.end];
+        let indices = &indices[pointers[0]..pointers[rows.len()]];
+        let mut copy = zeros(indices.len())?;
+        copy.copy_from_slice(indices);
+        let pointers = pointers.iter().map(|pointer| pointer - pointers[0]).collect();
+        // SAFETY: whole rows of a pattern keep its invariant.
+        Ok(unsafe { Self::trusted(columns, pointers, copy) })
     }
 
     pub fn layout(&self) -> Layout<'_> {

@@ -1,5 +1,6 @@
 //! What is minimised, as types.
 
+mod batches;
 mod constraint;
 mod loss;
 mod normalization;
@@ -7,6 +8,7 @@ mod penalty;
 mod prior;
 mod scaling;
 
+pub use batches::*;
 pub use constraint::*;
 pub use loss::*;
 pub use normalization::*;

@@ -1,5 +1,6 @@
 //! The default solver from end to end: choose the units, start, descend, and solve W exactly.
 
+use super::backgrounds::{BackgroundFit, change_of_squares};
 use super::descent::{Ending, Minimum, Problem};
 use super::minimise::Minimiser;
 use super::prior;
@@ -65,10 +66,11 @@ pub fn fit(
         (best_of(source, job, init, seeds, observer)?, None)
     };
     source.release();
+    let scaling = &Scaling { backgrounds: fit.backgrounds.clone(), ..job.scaling.clone() };
     let model = || Model {
         prior: fit.prior.clone(),
         ..Model::new(
-            job.scaling,
+            scaling,
             job.loss,
             &fit.components,
             Penalty::uniform(job.k, job.strengths.on_w),
@@ -76,12 +78,8 @@ pub fn fit(
     };
     let solved = source.run(&SolveW { model: model(), guess })?;
     let loss = if job.loss.is_quadratic() {
-        exact_if_cancelled(
-            source,
-            model(),
-            solved.loss + 0.5 * job.statistics.squares,
-            &job.statistics,
-        )?
+        let squares = job.statistics.squares + change_of_squares(source, scaling)?;
+        exact_if_cancelled(source, model(), solved.loss + 0.5 * squares, &job.statistics)?
     } else {
         solved.loss
     };
@@ -192,6 +190,8 @@ impl Job<'_> {
             None => (run.run(source, starts_single)?, None),
         };
         let Minimum { start: reached, ending, objective, .. } = minimum;
+        let backgrounds = BackgroundFit::new(source, problem, &reached.components)?
+            .map(|found| found.finish(scaling.factor, &workers));
 
         let totals = column_totals(&reached.components, &reached.components, &workers)?;
         let scales = Vec::from_iter(
@@ -225,6 +225,7 @@ impl Job<'_> {
             components,
             error,
             objective,
+            backgrounds: backgrounds.transpose()?,
             tied: run.tied,
             prior,
             curve,

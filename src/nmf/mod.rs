@@ -3,6 +3,7 @@
 //! H is held transposed, so that both factors are rows of k values and one update serves both.
 //! W stays with the blocks; only H and sums of H's size travel.
 
+mod backgrounds;
 mod descent;
 mod fit;
 mod minimise;
@@ -16,6 +17,7 @@ mod search;
 mod start;
 mod warm_up;
 
+pub use backgrounds::change_of_squares;
 pub use fit::{Job, ensure_room_for_factors, fit};
 pub use nndsvd::nndsvd;
 pub use online::{Memory, Online, Tally, Watch};

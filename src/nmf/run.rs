@@ -3,7 +3,7 @@
 use crate::exec::Source;
 use crate::linalg::column_totals;
 use crate::matrix::{ColumnTotals, Factor, Statistics};
-use crate::model::{Divergence, Model, Prior, Terms};
+use crate::model::{Backgrounds, Divergence, Model, Prior, Terms};
 use crate::passes::TotalLoss;
 use crate::runtime::{Real, Result, Workers};
 
@@ -30,6 +30,8 @@ pub struct Fit {
     pub components: Factor<f64>,
     /// W, unless it is left to a later transform.
     pub w: Option<Factor<f64>>,
+    /// If the rows are in batches.
+    pub backgrounds: Option<Backgrounds>,
     /// The length of each column of W.
     pub w_lengths: Vec<f64>,
     pub error: f64,
@@ -77,6 +79,7 @@ pub fn exact_if_cancelled<T: Real>(
     let entries = source.shape().0 as f64 * source.shape().1 as f64;
     let cancelled = if T::IS_SINGLE { CANCELLED.sqrt() } else { CANCELLED };
     if loss > cancelled * statistics.squares
+        || model.scaling.backgrounds.is_some()
         || entries > AFFORDABLE.0 * statistics.positives + AFFORDABLE.1
     {
         return Ok(loss);

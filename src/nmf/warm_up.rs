@@ -1,5 +1,6 @@
 //! Better starts for multiplicative updates, from a few iterations under an easier loss.
 
+use super::backgrounds::yield_to_backgrounds;
 use super::descent::{Problem, WeightedHals, descend_quietly};
 use super::run::{Limits, Start};
 use super::start::{Init, Starter};
@@ -45,7 +46,11 @@ pub fn warmed<T: Real>(
     if is_free && loss.divergence.weighs_faint_entries() {
         by_race(source, starter, problem, init)
     } else if !is_free || loss.is_quadratic() || needs_no_help {
-        starter.start(source, init)
+        let start = starter.start(source, init)?;
+        if !matches!(init, Init::Given { .. }) {
+            yield_to_backgrounds::<T>(source, starter.k)?;
+        }
+        Ok(start)
     } else if is_robust {
         // Least squares may spend a component on the outliers, and a random start does not.
         let rough = |source: &mut Source| starter.start(source, &Init::Random);

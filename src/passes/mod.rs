@@ -3,6 +3,7 @@
 //! A pass carries something small, such as H, to each block of rows. The block works on its own rows
 //! and answers with sums, which are added in the order of the rows.
 
+mod batches;
 mod loudness;
 mod products;
 mod search;
@@ -11,6 +12,7 @@ mod updates;
 mod w;
 
 pub use crate::runtime::Sums;
+pub use batches::*;
 pub use loudness::*;
 pub use products::*;
 pub use search::*;
@@ -41,6 +43,7 @@ macro_rules! with_every_pass {
             Describe: Describe => Statistics,
             ShiftedSums: ShiftedSums => Vec<ColumnSums>,
             Loudness: Loudness => Levels,
+            BatchTotals: BatchTotals<'_> => BatchSums,
             Covariance: Covariance<'_> => Factor<f64>,
             RowGram: RowGram<'_> => Factor<f64>,
             ScoreTotals: ScoreTotals<'_> => ColumnTotals,
@@ -59,6 +62,8 @@ macro_rules! with_every_pass {
             MixW => ColumnTotals,
             TakeW => Pieces<T>,
             QuadraticPass => QuadraticSums<T>,
+            BatchPass => BatchPassSums<T>,
+            BatchTotalsOfW => Factor<f64>,
             GradientPass => GradientSums<T>,
             NormalPass => NormalSums<T>,
             TotalLoss => f64,

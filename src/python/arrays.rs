@@ -50,7 +50,7 @@ impl Floats<'_> {
     }
 }
 
-fn aligned<'a, T: Element>(array: &'a PyReadonlyArray2<T>) -> PyResult<ArrayView2<'a, T>> {
+pub fn aligned<'a, T: Element>(array: &'a PyReadonlyArray2<T>) -> PyResult<ArrayView2<'a, T>> {
     use numpy::PyUntypedArrayMethods;
     if array.is_aligned() {
         Ok(array.as_array())

@@ -234,6 +234,20 @@ impl PyMatrix {
         }
     }
 
+    /// A matrix with the same entries stored, which hold these `values`, row by row.
+    pub fn with_values(&self, values: Bound<PyAny>) -> PyResult<Self> {
+        let Some(pattern) = &self.pattern else {
+            return Self::dense(values.call_method1("reshape", self.shape())?);
+        };
+        let pattern = if pattern.layout().shape() == self.shape() {
+            pattern.clone()
+        } else {
+            Arc::new(pattern.copy_rows(self.rows.clone())?)
+        };
+        let rows = 0..self.rows.len();
+        Ok(Self { values: values.unbind(), pattern: Some(pattern), rows, ..*self })
+    }
+
     /// The positions of a sparse matrix's entries among all the values.
     fn entries(&self) -> Option<Range<usize>> {
         let layout = self.pattern.as_ref()?.layout();

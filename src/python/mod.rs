@@ -1,6 +1,7 @@
 //! The extension module `rankfold._rankfold`. Nothing outside this folder knows of Python.
 
 mod arrays;
+mod batches;
 mod call;
 mod entries;
 mod files;
@@ -20,6 +21,7 @@ use pyo3::prelude::*;
 mod _rankfold {
     #[pymodule_export]
     use super::{
+        batches::{PyBatches, batch_sums, scale_batches},
         entries::product_entries,
         files::{PyMapping, fingerprint},
         matrix::PyMatrix,

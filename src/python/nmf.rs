@@ -12,8 +12,8 @@ use crate::model::{
     Constraint, Divergence, Loss, Missing, Model, Penalty, Prior, Scaling, Strengths, Terms,
 };
 use crate::nmf::{
-    Fit, Init, Job, Limits, Method, Observer, Replay, ensure_room_for_factors, fit, nndsvd,
-    restarts,
+    Fit, Init, Job, Limits, Method, Observer, Replay, change_of_squares, ensure_room_for_factors,
+    fit, nndsvd, restarts,
 };
 use crate::passes::{SetW, TakeW, TotalLoss};
 use crate::runtime::{Real, Result, expect_shape, steps};
@@ -193,7 +193,7 @@ impl NmfSolver {
         breaks_ties: bool,
     ) -> PyResult<(Output, bool)> {
         let (scaling, callbacks, is_single) =
-            (&scaling(None, gain, source.shape.1)?, (None, permutation), source.is_single);
+            (&source.scaling(gain)?, (None, permutation), source.is_single);
         let h = components.view()?;
         let k = h.shape().1;
         expect_shape("components_.T", h.shape(), (source.shape.1, k.max(1)))?;
@@ -236,8 +236,7 @@ impl NmfSolver {
         gain: Option<Vector>,
     ) -> PyResult<f64> {
         let ((rows, columns), w, h) = (source.shape, weights.view()?, components.view()?);
-        let (scaling, k, by_gram) =
-            (&scaling(None, gain, columns)?, h.shape().1, self.loss.is_quadratic());
+        let (scaling, k, by_gram) = (&source.scaling(gain)?, h.shape().1, self.loss.is_quadratic());
         expect_shape("W", w.shape(), (rows, k))?;
         source.run(py, |source, _| {
             let (w, h) = (
@@ -251,7 +250,8 @@ impl NmfSolver {
                 terms: Terms::exact::<f64>(self.loss.divergence),
                 by_gram,
             })?;
-            Ok(if by_gram { (loss + 0.5 * statistics.0.squares).max(0.0) } else { loss })
+            let squares = statistics.0.squares + change_of_squares(source, scaling)?;
+            Ok(if by_gram { (loss + 0.5 * squares).max(0.0) } else { loss })
         })
     }
 

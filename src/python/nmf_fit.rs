@@ -12,6 +12,8 @@ pub struct NmfFit {
     components: Py<PyAny>,
     /// Those of the first minimum that tied with this one, up to scale and order, or None.
     tied: Py<PyAny>,
+    /// With a column for each batch, or None.
+    backgrounds: Py<PyAny>,
     /// None if W is left to a transform.
     weights: Py<PyAny>,
     /// Whether each column of W is other than zero. Empty for a replayed solver.
@@ -31,6 +33,7 @@ pub struct Ready {
     fit: Fit,
     components: Output,
     tied: Option<Output>,
+    backgrounds: Option<Output>,
     weights: Option<Output>,
 }
 
@@ -62,7 +65,9 @@ impl Ready {
             .filter(|_| weights.is_none())
             .map(|h| Output::of(&h, false, workers))
             .transpose()?;
-        Ok(Self { fit, components, tied, weights })
+        let backgrounds =
+            fit.backgrounds.take().map(|own| Output::of(&own.0, is_single, workers)).transpose()?;
+        Ok(Self { fit, components, tied, backgrounds, weights })
     }
 
     pub fn into_class(self, py: Python) -> PyResult<NmfFit> {
@@ -71,6 +76,7 @@ impl Ready {
         Ok(NmfFit {
             components: field(py, self.components)?,
             tied: field(py, self.tied)?,
+            backgrounds: field(py, self.backgrounds)?,
             weights: field(py, self.weights)?,
             is_used: w_lengths.iter().map(|&length| length > 0.0).collect(),
             error,

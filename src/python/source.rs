@@ -1,10 +1,12 @@
 //! The rows that a solver runs on, and the descriptions of them that Python checks.
 
 use super::arrays::{Vector, owned, scaling, vector_field};
+use super::batches::PyBatches;
 use super::call::{Host, call};
 use super::matrix::PyMatrix;
 use crate::exec::{Moments, Source};
 use crate::matrix::{Csr, Matrix, Statistics, Storage, compress};
+use crate::model::{Batches, Scaling};
 use crate::passes::Describe;
 use crate::runtime::Result;
 use pyo3::prelude::*;
@@ -28,6 +30,7 @@ pub struct PySource {
     /// How many entries are stored, if the matrix is sparse.
     pub sparse_entries: Option<usize>,
     threads: usize,
+    batches: Option<Py<PyBatches>>,
 }
 
 #[pymethods]
@@ -35,14 +38,16 @@ impl PySource {
     /// Each row counts as many times as its entry of `weights` says.
     /// `entry_weights` are in the layout of the matrix, and come with each column's typical one.
     #[staticmethod]
-    #[pyo3(signature = (matrix, weights, threads, entry_weights=None))]
+    #[pyo3(signature = (matrix, weights, threads, entry_weights=None, batches=None))]
     fn local(
         matrix: Bound<PyMatrix>,
         weights: Option<Vector>,
         threads: usize,
         entry_weights: Option<(Py<PyMatrix>, Vec<f64>)>,
+        batches: Option<Py<PyBatches>>,
     ) -> PyResult<Self> {
         let (shape, is_single) = (matrix.get().shape(), matrix.get().is_single);
+        batches.as_ref().map(|batches| batches.get().expect_for(shape)).transpose()?;
         let weights =
             weights.map(|weights| owned("sample_weight", &weights, shape.0)).transpose()?;
         let sparse_entries = matrix.get().is_sparse().then(|| matrix.get().stored());
@@ -53,26 +58,31 @@ impl PySource {
             is_single,
             sparse_entries,
             threads,
+            batches,
         })
     }
 
     /// `transport(request)` must give `BlockState.run`'s answers for all blocks, added in order.
     #[staticmethod]
+    #[pyo3(signature = (transport, shape, is_single, sparse_entries, threads, batches=None))]
     fn remote(
         transport: Py<PyAny>,
         shape: (usize, usize),
         is_single: bool,
         sparse_entries: Option<usize>,
         threads: usize,
-    ) -> Self {
-        Self {
+        batches: Option<Py<PyBatches>>,
+    ) -> PyResult<Self> {
+        batches.as_ref().map(|batches| batches.get().expect_for(shape)).transpose()?;
+        Ok(Self {
             place: Place::Elsewhere { transport },
             entry_weights: None,
             shape,
             is_single,
             sparse_entries,
             threads,
-        }
+            batches,
+        })
     }
 
     /// The statistics of the stored values, column j times `gain[j]`.
@@ -90,6 +100,16 @@ impl PySource {
 }
 
 impl PySource {
+    /// The units `x * gain`, less the batches' backgrounds if they are known.
+    pub fn scaling(&self, gain: Option<Vector>) -> PyResult<Scaling> {
+        let backgrounds = self.batches.as_ref().and_then(|known| known.get().backgrounds.clone());
+        Ok(Scaling { backgrounds, ..scaling(None, gain, self.shape.1)? })
+    }
+
+    fn batches(&self) -> Option<(&Batches, &[u32])> {
+        self.batches.as_ref().map(Py::get).map(|own| (&own.batches, &own.labels[..]))
+    }
+
     /// As [`Self::run`]. If `prefers_sparse`, a dense matrix of mostly zeros gives way to its
     /// sparse twin, which a job of many passes repays.
     pub fn run_at_length<R: Send>(
@@ -108,7 +128,8 @@ impl PySource {
                         let twin =
                             $precision(Storage::Sparse(Csr::new(pattern.layout(), &values)?));
                         return job(
-                            &mut Source::local(twin, block.sample_weights, &block.workers),
+                            &mut Source::local(twin, block.sample_weights, &block.workers)
+                                .in_batches(self.batches()),
                             host,
                         );
                     }
@@ -133,7 +154,8 @@ impl PySource {
             Place::Here { matrix, weights } => matrix.get().borrowed(py, |matrix| {
                 let run = |entry_weights: Option<(Matrix, &[f64])>| {
                     call(py, self.threads, |workers, host| {
-                        let mut source = Source::local(matrix, weights.as_deref(), workers);
+                        let mut source = Source::local(matrix, weights.as_deref(), workers)
+                            .in_batches(self.batches());
                         if let Some((given, levels)) = entry_weights {
                             source.weigh_entries(given, levels)?;
                         }
@@ -158,7 +180,11 @@ impl PySource {
                             .to_vec())
                     })
                 };
-                job(&mut Source::remote(self.shape, &send, workers.clone()), host)
+                job(
+                    &mut Source::remote(self.shape, &send, workers.clone())
+                        .in_batches(self.batches()),
+                    host,
+                )
             }),
         }
     }

@@ -31,6 +31,8 @@ def write_solver(settings: Settings) -> Record:
     record = write_fields(settings, SOLVER)
     if settings.prior is not None:
         record["prior"] = {name: np.array(getattr(settings.prior, name)) for name in PRIOR}
+    if settings.scale is not None:
+        record["scale"] = settings.scale
     return record
 
 
@@ -38,7 +40,7 @@ def read_solver(record: Record) -> Settings:
     prior = _read_prior(record["prior"]) if "prior" in record else None
     # In format 1, the choice among equal fits decides what a model predicts for missing entries.
     record = {"breaks_ties": record["missing"] is None, **LATER, **record}
-    return Settings(**read_fields(record, SOLVER), prior=prior)
+    return Settings(**read_fields(record, SOLVER), prior=prior, scale=record.get("scale"))
 
 
 def _read_prior(record: Record) -> Prior:

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from itertools import pairwise
 from typing import Any
 
+from .._core.batches import Batches
 from .._core.data import Data, InMemory
 from .._core.types import Array
 from .._rankfold import Matrix, Source, fingerprint
@@ -32,17 +33,25 @@ class OnDisk(Data):
         self.reads: Counter[Span] = Counter()
 
     @contextmanager
-    def open(self, sample_weight: Array | None = None) -> Iterator[Source]:
+    def open(
+        self, sample_weight: Array | None = None, batches: Batches | None = None
+    ) -> Iterator[Source]:
         spans, pointers = self._spans(), self.rows.pointers
         with self.unchanged():
             if len(spans) == 1:
-                yield InMemory(self._read(spans[0]), self.threads).source(sample_weight)
+                block = InMemory(self._read(spans[0]), self.threads)
+                with block.open(sample_weight, batches) as source:
+                    yield source
                 return
             lanes = min(len(spans), MAX_LANES)
-            with closing(LocalPasses(self._read, sample_weight, lanes, self.threads, 1)) as passes:
+            with closing(
+                LocalPasses(self._read, sample_weight, batches, lanes, self.threads, 1)
+            ) as passes:
                 for span in spans:
                     passes.add(span, is_resident=False)
-                yield self._remote(passes.run, None if pointers is None else int(pointers[-1]))
+                yield self._remote(
+                    passes.run, None if pointers is None else int(pointers[-1]), batches
+                )
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:

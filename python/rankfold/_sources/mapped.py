@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.batches import Batches
 from .._core.data import InMemory
 from .._core.types import Array
 from .._rankfold import Mapping, Matrix, Source, fingerprint
@@ -56,9 +57,11 @@ class Mapped(InMemory):
             yield
 
     @contextmanager
-    def open(self, sample_weight: Array | None = None) -> Iterator[Source]:
-        with self.unchanged():
-            yield self.source(sample_weight)
+    def open(
+        self, sample_weight: Array | None = None, batches: Batches | None = None
+    ) -> Iterator[Source]:
+        with self.unchanged(), super().open(sample_weight, batches) as source:
+            yield source
 
     def blocks(self) -> Iterator[InMemory]:
         with self.unchanged():

@@ -39,6 +39,8 @@ pub struct Block<'a> {
     /// How many times each row counts.
     pub sample_weights: Option<&'a [f64]>,
     pub entry_weights: Option<EntryWeights<'a>>,
+    /// Each row's batch.
+    pub batch_labels: Option<&'a [u32]>,
     /// Where the block starts in the whole matrix.
     pub first_row: usize,
     /// Whether the block stays in memory between passes, so that a transpose can repay its cost.
@@ -55,6 +57,7 @@ impl<'a> Block<'a> {
             matrix,
             sample_weights: weights,
             entry_weights: None,
+            batch_labels: None,
             first_row: 0,
             is_resident: true,
             state,
@@ -67,6 +70,7 @@ impl<'a> Block<'a> {
         let entry_weights = self.entry_weights.map(|all| all.slice_rows(rows.clone()));
         Self {
             entry_weights,
+            batch_labels: self.batch_labels.map(|all| &all[rows.clone()]),
             ..Self::new(self.matrix.slice_rows(rows), None, self.workers.clone())
         }
     }
@@ -101,7 +105,15 @@ impl<'a> Block<'a> {
     /// The rows in `scaling`, as `T`.
     pub fn read<'u, T: Real>(&mut self, scaling: &'u Scaling) -> Result<Rows<'a, 'u, T>> {
         static AS_GIVEN: LazyLock<Scaling> = LazyLock::new(Scaling::default);
-        let Self { matrix, sample_weights, entry_weights, ref workers, ref mut state, .. } = *self;
+        let Self {
+            matrix,
+            sample_weights,
+            entry_weights,
+            batch_labels,
+            ref workers,
+            ref mut state,
+            ..
+        } = *self;
         let read = |matrix, scaling: &'u Scaling, kept: &mut Option<Shared>| {
             // Taken first, so that values in other units are freed before their successors are made.
             let last = kept.take().and_then(|any| any.downcast::<Prepared<T>>().ok());
@@ -111,7 +123,16 @@ impl<'a> Block<'a> {
             };
             *kept = Some(prepared.clone());
             let workers = workers.clone();
-            Ok(Rows { matrix, prepared, scaling, sample_weights, entry_weights: None, workers })
+            Ok(Rows {
+                matrix,
+                prepared,
+                scaling,
+                sample_weights,
+                entry_weights: None,
+                batch_labels,
+                shifts: None,
+                workers,
+            })
         };
         let mut rows: Result<Rows<T>> = read(matrix, scaling, &mut state.prepared);
         if let (Ok(rows), Some(given)) = (&mut rows, entry_weights) {

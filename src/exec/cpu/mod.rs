@@ -1,6 +1,7 @@
 //! The executor for a block of rows in this process's memory.
 
 mod back_products;
+mod batches;
 mod block;
 mod covariance;
 mod evidence;
@@ -20,6 +21,7 @@ mod statistics;
 mod updates;
 mod w;
 
+pub use batches::*;
 pub use block::*;
 pub use evidence::*;
 pub use gradient::*;

@@ -77,12 +77,14 @@ impl<T: Real> Rows<'_, '_, T> {
         let (columns, width, workers) = (self.shape().1, forward.width(), &self.workers);
         let is_fused = back.is_some() && self.is_fused(width);
         let (partition, shift) = (self.partition(width, row_work), self.offset_times(forward)?);
+        let shifts = self.shifts_for(forward)?;
         let scratch = || Ok((self.product_buffers(width)?, scratch()?));
         let zero = || Ok((zero()?, Factor::zeros(if is_fused { columns } else { 0 }, width)?));
         let out = (own.view_mut(), out);
         let parts = partition.map(workers, out, scratch, zero, |scratch, sums, rows, out| {
             let ((buffers, scratch), (sum, partial), (mut own, out)) = (scratch, sums, out);
             let (mut product, x) = self.tile_times(&rows, forward, shift.as_ref(), buffers);
+            shifts.as_ref().inspect(|shifts| shifts.take_off(&rows, product.reborrow()));
             update(scratch, sum, rows.clone(), product.view(), (own.reborrow(), out))?;
             if let Some(x) = x.filter(|_| is_fused) {
                 let own = self.weigh_tile(&rows, own.view(), &mut product);

@@ -23,6 +23,9 @@ pub struct Rows<'a, 'u, T> {
     pub sample_weights: Option<&'a [f64]>,
     /// As they were given, and as rows that are read like these.
     pub(super) entry_weights: Option<(EntryWeights<'a>, Box<Self>)>,
+    pub batch_labels: Option<&'a [u32]>,
+    /// Each batch's background times the factor that the pass multiplies by, if it brought them.
+    pub shifts: Option<&'u Factor<T>>,
     pub workers: Workers<'a>,
 }
 

@@ -6,6 +6,7 @@ use crate::exec::Source;
 use crate::linalg::{Momentum, QuadraticStep, Rule, Totals, scaled, update_factor};
 use crate::matrix::{ColumnTotals, Factor};
 use crate::model::Model;
+use crate::nmf::backgrounds::BackgroundFit;
 use crate::nmf::run::Start;
 use crate::passes::{QuadraticPass, QuadraticSums};
 use crate::runtime::{Real, Result, Workers};
@@ -33,6 +34,7 @@ pub struct Hals<'a, T: Real> {
     ahead_totals: Totals,
     candidate: Factor<T>,
     sums: QuadraticSums<T>,
+    backgrounds: Option<BackgroundFit<T>>,
     extrapolation: Extrapolation,
     /// For W, and for H.
     sweeps: [usize; 2],
@@ -72,7 +74,8 @@ impl Extrapolation {
 }
 
 impl<'a, T: Real> Hals<'a, T> {
-    pub fn new(problem: &'a Problem, start: Start<T>, source: &Source) -> Result<Self> {
+    pub fn new(problem: &'a Problem, start: Start<T>, source: &mut Source) -> Result<Self> {
+        let backgrounds = BackgroundFit::new(source, problem, &start.components)?;
         let (best, workers) = (start.components, &source.workers);
         let (columns, k) = best.shape();
         let ahead_totals = Totals::of(&best, workers)?;
@@ -91,6 +94,7 @@ impl<'a, T: Real> Hals<'a, T> {
             candidate: Factor::zeros(columns, k)?,
             best,
             sums: QuadraticSums::default(),
+            backgrounds,
             extrapolation: Extrapolation::default(),
             sweeps: [sweeps(problem.weight), sweeps(columns as f64)],
         })
@@ -117,7 +121,12 @@ impl<T: Real> Descent<T> for Hals<'_, T> {
             rule: Rule::Sweeps { order: (0..k).collect(), count: self.sweeps[0] },
             momentum: Some(if was_plain { 0.0 } else { self.extrapolation.size }),
         };
-        source.run_into(&pass, &mut self.sums)?;
+        let squares = match &mut self.backgrounds {
+            Some(backgrounds) => {
+                statistics.squares + backgrounds.run(source, pass, &mut self.sums)?
+            }
+            None => source.run_into(&pass, &mut self.sums).map(|()| statistics.squares)?,
+        };
         let w = &self.sums.w;
 
         let rule = Rule::Sweeps { order: (constraint.fixed()..k).collect(), count: self.sweeps[1] };
@@ -138,7 +147,7 @@ impl<T: Real> Descent<T> for Hals<'_, T> {
             Some(momentum),
             &source.workers,
         )?;
-        let loss = updated.loss(statistics.squares, &w.gram);
+        let loss = updated.loss(squares, &w.gram);
         let objective = loss + normalization.penalties(&w.columns, &updated.totals.columns).total;
 
         if let Some((loss, best)) = self.reached.filter(|&(_, best)| objective > best && !was_plain)

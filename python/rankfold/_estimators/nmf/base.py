@@ -12,6 +12,7 @@ from ..._input.values import NON_NEGATIVE, check_magnitude
 from ..._rankfold import Source, Statistics
 from ..base import Estimator
 from ..product import product
+from .batch_effects import Effects, Projector
 from .column_scale import divisors_of
 from .entries import predicted_entries
 from .holdout import held_out_losses
@@ -39,9 +40,9 @@ class Checked(InMemory):
 
 
 def scaled_statistics(
-    data: Data, source: Source, settings: Settings, scale: str | None
+    data: Data, source: Source, settings: Settings, scale: str | Array | None
 ) -> ScaledStatistics:
-    """Check the values, and find the columns' scales."""
+    """Check the values, and find the columns' scales unless they are given."""
     if isinstance(data, Checked):
         return data.scaled
     check_storage(data, settings)
@@ -50,8 +51,10 @@ def scaled_statistics(
     check_magnitude(max(statistics.greatest, -statistics.least))
     if scale is None:
         return ScaledStatistics(None, statistics)
+    if not isinstance(scale, str):
+        return ScaledStatistics(scale, source.statistics(gain_of(scale)))
     moments = source.moments(stored_only=settings.missing == "unstored")
-    divisors = divisors_of(moments.weight, moments.mean, moments.scatter, data.dtype)
+    divisors = divisors_of(moments.weight, moments.mean, moments.scatter, data.dtype, scale)
     return ScaledStatistics(divisors, source.statistics(gain_of(divisors)))
 
 
@@ -82,7 +85,9 @@ class NonNegativeModel(Estimator):
     _settings_: Settings
     scale_: Array | None
 
-    def transform(self, X: MatrixLike, *, entry_weight: MatrixLike = None) -> Array:
+    def transform(
+        self, X: MatrixLike, *, entry_weight: MatrixLike = None, batch: Any = None
+    ) -> Array:
         """Find W for new rows, with the components held fixed.
 
         It uses the loss, solver and penalties of the fit. The default solver takes each row to
@@ -94,6 +99,9 @@ class NonNegativeModel(Estimator):
             Non-negative. If it and the fit both have column names, they are matched by name.
         entry_weight : matrix of shape (n_samples, n_features), optional
             As in `NMF.fit`. Those of the fit are not kept.
+        batch : array of shape (n_samples,), optional
+            Each row's batch, if the fit had batches. A new one gets scales and a background from
+            its rows here, so pass them all at once. The model does not change.
 
         Returns
         -------
@@ -108,15 +116,18 @@ class NonNegativeModel(Estimator):
         array([[3., 0.],
                [0., 4.]])
         """
-        data = self._read_new_rows(X, entry_weight)
+        data = self._corrected(self._read_new_rows(X, entry_weight), batch)
         return self._settings_.on(data).solve_W(data, self._checked_components(), self.scale_)
 
-    def inverse_transform(self, X: MatrixLike) -> Array:
+    def inverse_transform(self, X: MatrixLike, *, batch: Any = None) -> Array:
         """Return the rows that this W stands for, in the units of the original data.
 
         Parameters
         ----------
         X : matrix of shape (n_samples, n_components)
+        batch : array of shape (n_samples,), optional
+            Labels among `batches_`. Without them, every row is as in a typical batch, with
+            `scale_` and the mean of `backgrounds_`.
 
         Returns
         -------
@@ -129,11 +140,15 @@ class NonNegativeModel(Estimator):
         array([[3., 3., 8.]])
         """
         W, components = self._read_scores(X), self._components()
+        if effects := Effects.of(self, batch):
+            return effects.restored_rows(product(W, components), self.scale_, batch)
         if self.scale_ is not None:
             components = components * self.scale_
         return product(W, components)
 
-    def predict_entries(self, W: MatrixLike, rows: ArrayLike, columns: ArrayLike) -> Array:
+    def predict_entries(
+        self, W: MatrixLike, rows: ArrayLike, columns: ArrayLike, *, batch: Any = None
+    ) -> Array:
         """Return ``inverse_transform(W)[rows, columns]``, without forming the whole product.
 
         Parameters
@@ -142,6 +157,8 @@ class NonNegativeModel(Estimator):
             As `transform` gives it.
         rows, columns : arrays of int
             Positions from 0, among the rows of W and the features. They broadcast together.
+        batch : array of shape (n_samples,), optional
+            For each row of W, as in `inverse_transform`.
 
         Returns
         -------
@@ -161,7 +178,8 @@ class NonNegativeModel(Estimator):
             raise ValueError(
                 f"W has {W.shape[1]} columns, but the model has {len(components)} components."
             )
-        return predicted_entries(W, components, self.scale_, rows, columns, self._threads())
+        effects, threads = Effects.of(self, batch), self._threads()
+        return predicted_entries(W, components, self.scale_, rows, columns, threads, effects, batch)
 
     def score(
         self,
@@ -170,6 +188,7 @@ class NonNegativeModel(Estimator):
         sample_weight: MatrixLike = None,
         *,
         entry_weight: MatrixLike = None,
+        batch: Any = None,
     ) -> float:
         """Return minus the mean loss on entries that were hidden while W was solved.
 
@@ -185,6 +204,8 @@ class NonNegativeModel(Estimator):
             How many times each row counts.
         entry_weight : matrix of shape (n_samples, n_features), optional
             As in `NMF.fit`. The mean is then a weighted one.
+        batch : array of shape (n_samples,), optional
+            As in `transform`.
 
         Returns
         -------
@@ -200,7 +221,8 @@ class NonNegativeModel(Estimator):
         True
         """
         data = self._read_new_rows(X, entry_weight)
-        sample_weight, _ = moderated(as_sample_weight(sample_weight, data.shape[0]))
+        sample_weight, unit = moderated(as_sample_weight(sample_weight, data.shape[0]))
+        data = self._corrected(data, batch, sample_weight, unit)
         fit = self._settings_.on(data), self._checked_components()
         losses, entries = held_out_losses(data, [fit], self.scale_, sample_weight)
         return -float(losses.sum() / entries.sum()) if entries.any() else 0.0
@@ -216,6 +238,15 @@ class NonNegativeModel(Estimator):
         self._check_fitted()
         data = self._read_as_fitted(X, masked_as_nan=self._settings_.missing == "nan")
         return weighted(data, X, entry_weight, self._settings_)
+
+    def _corrected(
+        self, data: Data, batch: Any, sample_weight: Array | None = None, unit: float = 1.0
+    ) -> Data:
+        """New rows without the effects of their batches, if the fit had any."""
+        if (effects := Effects.of(self, batch)) is None:
+            return data
+        projector = Projector(effects, self._settings_, self._checked_components(), self.scale_)
+        return projector.corrected(data, batch, sample_weight, unit)
 
     def _checked_components(self) -> Array:
         components = self._components()

@@ -14,6 +14,7 @@ from ..._storage import storable
 from . import consensus_samples as samples
 from .base import NonNegativeModel, moderated, scaled_statistics
 from .batch import Batch
+from .batch_effects import Batching
 from .consensus_match import FAILED, agreement, bytes_to_combine, medians
 from .diagnostics import warn_of_dead_components
 from .parameters import (
@@ -62,7 +63,7 @@ class ConsensusNMF(NonNegativeModel):
     missing : {"nan", "unstored"} or None, default=None
     prior : "auto" or None, default="auto"
     fixed_components : matrix of shape (n_fixed, n_features) or None, default=None
-    scale : "std" or None, default=None
+    scale : {"std", "rms"} or None, default=None
         These seven are as in `NMF`.
     verbose : bool or int, default=0
         Show a progress bar.
@@ -95,6 +96,12 @@ class ConsensusNMF(NonNegativeModel):
         The iterations of the longest run.
     scale_ : ndarray of shape (n_features,) or None
         What each column is divided by.
+    batches_ : ndarray of shape (n_batches,)
+        The labels, sorted. It and the next two exist only if the fit had `batch`.
+    batch_scales_ : ndarray of shape (n_batches, n_features) or None
+    backgrounds_ : ndarray of shape (n_batches, n_features) or None
+        Batch b is about ``(W @ components_ + backgrounds_[b]) * batch_scales_[b]``. A small batch
+        gets nearly `scale_` and the mean background.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only if X had column names.
@@ -167,7 +174,14 @@ class ConsensusNMF(NonNegativeModel):
         self.verbose = verbose
         self.n_threads = n_threads
 
-    def fit(self, X: MatrixLike, y: object = None, sample_weight: MatrixLike = None) -> Self:
+    def fit(
+        self,
+        X: MatrixLike,
+        y: object = None,
+        sample_weight: MatrixLike = None,
+        *,
+        batch: Any = None,
+    ) -> Self:
         """Learn the components.
 
         Parameters
@@ -177,6 +191,10 @@ class ConsensusNMF(NonNegativeModel):
         y : ignored
         sample_weight : array of shape (n_samples,), optional
             How many times each row counts.
+        batch : array of shape (n_samples,), optional
+            Each row's batch: strings, numbers or a categorical, in any order. Each batch gets its
+            own scales, if there is a `scale`, and under Frobenius its own background, so that
+            the components describe what varies within the batches.
 
         Returns
         -------
@@ -188,11 +206,16 @@ class ConsensusNMF(NonNegativeModel):
         >>> ConsensusNMF(1, random_state=0).fit([[3, 4], [6, 8]]).components_.round(2)
         array([[0.6, 0.8]])
         """
-        self._fit(X, sample_weight, wants_W=False)
+        self._fit(X, sample_weight, batch, wants_W=False)
         return self
 
     def fit_transform(
-        self, X: MatrixLike, y: object = None, sample_weight: MatrixLike = None
+        self,
+        X: MatrixLike,
+        y: object = None,
+        sample_weight: MatrixLike = None,
+        *,
+        batch: Any = None,
     ) -> Array:
         """Learn the components, and return W for X. The parameters are those of `fit`.
 
@@ -208,9 +231,9 @@ class ConsensusNMF(NonNegativeModel):
         array([[ 5.],
                [10.]])
         """
-        return self._fit(X, sample_weight, wants_W=True)
+        return self._fit(X, sample_weight, batch, wants_W=True)
 
-    def _fit(self, X: MatrixLike, sample_weight: MatrixLike, *, wants_W: bool) -> Any:
+    def _fit(self, X: MatrixLike, sample_weight: MatrixLike, batch: Any, *, wants_W: bool) -> Any:
         self._check_parameters()
         data = self._read_to_fit(X, masked_as_nan=self.missing == "nan")
         (n_samples, n_features), k, n_runs = data.shape, int(self.n_components), int(self.n_runs)
@@ -224,15 +247,18 @@ class ConsensusNMF(NonNegativeModel):
         start = plan_start(data.shape, k, "random", settings, fixed=fixed)
         distance = float(self.outlier_distance)
 
+        batching = Batching.of(data, batch, settings, self.scale, sample_weight, unit)
+        data, settings = batching.data, batching.settings
+
         with data.open(sample_weight) as source:
-            scaled = scaled_statistics(data, source, settings, self.scale)
+            scaled = scaled_statistics(data, source, settings, batching.scale)
             repeats = repeats_for_prior(self.prior, settings, sample_weight, unit)
-            batch = Batch(data, source, scaled, settings, total_weight, repeats)
-            fits = batch.restarts(start, n_runs, self.random_state, self.verbose)
+            job = Batch(data, source, scaled, settings, total_weight, repeats)
+            fits = job.restarts(start, n_runs, self.random_state, self.verbose)
             runs = np.array([fit.components.T for fit in fits])
-            fit = _consensus(batch, start, runs, np.array([f.objective for f in fits]), distance)
+            fit = _consensus(job, start, runs, np.array([f.objective for f in fits]), distance)
         settings.warn_unless_converged(2 * sum(run.is_converged for run in fits) > n_runs)
-        components, W = fit.components.T, fit.weights
+        components, W, data = fit.components.T, fit.weights, batching.after(fit)
         solvers = [settings.with_prior_of(run) for run in fits]
         settings = frozen(settings, self.random_state).with_prior_of(fit)
         if wants_W and W is None:
@@ -249,6 +275,7 @@ class ConsensusNMF(NonNegativeModel):
             _settings_=settings,
             components_=components,
             scale_=scaled.scale,
+            **batching.attributes(fit),
             stability_=stability,
             support_=support,
             n_components_=k,

@@ -1,14 +1,24 @@
 """Chosen entries of W H."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._core.types import Array
 from ..._rankfold import product_entries
+from .batch_effects import Effects
 
 
 def predicted_entries(
-    W: Array, H: Array, scale: Array | None, rows: ArrayLike, columns: ArrayLike, threads: int
+    W: Array,
+    H: Array,
+    scale: Array | None,
+    rows: ArrayLike,
+    columns: ArrayLike,
+    threads: int,
+    effects: Effects | None = None,
+    batch: Any = None,
 ) -> Array:
     """``(W @ (H * scale))[rows, columns]``, in the dtype of W."""
     i, j = _indices(rows, "rows", len(W)), _indices(columns, "columns", H.shape[1])
@@ -20,7 +30,10 @@ def predicted_entries(
         ) from None
     values = product_entries(W, H.T, i.flatten(), j.flatten(), threads).reshape(i.shape)
     with np.errstate(all="ignore"):
-        if scale is not None:
+        if effects is not None:
+            places = None if batch is None else effects.known(batch, len(W))[i]
+            effects.restored(values, scale, (places, j))
+        elif scale is not None:
             values *= scale[j]
         values = values.astype(W.dtype, copy=False)
     if not np.isfinite(values).all():

@@ -14,6 +14,7 @@ from ..._input.values import NON_NEGATIVE
 from ..._storage import storable
 from .base import NonNegativeModel, moderated, scaled_statistics, weighted
 from .batch import Batch
+from .batch_effects import Batching
 from .diagnostics import warn_of_dead_components
 from .parameters import (
     DATA_RULES,
@@ -88,8 +89,9 @@ class NMF(NonNegativeModel):
         Components that are held as given while the rest are learnt, in the units of X. They are
         the first rows of `components_`, divided by `scale_` if there is one. Needs
         ``solver="auto"``.
-    scale : "std" or None, default=None
-        "std" divides each column by its standard deviation, without centring.
+    scale : {"std", "rms"} or None, default=None
+        "std" divides each column by its standard deviation, without centring, and "rms" by its
+        root mean square. If `fit` is given `batch`, that is done within each batch.
     warm_start : bool, default=False
         Start each fit from the `components_` of the last.
     n_threads : int or None, default=None
@@ -109,6 +111,12 @@ class NMF(NonNegativeModel):
     n_iter_ : int
     scale_ : ndarray of shape (n_features,) or None
         What each column is divided by.
+    batches_ : ndarray of shape (n_batches,)
+        The labels, sorted. It and the next two exist only if the fit had `batch`.
+    batch_scales_ : ndarray of shape (n_batches, n_features) or None
+    backgrounds_ : ndarray of shape (n_batches, n_features) or None
+        Batch b is about ``(W @ components_ + backgrounds_[b]) * batch_scales_[b]``. A small batch
+        gets nearly `scale_` and the mean background.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only if X had column names.
@@ -234,6 +242,7 @@ class NMF(NonNegativeModel):
         sample_weight: MatrixLike = None,
         *,
         entry_weight: MatrixLike = None,
+        batch: Any = None,
     ) -> Self:
         """Learn the components.
 
@@ -251,6 +260,10 @@ class NMF(NonNegativeModel):
             What each entry's loss is multiplied by, such as ``1 / uncertainty**2``. A frame is
             matched to X by name. An entry whose weight is zero, or is not stored, is unobserved.
             X must be in memory.
+        batch : array of shape (n_samples,), optional
+            Each row's batch: strings, numbers or a categorical, in any order. Each batch gets its
+            own scales, if there is a `scale`, and under Frobenius its own background, so that
+            the components describe what varies within the batches.
 
         Returns
         -------
@@ -262,7 +275,7 @@ class NMF(NonNegativeModel):
         >>> NMF(1, random_state=0).fit([[3, 4], [6, 8]]).components_.round(2)
         array([[0.6, 0.8]])
         """
-        self._fit(X, W, H, sample_weight, entry_weight, wants_W=False)
+        self._fit(X, W, H, sample_weight, entry_weight, batch, wants_W=False)
         return self
 
     def fit_transform(
@@ -274,6 +287,7 @@ class NMF(NonNegativeModel):
         sample_weight: MatrixLike = None,
         *,
         entry_weight: MatrixLike = None,
+        batch: Any = None,
     ) -> Array:
         """Learn the components, and return W for X. The parameters are those of `fit`.
 
@@ -289,7 +303,7 @@ class NMF(NonNegativeModel):
         array([[ 5.],
                [10.]])
         """
-        return self._fit(X, W, H, sample_weight, entry_weight, wants_W=True)
+        return self._fit(X, W, H, sample_weight, entry_weight, batch, wants_W=True)
 
     def _fit(
         self,
@@ -298,6 +312,7 @@ class NMF(NonNegativeModel):
         H: Any,
         sample_weight: MatrixLike,
         entry_weight: MatrixLike,
+        batch: Any,
         *,
         wants_W: bool,
     ) -> Any:
@@ -316,18 +331,22 @@ class NMF(NonNegativeModel):
             data.shape, self.n_components, self.init, settings, W=W, H=H, fixed=fixed
         )
 
+        batching = Batching.of(data, batch, settings, self.scale, sample_weight, unit)
+        data, settings = batching.data, batching.settings
+
         with data.open(sample_weight) as source:
-            scaled = scaled_statistics(data, source, settings, self.scale)
+            scaled = scaled_statistics(data, source, settings, batching.scale)
             if scaled.statistics.least > scaled.statistics.greatest and entry_weight is not None:
                 raise ValueError("entry_weight is zero for every observed entry of X.")
             if is_warm:
                 start = start._replace(H=resumed(H, source, scaled.scale))
             repeats = repeats_for_prior(self.prior, asked, sample_weight, unit)
-            batch = Batch(data, source, scaled, settings, total_weight, repeats)
-            fit = batch.fit(start, self.random_state, self.verbose, n_init=int(self.n_init))
+            runs = Batch(data, source, scaled, settings, total_weight, repeats)
+            fit = runs.fit(start, self.random_state, self.verbose, n_init=int(self.n_init))
 
+        asked = asked._replace(scale=settings.scale)
         settings = frozen(asked, self.random_state).with_prior_of(fit, entry_unit)
-        components, W = fit.components.T, fit.weights
+        components, W, data = fit.components.T, fit.weights, batching.after(fit)
         if wants_W and W is None:
             W = settings.solve_W(data, components, scaled.scale)
         settings.warn_unless_converged(fit.is_converged)
@@ -339,6 +358,7 @@ class NMF(NonNegativeModel):
             _settings_=settings,
             components_=components,
             scale_=scaled.scale,
+            **batching.attributes(fit),
             n_components_=start.k,
             n_iter_=fit.iterations,
             reconstruction_err_=fit.error * math.sqrt(unit * entry_unit),

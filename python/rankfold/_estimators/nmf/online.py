@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._core.data import Data, InMemory
 from ..._core.locks import locked
-from ..._core.params import NONE, ParameterError, integer, number, seed_of
+from ..._core.params import NONE, ParameterError, integer, number, one_of, seed_of
 from ..._core.progress import progress_bar
 from ..._core.types import Array, MatrixLike, Seed
 from ..._rankfold import ensure_room
@@ -114,7 +114,7 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
         **OBJECTIVE_RULES,
         **STOP_RULES,
         "batch_size": integer(1) | NONE,
-        "scale": DATA_RULES["scale"],
+        "scale": one_of("std", None),
         "fixed_components": DATA_RULES["fixed_components"],
         "half_life": number(0, is_open=True) | NONE,
     }

@@ -22,7 +22,7 @@ STOP_RULES: Mapping[str, Rule] = {"tol": number(0), "max_iter": integer(1)}
 DATA_RULES: Mapping[str, Rule] = {
     "missing": one_of("nan", "unstored", None),
     "prior": one_of("auto", None),
-    "scale": one_of("std", None),
+    "scale": one_of("std", "rms", None),
     "fixed_components": Rule(
         "a matrix with a row for each component, or None",
         lambda value: value is None or hasattr(value, "shape") or isinstance(value, list | tuple),

@@ -12,6 +12,7 @@ from ..._core.params import NONE, ParameterError, check_parameters, integer, see
 from ..._core.progress import progress_bar
 from ..._core.threads import interruptibly
 from ..._core.types import Array, MatrixLike, Seed
+from ..._input.labels import as_labels
 from .base import Checked, scaled_statistics
 from .estimator import NMF
 from .holdout import held_out_losses
@@ -111,6 +112,7 @@ def select_rank(
     X: MatrixLike,
     ranks: Iterable[int],
     *,
+    batch: Any = None,
     n_folds: int | None = None,
     random_state: Seed = None,
     verbose: int = 0,
@@ -129,6 +131,8 @@ def select_rank(
         Non-negative and in memory. Sparse input stays sparse.
     ranks : iterable of int
         The numbers of components to try, such as ``range(2, 21)``.
+    batch : array of shape (n_samples,), optional
+        Each row's batch, as in `NMF.fit`.
     n_folds : int from 1 to 5, or None, default=None
         How many fifths of the rows are held out in turn. None takes as many as it needs to hold
         out 500 rows and 250,000 non-zeros: all five for a small matrix, one for a large.
@@ -158,6 +162,7 @@ def select_rank(
     check_parameters("select_rank", {"n_folds": n_folds}, {"n_folds": integer(1, FOLDS) | NONE})
     model = _checked_model(parameters, random_state, verbose)
     data, settings = _read(X, model)
+    labels = None if batch is None else as_labels(batch, "batch", data.shape[0]).codes
     seed = seed_of(random_state)
     n_folds = min(_folds_needed(data) if n_folds is None else int(n_folds), data.shape[0])
 
@@ -165,16 +170,17 @@ def select_rank(
     bar = progress_bar(verbose, "select_rank", n_folds * len(tried), "fit")
     with data.unchanged(), bar as progress:
         for training, held_out, fold_seed in _folds(data.shape[0], n_folds, seed):
+            own, held = (None, None) if labels is None else (labels[training], labels[held_out])
             rows, fits = Checked(data.take_rows(training), settings, model.scale), []
             rows.names = data.names
             for i, rank in enumerate(tried):
-                fit = NMF(rank, random_state=fold_seed, **parameters).fit(rows)
-                fits.append((fit._settings_, fit.components_))
+                fit = NMF(rank, random_state=fold_seed, **parameters).fit(rows, batch=own)
+                fits.append(fit)
                 training_errors[i] += fit.reconstruction_err_ / n_folds
                 if progress is not None:
                     progress(None)
             del rows
-            scored.append(held_out_losses(data.take_rows(held_out), fits, fit.scale_))
+            scored.append(_held_out_losses(data.take_rows(held_out), held, fits))
 
     means, errors = _compare(*map(np.hstack, zip(*scored, strict=True)))
     table = {
@@ -184,6 +190,18 @@ def select_rank(
         "training_error": training_errors,
     }
     return RankSelection(tried[_first_tied(means, errors)], table, n_folds)
+
+
+def _held_out_losses(rows: InMemory, batch: Array | None, models: list[NMF]) -> tuple[Array, Array]:
+    fits, scale = [(model._settings_, model.components_) for model in models], models[0].scale_
+    if batch is None:
+        return held_out_losses(rows, fits, scale)
+    # Each rank has backgrounds of its own.
+    each = [
+        held_out_losses(model._corrected(rows, batch), [fit], scale)
+        for model, fit in zip(models, fits, strict=True)
+    ]
+    return np.vstack([losses for losses, _ in each]), each[0][1]
 
 
 def _checked_ranks(ranks: Any) -> list[int]:

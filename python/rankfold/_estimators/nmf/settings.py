@@ -64,6 +64,8 @@ class Settings(NamedTuple):
     #: The threshold of Huber's loss.
     robust: float | None = None
     allow_negative: bool = False
+    #: How the scales of a new batch are found, if the fit had batches.
+    scale: str | None = None
 
     @property
     def is_penalised(self) -> bool:
