@@ -1,15 +1,15 @@
 //! Copies of a matrix in other units, and its product with a factor of its rows.
 
-use super::arrays::{Floats, Output, Vector, owned, table};
+use super::arrays::{Floats, Output, Vector, owned};
 use super::call::call;
 use super::matrix::PyMatrix;
 use super::source::PySource;
-use crate::matrix::{Matrix, Storage, with_storage};
+use crate::matrix::{Storage, with_storage};
 use crate::model::Scaling;
 use crate::passes::{BackProduct, Operands};
 use crate::runtime::{Packed, Partition, Real, Result, Split, TILE_ROWS, TOUCH, Workers};
 use crate::runtime::{steps, zeros};
-use numpy::{Element, IntoPyArray};
+use numpy::IntoPyArray;
 use pyo3::prelude::*;
 
 /// A copy of `matrix` with row i times `gain[i]`.
@@ -63,19 +63,13 @@ fn mapped(
     threads: usize,
     map: impl Fn(usize, usize, f64) -> f64 + Sync,
 ) -> PyResult<PyMatrix> {
-    fn array<T: Element>(py: Python, like: Matrix, values: Vec<T>) -> Py<PyAny> {
-        match like.layout() {
-            Some(_) => values.into_pyarray(py).into_any().unbind(),
-            None => table(like.shape(), values).into_pyarray(py).into_any().unbind(),
-        }
-    }
     let values = matrix.borrowed(py, |matrix| {
         with_storage!(matrix, x => {
-            call(py, threads, |workers, _| mapped_values(x, workers, &map))
-                .map(|values| array(py, matrix, values))
+            let values = call(py, threads, |workers, _| mapped_values(x, workers, &map))?;
+            Ok(values.into_pyarray(py).into_any())
         })
     })?;
-    Ok(matrix.with_values(values))
+    matrix.with_values(values)
 }
 
 fn mapped_values<T: Real>(
