@@ -2,8 +2,8 @@
 
     python benches/programs.py DATA CNMF_PYTHON [--cache FOLDER]
 
-DATA holds pbmc3k and pbmc_facs, each as NAME.npz with NAME.features.txt. Both sides go from an .h5ad
-file to the scores of all genes, with the same number of runs, and each picks its own 2,000 genes.
+DATA holds pbmc3k and pbmc_facs, each as NAME.npz with NAME.features.txt. Both sides go from an
+.h5ad file to the scores of all genes, with the same number of runs. Each picks its own 2,000 genes.
 """
 
 import argparse

@@ -115,3 +115,12 @@ def test_what_cannot_be_restricted_says_why():
         rf.PCA(2).fit(X.to_numpy()).restrict(["g0"])
     with pytest.raises(NotFittedError):
         rf.NMF().restrict(["g0"])
+
+
+def test_batches_keep_their_scales_and_backgrounds():
+    batch = np.arange(len(X)) % 2
+    model = rf.NMF(3, scale="rms", random_state=0).fit(X, batch=batch)
+    rows = X.to_numpy() / model.batch_scales_[batch] - model.backgrounds_[batch]
+    expected = [nnls(model.components_[:, KEPT].T, row[KEPT])[0] for row in rows[:20]]
+    W = model.restrict(NEW.columns).transform(NEW, batch=batch[:20])
+    np.testing.assert_allclose(W, expected, atol=1e-6)

@@ -91,7 +91,7 @@ def programs(
     cells = Cells.of("programs", adata, layer, mask_obs, key_added, model.n_threads)
     variable = Variable.of("programs", cells, batch_key, mask_var, n_top_genes, check_values)
     is_filled = variable.survey.depth > 0
-    n_cells, n_genes = np.count_nonzero(is_filled), variable.data.shape[1]
+    n_cells, n_genes = int(is_filled.sum()), variable.data.shape[1]
     if n_programs > min(n_cells, n_genes):
         raise ValueError(
             f"n_programs is {n_programs}, but only {n_cells} cells and {n_genes} of the chosen "

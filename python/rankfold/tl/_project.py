@@ -193,8 +193,8 @@ def _check_absent(part: Any, names: list[str], n_genes: int, most: float) -> Non
         raise ValueError(f"{lead}, too few to tell {len(names)} programs apart.")
     if absent.mean() > most:
         raise ValueError(
-            f"{lead}, which leaves {absent.mean():.0%} of the programs absent. Pass it with all its "
-            f"genes, check that both name them alike, or raise max_absent from {most:g}."
+            f"{lead}, which leaves {absent.mean():.0%} of the programs absent. Pass it with all "
+            f"its genes, check that both name them alike, or raise max_absent from {most:g}."
         )
     if lost := [name for name, share in zip(names, absent, strict=True) if share > most]:
         warn(f"{lead}. More than {most:.0%} is absent of the programs {listed(lost)}.")
