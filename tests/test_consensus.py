@@ -1,5 +1,7 @@
 """ConsensusNMF: the matching on made-up runs, and the estimator on planted data."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -350,3 +352,46 @@ def test_a_saved_model_keeps_its_names_and_its_consensus(tmp_path):
 def test_verbose_counts_the_runs(capsys):
     ConsensusNMF(4, n_runs=5, verbose=True, random_state=0).fit(X)
     assert "5/5" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"scale": "std", "beta_loss": KL}, {"missing": "nan", "consensus_matrix": True}]
+)
+def test_kept_runs_give_the_fit_of_another_outlier_distance(options, tmp_path, monkeypatch):
+    options, counts = (
+        {"n_runs": 9, "random_state": 0, "tol": 0, "max_iter": 25, **options},
+        1 + H[0] @ X.T,
+    )
+    expected = ConsensusNMF(6, outlier_distance=0.02, **options).fit(X, sample_weight=counts)
+    ConsensusNMF(6, **options).fit(X, sample_weight=counts).save(tmp_path / "model.npz")
+    model = load(tmp_path / "model.npz")
+    before = dict(vars(model))
+    monkeypatch.delattr(consensus.Batch, "restarts")
+    np.testing.assert_equal(vars(model.recombine(0.02, X, sample_weight=counts)), vars(expected))
+    assert expected.support_.sum() < model.support_.sum()
+    without_x = model.recombine(2)
+    assert without_x.components_ is model.components_
+    np.testing.assert_array_equal(without_x.support_, 1)
+    assert all(vars(model)[name] is value for name, value in before.items())
+
+
+def test_names_follow_their_components_through_a_recombination():
+    model = ConsensusNMF(4, n_runs=3, random_state=0).fit(X)
+    model.components_ = model.components_[[2, 0, 1, 3]]
+    assert "".join(model.name_components([*"cabd"]).recombine(0.1, X).component_names_) == "abcd"
+
+
+def test_runs_of_another_problem_are_not_recombined():
+    def fitted():
+        return ConsensusNMF(4, n_runs=3, scale="std", random_state=0).fit(X)
+
+    for changes in ({"beta_loss": KL}, {"scale": None}, {"n_components": 3}):
+        with pytest.raises(ValueError, match="parameters of the fit"):
+            fitted().set_params(**changes).recombine(0.1, X)
+    with pytest.raises(ValueError, match="needs the X"):
+        fitted().recombine(0.1, X[:50])
+    with pytest.raises(ValueError, match="'outlier_distance' parameter"):
+        fitted().recombine(-1)
+    released = load(Path(__file__).parent / "saved/format-1/consensus.model.npz")
+    with pytest.raises(ValueError, match="holds no runs"):
+        released.recombine(0.1)

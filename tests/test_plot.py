@@ -39,6 +39,8 @@ PICTURES = {
     "component_images": lambda: (consensus(), (3, 4)),
     "component_spectra": lambda: (consensus(),),
     "consensus_heatmap": lambda: (consensus(),),
+    "run_clustergram": lambda: (consensus(),),
+    "usage_by_group": lambda: (consensus(), consensus().transform(X), CLASSES),
 }
 
 
@@ -157,6 +159,64 @@ def test_many_samples_get_one_label_for_each_block():
     assert not plot.consensus_heatmap(consensus(90), range(90)).get_yticklabels()
 
 
+def all_text(ax):
+    return [*ax.texts, *ax.get_xticklabels(), *ax.get_yticklabels()]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["top_features", "component_images", "component_spectra", "run_clustergram", "usage_by_group"],
+)
+def test_components_go_by_their_names_and_one_of_few_samples_is_marked(name):
+    loud = np.vstack([X, 500 * np.eye(12)[0]])
+    model = ConsensusNMF(4, n_runs=3, random_state=0).fit(loud)
+    model.name_components({0: r"$\nosuch$", 3: "$x_$"})
+    more = {"component_images": [(3, 4)], "usage_by_group": [model.transform(X), CLASSES]}
+    ax = getattr(plot, name)(model, *more.get(name, []))
+    named = [text for text in all_text(ax) if "$" in text.get_text()]
+    assert [text.get_text() for text in named] == [r"$\nosuch$", "$x_$ (only 1 sample)"]
+    assert named[0].get_color() != named[1].get_color()
+    assert not any("nmf" in text.get_text() for text in all_text(ax))
+    render(ax)
+
+
+def test_a_component_of_few_samples_is_drawn_last_unless_it_is_asked_for():
+    model = NMF(4, random_state=0).fit(np.vstack([X, 500 * np.eye(12)[0]]))
+    for components, expected in [(None, "1230"), ([0, "nmf2"], "02"), ("nmf3", "3")]:
+        labels = plot.component_spectra(model, components=components).get_yticklabels()
+        assert "".join(label.get_text()[0] for label in labels) == expected
+
+
+@pytest.mark.parametrize("name", ["top_features", "component_images", "component_spectra"])
+def test_only_a_signed_picture_has_a_legend(name):
+    draw, (unsigned, *arguments) = getattr(plot, name), PICTURES[name]()
+    legend = draw(PCA(6).fit(X), *arguments).get_legend()
+    assert [text.get_text() for text in legend.texts] == ["Positive", "Negative"]
+    assert draw(unsigned, *arguments).get_legend() is None
+
+
+def test_the_clustergram_has_a_block_for_each_component_and_counts_the_outliers():
+    model = ConsensusNMF(5, n_runs=6, max_iter=999, random_state=0).fit(X)
+    outliers = round(6 * np.sum(1 - model.recombine(0.1).support_))
+    assert outliers > 0
+    assert f" {outliers} of 30 " in plot.run_clustergram(model, 0.1).get_title()
+    blocks = np.arange(12) // 4
+    distances = plot.run_clustergram(consensus()).images[0].get_array()
+    np.testing.assert_array_equal(distances < 0.5, blocks[:, None] == blocks)
+
+
+def test_usage_by_group_shows_mean_shares_in_the_order_of_the_categories():
+    model = NMF.from_components(np.eye(2)).name_components(["a", "b"])
+    W = pd.DataFrame({"b": [1, 1, 5, 0, 9], "a": [3, 1, 0, 0, 9]})
+    groups = pd.Categorical(["$z_$", "$z_$", "y", "y", None], ["y", "unused", "$z_$"])
+    ax = plot.usage_by_group(model, W, pd.Series(groups))
+    np.testing.assert_allclose(ax.images[0].get_array(), [[0, 100], [62.5, 37.5]])
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["y (1)", "$z_$ (2)"]
+    render(ax)
+    numbered = plot.usage_by_group(model, W, np.array([10, 9, np.nan, 9, 10]))
+    assert [label.get_text() for label in numbered.get_yticklabels()] == ["9.0 (1)", "10.0 (2)"]
+
+
 @pytest.mark.parametrize(
     ("draw", "error", "message"),
     [
@@ -170,6 +230,14 @@ def test_many_samples_get_one_label_for_each_block():
         (lambda: plot.component_images(consensus(), (4, 4)), ValueError, "product is 12"),
         (lambda: plot.component_images(consensus(), 12), ValueError, "height and a width"),
         (lambda: plot.component_spectra(consensus(), [1, 2]), ValueError, "12 features"),
+        (lambda: plot.top_features(consensus(), components="a"), ValueError, "their names"),
+        (lambda: plot.run_clustergram(PCA(2).fit(X)), ValueError, "Fit a ConsensusNMF"),
+        (lambda: plot.run_clustergram(consensus(), -1), ValueError, "'outlier_distance'"),
+        (lambda: plot.usage_by_group(consensus(), X, CLASSES), ValueError, "12 columns"),
+        (lambda: plot.usage_by_group(consensus(), X[:, :3], [1]), ValueError, "90 rows"),
+        (lambda: plot.usage_by_group(consensus(), X[:, :3], "type"), TypeError, "Got str"),
+        (lambda: plot.usage_by_group(consensus(), [[0, 0, 0]], [1]), ValueError, "No row"),
+        (lambda: plot.usage_by_group(consensus(), [[0, -1, 0]], [1]), ValueError, "column 1"),
         (lambda: plot.consensus_heatmap(consensus(), "ab"), ValueError, "30 samples"),
         (
             lambda: plot.consensus_heatmap(ConsensusNMF(3, random_state=0).fit(X)),

@@ -1,5 +1,6 @@
 """The estimator that keeps what many random restarts agree on."""
 
+import copy
 import math
 from typing import Any, ClassVar, Self
 
@@ -12,10 +13,13 @@ from ..._input.read import as_sample_weight
 from ..._rankfold import NmfFit, ensure_room
 from ..._storage import storable
 from . import consensus_samples as samples
-from .base import NonNegativeModel, moderated, scaled_statistics
+from .annotation import Annotated, per_component
+from .base import moderated, scaled_statistics
 from .batch import Batch
-from .consensus_match import FAILED, agreement, bytes_to_combine, medians
+from .consensus_match import FAILED, agreement, bytes_to_combine, match_runs, medians
+from .consensus_runs import Runs
 from .diagnostics import warn_of_dead_components
+from .effective_samples import Evidence
 from .parameters import (
     DATA_RULES,
     OBJECTIVE_RULES,
@@ -24,12 +28,12 @@ from .parameters import (
     repeats_for_prior,
     settings_of,
 )
-from .settings import Settings
+from .settings import Prior, Settings
 from .start import Start, fixed_factor, plan_start
 
 
 @storable("solver")
-class ConsensusNMF(NonNegativeModel):
+class ConsensusNMF(Annotated):
     """NMF whose components are what the best of many fits from random starts agree on.
 
     The components of the third of the runs that fit best are matched one to one, by their cosines.
@@ -45,6 +49,7 @@ class ConsensusNMF(NonNegativeModel):
     outlier_distance : float, default=0.5
         A run's component is dropped if it lies further than this from the member of its set that
         has the most neighbours, both at unit length. 0.5 is a cosine of 0.875; 2 keeps all.
+        `recombine` changes it afterwards.
     consensus_matrix : bool, default=False
         Also compute `consensus_matrix_` and `cophenetic_correlation_`, which takes
         ``24 * n_samples**2`` bytes.
@@ -73,13 +78,19 @@ class ConsensusNMF(NonNegativeModel):
     ----------
     components_ : ndarray of shape (n_components, n_features)
         H, for the scaled columns. Its rows have unit length unless H is penalised, and come in
-        falling order of ``‖W[:, a]‖ ‖H[a]‖``, after any fixed ones.
+        falling order of ``‖W[:, a]‖ ‖H[a]‖``, after any fixed ones. Those of few samples come
+        last.
     stability_ : ndarray of shape (n_components,)
         From 1, if every run found the same component, to 0, if its versions are no more like
         each other than like another component. It is their mean silhouette by cosine distance,
         outliers included.
     support_ : ndarray of shape (n_components,)
         The share of the runs whose version of the component is within `outlier_distance` of it.
+    effective_samples_ : ndarray of shape (n_components,)
+    few_samples_ : ndarray of bool of shape (n_components,)
+    component_names_ : ndarray of shape (n_components,)
+        These three are as in `NMF`. Every run finds a component of a few outlying samples, so
+        `stability_` does not expose it, and `few_samples_` does.
     consensus_matrix_ : ndarray of shape (n_samples, n_samples)
         The share of the runs in which two samples have the same largest weight's component. Only
         with ``consensus_matrix=True``.
@@ -90,6 +101,13 @@ class ConsensusNMF(NonNegativeModel):
         ``sqrt(2 * divergence)`` of the consensus, which fits about as well as the better runs.
     run_errors_ : ndarray of shape (n_runs,)
         The same for each run.
+    run_objectives_ : ndarray of shape (n_runs,)
+        What the runs are ranked by: their errors, with the penalties or the prior.
+    run_components_ : ndarray of shape (n_runs, n_components, n_features)
+        Each run's H, in its own order.
+    run_first_minima_ : ndarray of shape (n_runs, n_components, n_features)
+        The same at unit length, where each run first fitted as well as it did in the end.
+        `stability_` and `support_` are judged there.
     n_components_ : int
     n_iter_ : int
         The iterations of the longest run.
@@ -210,14 +228,57 @@ class ConsensusNMF(NonNegativeModel):
         """
         return self._fit(X, sample_weight, wants_W=True)
 
-    def _fit(self, X: MatrixLike, sample_weight: MatrixLike, *, wants_W: bool) -> Any:
+    def recombine(self, outlier_distance: float, X: MatrixLike = None, **fit_params: Any) -> Self:
+        """Return the model for another `outlier_distance`, from the runs that this one has kept.
+
+        Parameters
+        ----------
+        outlier_distance : float
+            `rankfold.plot.run_clustergram` helps to choose it.
+        X : matrix of shape (n_samples, n_features), optional
+            That of the fit. With it, the medians are taken anew and iterated to a minimum, which
+            gives what `fit` would. Without it, the components stay and only `support_` changes.
+        **fit_params
+            What `fit` was given beside X, such as `sample_weight`.
+
+        Returns
+        -------
+        ConsensusNMF
+            A new model. The components' names follow them.
+
+        Examples
+        --------
+        >>> from rankfold import ConsensusNMF
+        >>> X = [[3, 4, 0], [6, 8, 0], [0, 0, 2], [3, 4, 1]]
+        >>> ConsensusNMF(2, random_state=0).fit(X).recombine(0.1, X).support_
+        array([1., 1.])
+        """
+        runs, components = Runs.kept_by(self), self._checked_components()
+        model = copy.copy(self).set_params(outlier_distance=outlier_distance)
+        model._check_parameters()
+        if X is None:
+            model.support_ = agreement(components, runs.first_minima, outlier_distance).support
+            return model
+        model._fit(X, **{"sample_weight": None, **fit_params}, wants_W=False, kept=runs)
+        for name in ("consensus_matrix_", "cophenetic_correlation_"):
+            if name in vars(self):
+                setattr(model, name, getattr(self, name))
+        if (names := per_component(self, "component_names_")) is not None:
+            model.name_components(names[match_runs(model.components_, [components]).places[:, 0]])
+        return model
+
+    def _fit(
+        self, X: MatrixLike, sample_weight: MatrixLike, *, wants_W: bool, kept: Runs | None = None
+    ) -> Any:
         self._check_parameters()
-        data = self._read_to_fit(X, masked_as_nan=self.missing == "nan")
+        read = self._read_to_fit if kept is None else self._read_as_fitted
+        data = read(X, masked_as_nan=self.missing == "nan")
         (n_samples, n_features), k, n_runs = data.shape, int(self.n_components), int(self.n_runs)
         sample_weight, unit = moderated(as_sample_weight(sample_weight, n_samples))
         total_weight = float(n_samples if sample_weight is None else sample_weight.sum())
         ensure_room(bytes_to_combine(n_runs, k, n_features))
-        if self.consensus_matrix:
+        compares = self.consensus_matrix and kept is None
+        if compares:
             _ensure_room_to_compare(n_samples)
         settings = settings_of(vars(self), n_features, total_weight)
         fixed = fixed_factor(data, self.fixed_components)
@@ -228,21 +289,26 @@ class ConsensusNMF(NonNegativeModel):
             scaled = scaled_statistics(data, source, settings, self.scale)
             repeats = repeats_for_prior(self.prior, settings, sample_weight, unit)
             batch = Batch(data, source, scaled, settings, total_weight, repeats)
-            fits = batch.restarts(start, n_runs, self.random_state, self.verbose)
-            runs = np.array([fit.components.T for fit in fits])
-            fit = _consensus(batch, start, runs, np.array([f.objective for f in fits]), distance)
-        settings.warn_unless_converged(2 * sum(run.is_converged for run in fits) > n_runs)
-        components, W = fit.components.T, fit.weights
+            fits = [] if kept else batch.restarts(start, n_runs, self.random_state, self.verbose)
+            runs = kept or Runs.of(fits, data.dtype, unit)
+            if kept:
+                self._check_same_problem(settings, scaled.scale, kept)
+            fit = _consensus(batch, start, runs, unit, distance)
+        settings.warn_unless_converged(
+            2 * sum(run.is_converged for run in fits or [fit]) > len(fits)
+        )
+        evidence = Evidence.of(fit, settings.beta, n_samples, sample_weight, unit)
+        order = evidence.order(0 if fixed is None else len(fixed))
+        components = fit.components.take(order, axis=1).T
+        W = fit.weights.take(order, axis=1) if wants_W and fit.weights is not None else None
         solvers = [settings.with_prior_of(run) for run in fits]
-        settings = frozen(settings, self.random_state).with_prior_of(fit)
+        settings = _reordered(frozen(settings, self.random_state).with_prior_of(fit), order)
         if wants_W and W is None:
             W = settings.solve_W(data, components, scaled.scale)
         if settings.is_penalised and scaled.statistics.greatest > 0:
-            warn_of_dead_components(fit.is_used)
-        # The search brings runs together even on noise, so each is judged where it first settled.
-        settled = [(run.components if run.tied is None else run.tied).T for run in fits]
-        stability, support = agreement(components, settled, distance)
-        compared = _compare(data, solvers, runs, scaled.scale) if self.consensus_matrix else {}
+            warn_of_dead_components([fit.is_used[a] for a in order])
+        stability, support = agreement(components, runs.first_minima, distance)
+        compared = _compare(data, solvers, runs.components, scaled.scale) if compares else {}
         self._commit(
             n_features,
             data.names,
@@ -252,26 +318,46 @@ class ConsensusNMF(NonNegativeModel):
             stability_=stability,
             support_=support,
             n_components_=k,
-            n_iter_=max(run.iterations for run in fits),
             reconstruction_err_=fit.error * math.sqrt(unit),
-            run_errors_=np.array([run.error for run in fits]) * math.sqrt(unit),
+            **runs.attributes(),
+            **evidence.attributes(order),
             **compared,
         )
         return W
 
+    def _check_same_problem(self, settings: Settings, scale: Array | None, runs: Runs) -> None:
+        """The kept runs are of use only for the objective that they minimised."""
+        fitted = self._settings_
+        is_same = (
+            settings._replace(seed=fitted.seed, prior=fitted.prior) == fitted
+            and runs.components.shape[:2] == (self.n_runs, self.n_components)
+            and np.shape(scale) == np.shape(self.scale_)  # type: ignore[arg-type]
+            and np.allclose(*(1.0 if s is None else s for s in (scale, self.scale_)), 1e-4, 0)
+        )
+        if not is_same:
+            raise ValueError(
+                "recombine needs the X, the sample weights and the parameters of the fit, but "
+                "some have changed. Pass those, or call fit."
+            )
 
-def _consensus(
-    batch: Batch, start: Start, runs: Array, objectives: Array, distance: float
-) -> NmfFit:
+
+def _consensus(batch: Batch, start: Start, runs: Runs, unit: float, distance: float) -> NmfFit:
     """The fit from the runs' medians or, if those lead to a poor minimum, from the best run."""
 
     def fit_from(H: Array) -> NmfFit:
         return batch.fit(start._replace(init="custom", H=H), 0, sorts=True)
 
-    fit = fit_from(medians(runs, objectives, distance))
-    if fit.objective <= FAILED * np.median(objectives):
+    fit = fit_from(medians(runs.components, runs.objectives, distance))
+    if fit.objective * math.sqrt(unit) <= FAILED * np.median(runs.objectives):
         return fit
-    return min(fit, fit_from(runs[np.argmin(objectives)]), key=lambda fit: fit.objective)
+    best = runs.components[np.argmin(runs.objectives)]
+    return min(fit, fit_from(best), key=lambda fit: fit.objective)
+
+
+def _reordered(settings: Settings, order: Array) -> Settings:
+    if settings.prior is None:
+        return settings
+    return settings._replace(prior=Prior(*(tuple(row[a] for a in order) for row in settings.prior)))
 
 
 def _ensure_room_to_compare(n_samples: int) -> None:

@@ -1,6 +1,6 @@
 """From the components of many runs to one set, and how far the runs bear it out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -33,10 +33,23 @@ class Agreement(NamedTuple):
     support: Array
 
 
+class Matching(NamedTuple):
+    """Each component's version in each run. Both have shape (k, n_runs)."""
+
+    #: Its row in that run.
+    places: Array
+    #: How far it lies from the component, both at unit length.
+    distances: Array
+
+    def support(self, outlier_distance: float) -> Array:
+        """The share of the runs whose version is near each component."""
+        return np.mean(self.distances <= outlier_distance, axis=1)
+
+
 def bytes_to_combine(n_runs: int, k: int, n_features: int) -> float:
     """The memory that the runs and their matching need together."""
     count = float(n_runs) * k
-    return 8 * count * (4 * n_features + 3 * count)
+    return 8 * count * (5 * n_features + 3 * count)
 
 
 def medians(runs: Array, errors: Array, outlier_distance: float) -> Array:
@@ -58,19 +71,31 @@ def medians(runs: Array, errors: Array, outlier_distance: float) -> Array:
     return components
 
 
-def agreement(components: Array, runs: Sequence[Array], outlier_distance: float) -> Agreement:
-    """Match every run to `components`, one to one, and see how alike the matches are."""
-    k = len(components)
-    cosines = _cosines(_directions(np.vstack([components, *runs], dtype=np.float64))[0])
-    to_runs = cosines[:k, k:]
-    clusters = _assign(to_runs)
-    distances = np.sqrt(2 - 2 * np.take_along_axis(to_runs, clusters, axis=1))
-    support = np.mean(distances <= outlier_distance, axis=1) * components.any(axis=1)
-    return Agreement(_silhouettes(cosines[k:, k:], clusters), support)
+def match_runs(components: Array, runs: Iterable[Array]) -> Matching:
+    """Match the components of every run to `components`, one to one, by their cosines."""
+    steps = _steps(_directions(components)[0])
+    cosines = np.hstack([_inner(steps, _steps(_directions(run)[0])) for run in runs])
+    clusters = _assign(cosines)
+    distances = np.sqrt(2 - 2 * np.take_along_axis(cosines, clusters, axis=1))
+    return Matching(clusters % len(components), distances)
+
+
+def agreement(components: Array, runs: Array, outlier_distance: float) -> Agreement:
+    """Match every run to `components`, and see how alike the matches are."""
+    matching, (n_runs, k, n_features) = match_runs(components, runs), runs.shape
+    cosines = cosines_of(runs.reshape(-1, n_features))
+    stability = _silhouettes(cosines, matching.places + k * np.arange(n_runs))
+    return Agreement(stability, matching.support(outlier_distance) * components.any(axis=1))
+
+
+def cosines_of(vectors: Array) -> Array:
+    """Between each pair of rows. A row of zeros is like no other."""
+    return _cosines(_directions(vectors)[0])
 
 
 def _directions(vectors: Array) -> tuple[Array, Array]:
     """At unit length, and the lengths."""
+    vectors = np.ascontiguousarray(vectors, dtype=np.float64)
     lengths = _lengths(vectors)
     return vectors / np.where(lengths > 0, lengths, 1)[:, None], lengths
 
@@ -80,9 +105,17 @@ def _lengths(vectors: Array) -> Array:
 
 
 def _cosines(directions: Array) -> Array:
+    steps = _steps(directions)
+    return _inner(steps, steps)
+
+
+def _steps(directions: Array) -> Array:
     steps = directions / GRID
-    np.rint(steps, out=steps)
-    return np.minimum(steps @ steps.T * GRID**2, 1.0)
+    return np.rint(steps, out=steps)
+
+
+def _inner(steps: Array, other_steps: Array) -> Array:
+    return np.minimum(steps @ other_steps.T * GRID**2, 1.0)
 
 
 def _match(cosines: Array, k: int, pattern: int) -> Array:
