@@ -13,7 +13,7 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 from sklearn.exceptions import NotFittedError
 
-from rankfold import NMF, PCA, ConsensusNMF, OjaPCA, TruncatedSVD, plot, select_rank
+from rankfold import NMF, PCA, ConsensusNMF, OjaPCA, RankSelection, TruncatedSVD, plot, select_rank
 
 mpl.use("agg")
 
@@ -101,6 +101,21 @@ def test_rank_curve(ax):
     assert selection().plot(ax) is ax
     np.testing.assert_array_equal(ax.lines[0].get_data(), [table["rank"], table["held_out_loss"]])
     assert list(ax.lines[-1].get_xdata()) == [3, 3]
+
+
+def test_rank_curve_shows_the_tied_ranks_and_a_consensus(ax):
+    table = {
+        "rank": [2, 3, 4, 5],
+        "held_out_loss": [9, 5.15, 5, 5.1],
+        "standard_error": [0.1, 0.1, 0, 0.1],
+        "stability": [1, 0.9, 0.8, 0.5],
+        "consensus_error": [4, 3, 2, 1],
+        "few_samples": [0, 0, 0, 1],
+    }
+    plot.rank_curve(RankSelection(4, {name: np.array(v) for name, v in table.items()}, 5), ax=ax)
+    assert "Not told apart: 3 to 5" in [text.get_text() for text in ax.get_legend().texts]
+    drawn = [list(line.get_ydata()) for twin in ax.figure.axes[1:] for line in twin.lines]
+    assert drawn == [table["consensus_error"], table["stability"], [0.5]]
 
 
 def test_top_features_show_size_and_sign(ax):

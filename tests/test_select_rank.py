@@ -1,5 +1,9 @@
 """select_rank finds planted ranks, whatever form the matrix has."""
 
+import pickle
+from itertools import islice
+from pathlib import Path
+
 import anndata
 import numpy as np
 import pandas as pd
@@ -7,9 +11,10 @@ import polars as pl
 import pytest
 import scipy.sparse as sp
 
-from rankfold import NMF, CsrMatrix, select_rank
+from rankfold import NMF, ConsensusNMF, CsrMatrix, load, select_rank
 from rankfold._core.data import InMemory
 from rankfold._estimators.nmf import rank
+from rankfold._estimators.nmf.rank_rule import Curve, Scores
 from rankfold._input.values import Domain
 
 KL = "kullback-leibler"
@@ -37,7 +42,7 @@ def test_a_planted_rank_is_found(k, shape, noise, beta_loss):
     ranks = [2, k - 1, k, k + 1, k + 4]
     data = planted(shape, k, noise)
     found = select_rank(data, ranks, beta_loss=beta_loss, max_iter=999, random_state=0)
-    assert found.best_rank == k
+    assert found.best_rank == found.tied_ranks[0] == k
     assert found.table["held_out_loss"][-1] > found.table["held_out_loss"][2]
     assert np.all(np.diff(found.table["training_error"]) < 0)
 
@@ -53,19 +58,34 @@ def test_an_exact_matrix_has_its_own_rank():
     assert select(exact, range(1, 8), n_folds=None, tol=0).best_rank == 3
 
 
-def test_the_loss_is_minus_the_score_of_rows_that_the_fit_did_not_see():
-    options = {"beta_loss": KL, "scale": "std", "alpha_W": 1e-3}
-    ((training, held_out, seed),) = rank._folds(len(X), 1, 0)
-    model = NMF(3, random_state=seed, **options).fit(X[training])
-    table = select(X, [3], n_folds=1, **options).table
-    assert table["held_out_loss"][0] == pytest.approx(-model.score(X[held_out]))
+def test_every_entry_of_the_rows_that_the_fit_did_not_see_is_scored_once():
+    training, held_out, seed = next(rank._folds(len(X), 0))
+    model = NMF(1, random_state=seed).fit(X[training])
+    (h,), random, total = model.components_, np.random.default_rng(seed), 0.0
+    for rows in np.split(X[held_out], 4):
+        for is_hidden in random.permutation(40) % 5 == np.arange(5)[:, None]:
+            w = rows[:, ~is_hidden] @ h[~is_hidden] / np.sum(h[~is_hidden] ** 2)
+            total += np.sum((rows - np.outer(w, h))[:, is_hidden] ** 2) / 2
+    table = select(X, [1], n_folds=1).table
+    assert table["held_out_loss"][0] == pytest.approx(total / X[held_out].size)
     assert table["training_error"][0] == model.reconstruction_err_
 
 
-def test_the_folds_hold_out_each_row_once():
-    folds = list(rank._folds(23, 5, 0))
+def test_every_fold_has_the_scales_of_all_the_rows():
+    # Nearly all of this column is in one row, which would swamp the fold that holds it out.
+    rare = np.column_stack([X, np.eye(80)[0] + 1e-3 * np.eye(80)[1]])
+    found = select(rare, scale="std", n_folds=5)
+    expected = select(rare / rare.std(axis=0), n_folds=5).table["held_out_loss"]
+    np.testing.assert_allclose(found.table["held_out_loss"], expected, rtol=0.01)
+    assert found.best_rank == 3
+
+
+def test_each_round_of_folds_holds_out_each_row_once():
+    folds = list(islice(rank._folds(23, 0), 10))
     assert all(sorted([*training, *held_out]) == [*range(23)] for training, held_out, _ in folds)
-    assert sorted(row for _, held_out, _ in folds for row in held_out) == [*range(23)]
+    for one_round in (folds[:5], folds[5:]):
+        assert sorted(row for _, held_out, _ in one_round for row in held_out) == [*range(23)]
+    assert set(folds[0][1]) != set(folds[5][1])
 
 
 def test_more_ranks_check_and_copy_no_more_of_x(monkeypatch):
@@ -88,9 +108,20 @@ def test_more_ranks_check_and_copy_no_more_of_x(monkeypatch):
 def test_the_standard_error_is_that_of_the_paired_gaps():
     random = np.random.default_rng(0)
     losses = 100 * random.random(20) + random.random((3, 20)) + [[2], [0], [1]]
-    means, errors = rank._compare(7 * losses, np.full(20, 7))
+    means, errors = Curve.of(7 * losses, np.full(20, 7), are_folds=False)
     np.testing.assert_allclose(means, losses.mean(axis=1))
     np.testing.assert_allclose(errors, (losses - losses[1]).std(axis=1, ddof=1) / np.sqrt(20))
+    of_folds = Curve.of(7 * losses, np.full(20, 7), are_folds=True).errors
+    np.testing.assert_allclose(of_folds, errors * np.sqrt(1 + 20 / 4))
+
+
+def test_a_choice_that_hangs_on_one_fold_is_unsteady():
+    def steadiness(gains):
+        losses = np.array([[[9.0], [5 + gain], [5]] for gain in gains])
+        return Scores(losses, np.ones((len(gains), 1))).steadiness(0)
+
+    assert steadiness([1, 1.1, 0.9, 1, 1]) == 1
+    assert steadiness([1, 1, 1, 1, -1.2]) < 0.8
 
 
 @pytest.mark.parametrize(
@@ -108,14 +139,28 @@ def test_the_standard_error_is_that_of_the_paired_gaps():
     ],
 )
 def test_the_smallest_rank_that_ties_with_the_lowest_is_chosen(means, error, expected):
-    assert rank._first_tied(np.array(means, dtype=float), np.full(3, error)) == expected
+    assert Curve(np.array(means, dtype=float), np.full(3, error)).choice() == expected
 
 
-def test_a_large_matrix_needs_fewer_folds():
-    assert select(X, [1], n_folds=None).n_folds == 5
-    assert select(np.ones((2500, 500)), [1], n_folds=None, tol=0, max_iter=2).n_folds == 1
-    assert select(np.eye(2500, 500), [1], n_folds=None, tol=0, max_iter=2).n_folds == 5
-    assert select(X[:3], [1], n_folds=None).n_folds == 3
+def test_folds_are_added_until_the_choice_is_steady_or_they_cost_too_much(monkeypatch):
+    clear = select(X, n_folds=None)
+    assert clear.n_folds == 5
+    assert clear.steadiness >= 0.9
+    monkeypatch.setattr(Scores, "steadiness", lambda scores, _: len(scores.entries) / 13)
+    assert select(X, [1], n_folds=None).n_folds == 15
+    assert select(X[:3], [1], n_folds=7).n_folds == 7
+    monkeypatch.setattr(rank, "MOST_VALUES", 3 * X.size)
+    assert select(X, [1], n_folds=None).n_folds == 3
+
+
+def test_seeds_agree_on_a_weak_component_and_their_ranges_hold_the_answer():
+    random = np.random.default_rng(0)
+    W, H = random.gamma(0.5, 1, (200, 4)) * [8, 8, 8, 0.9], random.gamma(0.5, 1, (4, 60))
+    data = random.poisson(W @ H)
+    options = {"n_folds": None, "scale": "std", "max_iter": 999}
+    found = [select(data, [2, 3, 4, 5], random_state=seed, **options) for seed in range(4)]
+    assert {each.best_rank for each in found} == {4}
+    assert all(each.tied_ranks[0] <= 4 <= each.tied_ranks[1] for each in found)
 
 
 @pytest.mark.parametrize(
@@ -178,6 +223,32 @@ def test_the_result_prints_as_a_table():
     assert "larger may be better" in repr(select(X, [1, 2]))
 
 
+def test_a_consensus_adds_its_columns_and_leaves_the_rest():
+    options = {"scale": "std", "max_iter": 999}
+    found, plain = select(X, consensus=4, n_init=1, **options), select(X, **options)
+    np.testing.assert_equal({name: found.table[name] for name in plain.table}, plain.table)
+    model = ConsensusNMF(4, n_runs=4, random_state=0, **options).fit(X)
+    assert found.table["stability"][2] == model.stability_.mean() < found.table["stability"][1]
+    assert found.table["consensus_error"][2] == model.reconstruction_err_
+    assert repr(found).splitlines()[0].split() == list(found.table)
+
+
+def test_the_result_is_saved_whole(tmp_path):
+    found = select(X, consensus=2)
+    found.save(tmp_path / "ranks.npz")
+    for copy in (load(tmp_path / "ranks.npz"), pickle.loads(pickle.dumps(found))):
+        np.testing.assert_equal(vars(copy), vars(found))
+        assert repr(copy) == repr(found)
+
+
+@pytest.mark.skipif(np.__version__.startswith("1."), reason="NumPy 2 wrote the pickle")
+def test_a_released_result_prints_and_has_a_range():
+    kept = Path(__file__).parent / "saved/format-1/rank-selection.pickle"
+    found = pickle.loads(kept.read_bytes())
+    assert found.tied_ranks[0] <= found.best_rank <= found.tied_ranks[1]
+    assert "<- best_rank" in repr(found)
+
+
 def test_verbose_shows_one_bar_for_all_the_fits(capsys):
     select(X, verbose=True)
     shown = capsys.readouterr().err
@@ -194,7 +265,8 @@ def test_bad_ranks_are_refused(ranks):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"n_folds": 6}, "n_folds"),
+        ({"n_folds": 0}, "n_folds"),
+        ({"consensus": 1}, "consensus"),
         ({"n_components": 3}, "from ranks"),
         ({"init": "custom"}, "only one rank"),
         ({"beta_loss": "poisson"}, "beta_loss"),

@@ -8,9 +8,10 @@ import numpy as np
 
 from .._core.axes import axes_or_new
 from .._core.params import ParameterError, integer
+from .._core.text import LONGEST_NAME, PLAIN, shortened
 from .._core.types import Array, MatrixLike
 from .._estimators.base import Estimator
-from ._model import LONGEST_NAME, PLAIN, Choice, chosen_components, label_of, set_ticks, shortened
+from ._model import Choice, chosen_components, label_of, set_ticks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

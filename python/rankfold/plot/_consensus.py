@@ -10,12 +10,13 @@ import numpy as np
 
 from .._core.axes import axes_or_new
 from .._core.params import NONE, check_parameters, number
+from .._core.text import PLAIN
 from .._core.types import Array
 from .._estimators.base import Estimator
 from .._estimators.nmf.consensus_match import cosines_of, match_runs
 from .._estimators.nmf.consensus_runs import Runs
 from .._estimators.nmf.consensus_samples import tree_order
-from ._model import PLAIN, attribute, chosen_components, label_of, set_ticks
+from ._model import attribute, chosen_components, label_of, set_ticks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._core.axes import axes_or_new, whole_numbers
 from .._estimators.base import Estimator
-from .._estimators.nmf.rank import RankSelection
+from .._estimators.nmf.rank_selection import RankSelection
 from ._model import attribute
 
 if TYPE_CHECKING:
@@ -76,7 +76,9 @@ def explained_variance(model: Estimator, *, ax: "Axes | None" = None) -> "Axes":
 def rank_curve(selection: RankSelection, *, ax: "Axes | None" = None) -> "Axes":
     """Draw the held-out loss against the rank, and mark the best rank.
 
-    The bars are one standard error of each rank's gap to the lowest loss.
+    The bars are one standard error of each rank's gap to the lowest loss, and a band covers
+    the ranks that the data cannot tell apart. If `select_rank` was asked for a consensus, its
+    stability and error are drawn too, against scales on the right.
 
     Parameters
     ----------

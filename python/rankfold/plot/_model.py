@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .._core.params import ParameterError, integer
+from .._core.text import PLAIN, WARNING, shortened
 from .._core.types import Array
 from .._estimators.base import Estimator
 from .._estimators.nmf.annotation import few_samples_last, per_component
@@ -15,10 +16,6 @@ if TYPE_CHECKING:
 
 #: One or more components, by number or by name.
 Choice = int | str | Iterable[int | str] | None
-#: Keeps matplotlib from reading a user's text as mathematics or TeX.
-PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
-#: A longer name would run into the next panel.
-LONGEST_NAME = 50
 
 
 class Label(NamedTuple):
@@ -34,7 +31,7 @@ class Label(NamedTuple):
 
     @property
     def style(self) -> dict[str, Any]:
-        return {**PLAIN, "color": "firebrick", "style": "italic"} if self.warning else PLAIN
+        return WARNING if self.warning else PLAIN
 
 
 def label_of(model: Estimator, a: int, prefix: str = "") -> Label:
@@ -84,7 +81,3 @@ def attribute(model: Estimator, name: str, advice: str) -> Array:
     if not hasattr(model, name):
         raise ValueError(f"This {type(model).__name__} has no {name}. {advice}")
     return np.asarray(getattr(model, name))
-
-
-def shortened(name: str) -> str:
-    return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 1] + "…"

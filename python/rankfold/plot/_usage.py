@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._core.axes import axes_or_new
+from .._core.text import PLAIN, shortened
 from .._core.types import MatrixLike
 from .._estimators.base import Estimator
 from .._input.groups import as_groups
 from .._input.names import names_of
 from .._input.read import as_factor
 from .._input.values import NON_NEGATIVE
-from ._model import PLAIN, Choice, chosen_components, label_of, set_ticks, shortened
+from ._model import Choice, chosen_components, label_of, set_ticks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -41,10 +41,6 @@ class Matching(NamedTuple):
     #: How far it lies from the component, both at unit length.
     distances: Array
 
-    def support(self, outlier_distance: float) -> Array:
-        """The share of the runs whose version is near each component."""
-        return np.mean(self.distances <= outlier_distance, axis=1)
-
 
 def bytes_to_combine(n_runs: int, k: int, n_features: int) -> float:
     """The memory that the runs and their matching need together."""
@@ -85,7 +81,12 @@ def agreement(components: Array, runs: Array, outlier_distance: float) -> Agreem
     matching, (n_runs, k, n_features) = match_runs(components, runs), runs.shape
     cosines = cosines_of(runs.reshape(-1, n_features))
     stability = _silhouettes(cosines, matching.places + k * np.arange(n_runs))
-    return Agreement(stability, matching.support(outlier_distance) * components.any(axis=1))
+    return Agreement(stability, support_of(components, matching.distances, outlier_distance))
+
+
+def support_of(components: Array, distances: Array, outlier_distance: float) -> Array:
+    """The share of the runs whose version is near each component. One of zeros has none."""
+    return np.mean(distances <= outlier_distance, axis=1) * components.any(axis=1)
 
 
 def cosines_of(vectors: Array) -> Array:

@@ -25,21 +25,23 @@ def held_out_losses(
     fits: Sequence[tuple[Settings, Array]],
     scale: Array | None,
     sample_weight: Array | None = None,
+    *,
+    hides_all: bool = False,
 ) -> tuple[Array, Array]:
     """Each fit's loss on each group's hidden entries, and how many those are.
 
-    The fits are settings and components. They share their seed, loss and `missing`.
+    The fits are settings and components. They share their seed, loss and `missing`. If it
+    `hides_all`, fewer and larger sets of rows each serve as several groups, so that every entry
+    is hidden in its turn.
     """
-    (n_rows, n_columns), common = data.shape, fits[0][0]
+    n_columns, common = data.shape[1], fits[0][0]
     random = np.random.default_rng(common.seed)
     folds = [random.permutation(n_columns) % FOLDS for _ in range(GROUPS // FOLDS)]
     scale = np.ones(n_columns) if scale is None else scale
     fits = [(settings, components.astype(np.float64)) for settings, components in fits]
-    n_groups, end = min(GROUPS, n_rows), 0
-    losses, entries = np.zeros((len(fits), n_groups)), np.zeros(n_groups)
-    for group, rows in _groups(data, common, n_groups):
-        first, end = end, end + rows.shape[0]
-        counts = None if sample_weight is None else sample_weight[first:end]
+    losses, entries = np.zeros((len(fits), GROUPS)), np.zeros(GROUPS)
+    for group, first, rows in _groups(data, common, FOLDS if hides_all else 1):
+        counts = None if sample_weight is None else sample_weight[first:][: rows.shape[0]]
         is_hidden = folds[group // FOLDS] == group % min(FOLDS, n_columns)
         solved = _solved_on(np.flatnonzero(~is_hidden), rows, fits, scale)
         columns = np.flatnonzero(is_hidden)
@@ -54,14 +56,19 @@ def held_out_losses(
     return losses, entries
 
 
-def _groups(data: Data, settings: Settings, count: int) -> Iterator[tuple[int, InMemory]]:
-    """Each group's number and its checked rows, in as many pieces as the blocks cut it into."""
+def _groups(data: Data, settings: Settings, turns: int) -> Iterator[tuple[int, int, InMemory]]:
+    """Each group's number, first row and checked rows, in as many pieces as the blocks make.
+
+    So many `turns` of consecutive groups have the same rows.
+    """
+    count = min(GROUPS // turns, data.shape[0])
     cuts = np.arange(count + 1) * data.shape[0] // count
     for first_row, block in data.numbered_blocks():
         settings.domain().checked_statistics(block, first_row=first_row)
         local = np.clip(cuts - first_row, 0, block.shape[0])
-        for group in np.flatnonzero(np.diff(local)):
-            yield int(group), block.rows(local[group], local[group + 1])
+        for i in np.flatnonzero(np.diff(local)).tolist():
+            rows = block.rows(local[i], local[i + 1])
+            yield from ((i * turns + turn, first_row + local[i], rows) for turn in range(turns))
 
 
 def _solved_on(

@@ -1,110 +1,35 @@
 """Choosing the number of components by how well each predicts entries that it has not seen."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from operator import methodcaller
+from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
-from ..._core.axes import axes_or_new, whole_numbers
 from ..._core.data import InMemory
-from ..._core.params import NONE, ParameterError, check_parameters, integer, seed_of
+from ..._core.params import BOOLEAN, NONE, ParameterError, check_parameters, integer, seed_of
 from ..._core.progress import progress_bar
+from ..._core.side_by_side import lanes_for, side_by_side
 from ..._core.threads import interruptibly
 from ..._core.types import Array, MatrixLike, Seed
 from .base import Checked, scaled_statistics
+from .consensus import ConsensusNMF
 from .estimator import NMF
 from .holdout import held_out_losses
 from .parameters import settings_of
-from .settings import Settings
+from .rank_rule import FOLDS, Scores
+from .rank_selection import STEADY, RankSelection
+from .settings import Settings, gain_of
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-#: The rows are dealt into this many folds.
-FOLDS = 5
-#: Once this many rows and non-zeros have been held out, a further fold changes the curve little.
-ENOUGH_ROWS, ENOUGH_VALUES = 500, 250_000
-#: Losses within this share of the lowest tie with it. Noise that was clipped at zero, or does not
-#: suit the loss, gives further components a gain that is consistent but this small.
-TIE = 0.02
-#: Bounds on that margin, as shares of the curve's whole fall. The upper matters where noise is
-#: most of the loss. The lower matters where there is none, and only the solvers' tolerance is left.
-LEAST_TIE, GREATEST_TIE = 1e-4, 0.01
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class RankSelection:
-    """What `select_rank` found. Print it to see the table.
-
-    Attributes
-    ----------
-    best_rank : int
-        The smallest rank whose held-out loss ties with the lowest. A tie is a gap within its
-        standard error, or one that is negligible: under 2% of the lowest loss and under 1% of
-        the fall to it from the first rank, or under 0.01% of that fall.
-    table : dict of ndarray
-        Columns with an entry for each rank, which ``pandas.DataFrame(table)`` accepts.
-
-        - "rank", in rising order.
-        - "held_out_loss": the mean loss of a hidden entry, or minus `NMF.score`.
-        - "standard_error": of the gap between that loss and the lowest, on the same entries.
-        - "training_error": the fits' mean `reconstruction_err_`, which falls with the rank.
-    n_folds : int
-        How many fifths of the rows were held out in turn.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from rankfold import select_rank
-    >>> X = np.random.default_rng(0).poisson(np.kron(np.eye(2), np.full((30, 20), 9)))
-    >>> select_rank(X, [1, 2, 3], random_state=0).table["rank"]
-    array([1, 2, 3])
-    """
-
-    best_rank: int
-    table: dict[str, Array]
-    n_folds: int
-
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the held-out loss against the rank, as `rankfold.plot.rank_curve` does.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes, optional
-            By default, those of a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-
-        Examples
-        --------
-        >>> import numpy as np
-        >>> from rankfold import select_rank
-        >>> X = np.random.default_rng(0).poisson(np.kron(np.eye(2), np.full((30, 20), 9)))
-        >>> ax = select_rank(X, [1, 2, 3], random_state=0).plot()
-        """
-        table, best, ax = self.table, self.best_rank, axes_or_new(ax)
-        ax.errorbar(
-            table["rank"], table["held_out_loss"], table["standard_error"], marker="o", ms=4
-        )
-        ax.axvline(best, color="C1", linestyle="--", zorder=0)
-        ax.set(xlabel="Rank", ylabel="Held-out loss per entry", title=f"Best rank: {best}")
-        whole_numbers(ax)
-        return ax
-
-    def __repr__(self) -> str:
-        lines = ["rank  held_out_loss  standard_error  training_error"]
-        for rank, loss, error, training in zip(*self.table.values(), strict=True):
-            mark = "  <- best_rank" if rank == self.best_rank else ""
-            lines.append(f"{rank:4d}  {loss:13.6g}  {error:14.2g}  {training:14.6g}{mark}")
-        least, greatest = self.table["rank"][[0, -1]]
-        if least < greatest == self.best_rank:
-            lines.append("The best rank is the largest that was tried: a larger may be better.")
-        elif 1 < self.best_rank == least < greatest:
-            lines.append("The best rank is the smallest that was tried: a smaller may be better.")
-        return "\n".join(lines)
+#: However unsteady the choice, no more folds than this are made by default.
+MOST_FOLDS = 40
+#: Nor more than this many non-zeros would be fitted at each rank, but for the least folds.
+MOST_VALUES, LEAST_FOLDS = 40_000_000, 2
+RULES = {"n_folds": integer(1) | NONE, "consensus": BOOLEAN | integer(2)}
+#: These say how one fit starts or runs, which a consensus decides for itself.
+NOT_FOR_CONSENSUS = {"init", "n_init", "solver", "shuffle", "warm_start"}
 
 
 def select_rank(
@@ -112,16 +37,18 @@ def select_rank(
     ranks: Iterable[int],
     *,
     n_folds: int | None = None,
+    consensus: bool | int = False,
     random_state: Seed = None,
     verbose: int = 0,
     **parameters: Any,
 ) -> RankSelection:
     """Choose the number of components of an `NMF` by cross-validation.
 
-    Each rank is fitted to four fifths of the rows. In the other rows some entries are hidden,
-    W is solved from the rest, and the hidden entries are scored, as in `NMF.score`. Every
-    rank meets the same rows and entries. Too few components miss structure and too many fit noise,
-    and both raise this loss.
+    Each rank is fitted to four fifths of the rows. In the other rows each fifth of the entries
+    is hidden in turn, W is solved from the rest, and the hidden entries are scored, as in
+    `NMF.score`. Too few components miss structure and too many fit noise, and both raise this
+    loss. Every rank meets the same rows and entries, so their differences have a small standard
+    error, and the smallest rank within one of the lowest loss is chosen.
 
     Parameters
     ----------
@@ -129,9 +56,13 @@ def select_rank(
         Non-negative and in memory. Sparse input stays sparse.
     ranks : iterable of int
         The numbers of components to try, such as ``range(2, 21)``.
-    n_folds : int from 1 to 5, or None, default=None
-        How many fifths of the rows are held out in turn. None takes as many as it needs to hold
-        out 500 rows and 250,000 non-zeros: all five for a small matrix, one for a large.
+    n_folds : int or None, default=None
+        How many times a fifth of the rows is held out. After every five they are shuffled anew.
+        None goes on, five at a time, until nine seeds in ten would agree on the rank. It stops at
+        40, and sooner if X has over a million non-zeros: at 2 for 20 million. 1 is a quick look.
+    consensus : bool or int, default=False
+        Also fit a `ConsensusNMF` of each rank to all the rows, and add its stability and error to
+        the table and the plot. An integer is its `n_runs`. It has no say in `best_rank`.
     random_state : int, RandomState or None, default=None
         For the folds, the hidden entries and the starts.
     verbose : bool or int, default=0
@@ -143,7 +74,11 @@ def select_rank(
     Returns
     -------
     RankSelection
-        With `best_rank`, `table` and `plot()`.
+        With `best_rank`, `tied_ranks`, `table`, `plot()` and `save()`.
+
+    References
+    ----------
+    Nadeau and Bengio (2003), Machine Learning 52(3).
 
     Examples
     --------
@@ -155,35 +90,76 @@ def select_rank(
     3
     """
     tried = _checked_ranks(ranks)
-    check_parameters("select_rank", {"n_folds": n_folds}, {"n_folds": integer(1, FOLDS) | NONE})
+    check_parameters("select_rank", {"n_folds": n_folds, "consensus": consensus}, RULES)
     model = _checked_model(parameters, random_state, verbose)
-    data, settings = _read(X, model)
+    data, settings, scale = _read(X, model)
     seed = seed_of(random_state)
-    n_folds = min(_folds_needed(data) if n_folds is None else int(n_folds), data.shape[0])
+    judges = [_consensus_like(parameters, rank, consensus, seed) for rank in tried if consensus]
+    most = _most_folds(data) if n_folds is None else int(n_folds)
 
-    scored, training_errors = [], np.zeros(len(tried))
-    bar = progress_bar(verbose, "select_rank", n_folds * len(tried), "fit")
+    folds = []
+    bar = progress_bar(verbose, "select_rank", most * len(tried) + len(judges), "fit")
     with data.unchanged(), bar as progress:
-        for training, held_out, fold_seed in _folds(data.shape[0], n_folds, seed):
-            rows, fits = Checked(data.take_rows(training), settings, model.scale), []
-            rows.names = data.names
-            for i, rank in enumerate(tried):
-                fit = NMF(rank, random_state=fold_seed, **parameters).fit(rows)
-                fits.append((fit._settings_, fit.components_))
-                training_errors[i] += fit.reconstruction_err_ / n_folds
-                if progress is not None:
-                    progress(None)
-            del rows
-            scored.append(held_out_losses(data.take_rows(held_out), fits, fit.scale_))
+        for split in islice(_folds(data.shape[0], seed), most):
+            folds.append(_score_fold(data, split, tried, settings, scale, parameters, progress))
+            losses, entries, training_errors = map(np.array, zip(*folds, strict=True))
+            scores, is_round = Scores(losses, entries), len(folds) % FOLDS == 0
+            if n_folds is None and is_round and scores.steadiness(seed) >= STEADY:
+                break
+        curve = scores.curve()
+        judged = side_by_side(lambda judge: _judge(clone(judge).fit(data)), judges, 1, progress)
 
-    means, errors = _compare(*map(np.hstack, zip(*scored, strict=True)))
     table = {
         "rank": np.array(tried),
-        "held_out_loss": means,
-        "standard_error": errors,
-        "training_error": training_errors,
+        "held_out_loss": curve.means,
+        "standard_error": curve.errors,
+        "training_error": training_errors.mean(axis=0),
+        **{name: np.array([row[name] for row in judged]) for row in judged[:1] for name in row},
     }
-    return RankSelection(tried[_first_tied(means, errors)], table, n_folds)
+    return RankSelection(tried[curve.choice()], table, len(folds), scores.steadiness(seed))
+
+
+def _score_fold(
+    data: InMemory,
+    split: tuple[Array, Array, int],
+    ranks: list[int],
+    settings: Settings,
+    scale: Array | None,
+    parameters: dict[str, Any],
+    progress: Callable[[float | None], None] | None,
+) -> tuple[Array, Array, list[float]]:
+    """Each rank's losses on the hidden entries, how many those are, and its training error."""
+    (training, held_out, seed), (lanes, threads) = split, lanes_for(data, len(ranks))
+    rows = Checked(data.take_rows(training), settings, None)
+    rows.names, rows.threads = data.names, threads
+    if scale is not None:
+        # With scales of its own, a fold would be judged by the columns that it has barely seen.
+        rows.scaled = rows.scaled._make((scale, rows.source().statistics(gain_of(scale))))
+    # The longest fits go first, so that the lanes end together.
+    unfitted = [NMF(rank, random_state=seed, **parameters) for rank in reversed(ranks)]
+    models = side_by_side(methodcaller("fit", rows), unfitted, lanes, progress)[::-1]
+    del rows
+    fits = [(model._settings_, model.components_) for model in models]
+    losses, entries = held_out_losses(data.take_rows(held_out), fits, scale, hides_all=True)
+    return losses, entries, [model.reconstruction_err_ for model in models]
+
+
+def _consensus_like(parameters: dict[str, Any], rank: int, runs: int, seed: int) -> ConsensusNMF:
+    model, defaults = ConsensusNMF(rank, random_state=seed), NMF().get_params()
+    shared = parameters.keys() & model.get_params().keys()
+    for name in sorted(parameters.keys() - shared - NOT_FOR_CONSENSUS):
+        if parameters[name] != defaults[name]:
+            raise ParameterError(f"consensus cannot be used with {name}: ConsensusNMF lacks it.")
+    count = {} if BOOLEAN.accepts(runs) else {"n_runs": runs}
+    return model.set_params(**{name: parameters[name] for name in shared}, **count)
+
+
+def _judge(model: ConsensusNMF) -> dict[str, Any]:
+    return {
+        "stability": model.stability_.mean(),
+        "consensus_error": model.reconstruction_err_,
+        "few_samples": model.few_samples_.sum(),
+    }
 
 
 def _checked_ranks(ranks: Any) -> list[int]:
@@ -206,7 +182,7 @@ def _checked_model(parameters: dict[str, Any], random_state: Seed, verbose: int)
     return model
 
 
-def _read(X: MatrixLike, model: NMF) -> tuple[InMemory, Settings]:
+def _read(X: MatrixLike, model: NMF) -> tuple[InMemory, Settings, Array | None]:
     data = model._read_to_fit(X, masked_as_nan=model.missing == "nan")
     if not isinstance(data, InMemory):
         raise ValueError(
@@ -219,43 +195,20 @@ def _read(X: MatrixLike, model: NMF) -> tuple[InMemory, Settings]:
         )
     settings = settings_of(vars(model), data.shape[1], data.shape[0])
     # Before the rows are shuffled, so that a message gives the place in the caller's matrix.
-    scaled_statistics(data, data.source(), settings, None)
-    return data, settings
+    with data.open() as source:
+        return data, settings, scaled_statistics(data, source, settings, model.scale).scale
 
 
-def _folds_needed(data: InMemory) -> int:
+def _most_folds(data: InMemory) -> int:
     positives = interruptibly(lambda: np.count_nonzero(data.matrix.values > 0), data.matrix.stored)
-    share = max(ENOUGH_ROWS / data.shape[0], ENOUGH_VALUES / max(int(positives), 1))
-    return min(int(np.ceil(FOLDS * share)), FOLDS)
+    return min(max(MOST_VALUES // max(int(positives), 1), LEAST_FOLDS), MOST_FOLDS)
 
 
-def _folds(n_rows: int, count: int, seed: int) -> Iterator[tuple[Array, Array, int]]:
-    """The training rows, the held-out rows and a seed, for each of the first `count` folds."""
-    random = np.random.default_rng(seed)
-    order = random.permutation(n_rows)
-    for fold in range(count):
-        held_out = order[fold::FOLDS]
-        yield np.delete(np.arange(n_rows), held_out), held_out, int(random.integers(2**31))
-
-
-def _compare(losses: Array, entries: Array) -> tuple[Array, Array]:
-    """Each rank's mean loss, and the standard error of its gap to the lowest.
-
-    `losses` has a row for each rank and a column for each group of rows. The groups differ far
-    more than the ranks do, so the ranks are compared within each group.
-    """
-    losses, entries = losses[:, entries > 0], entries[entries > 0]
-    if len(entries) == 0:
-        raise ValueError("X has too few observed entries to hold any out.")
-    means = losses.sum(axis=1) / entries.sum()
-    lowest = np.argmin(means)
-    surprises = (losses - losses[lowest]) - np.outer(means - means[lowest], entries)
-    variances = np.sum(surprises**2, axis=1) * len(entries) / max(len(entries) - 1, 1)
-    return means, np.sqrt(variances) / entries.sum()
-
-
-def _first_tied(means: Array, errors: Array) -> int:
-    """The place of the first loss that is as good as the lowest."""
-    gaps = means - means.min()
-    negligible = np.clip(TIE * means.min(), LEAST_TIE * gaps[0], GREATEST_TIE * gaps[0])
-    return int(np.argmax(gaps <= np.maximum(errors, negligible)))
+def _folds(n_rows: int, seed: int) -> Iterator[tuple[Array, Array, int]]:
+    """The training rows, the held-out rows and a seed. Each round holds out every row once."""
+    random, count = np.random.default_rng(seed), min(FOLDS, n_rows)
+    while True:
+        order = random.permutation(n_rows)
+        for fold in range(count):
+            held_out = order[fold::FOLDS]
+            yield np.delete(np.arange(n_rows), held_out), held_out, int(random.integers(2**31))
