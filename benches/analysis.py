@@ -1,9 +1,9 @@
-"""Time `select_rank` and `ConsensusNMF`, and check the consensus against known classes.
+"""Time and check `select_rank`, `ConsensusNMF` and `bootstrap`.
 
-    python benches/analysis.py DATA [golub] [restarts] [ranks] [OPTIONS]
+    python benches/analysis.py DATA [golub] [restarts] [ranks] [seeds] [coverage] [OPTIONS]
 
-DATA is a folder with pbmc_facs.npz (a SciPy sparse matrix of counts), golub.npz (a dense "X") and
-golub.labels.txt (a line for each row). Run it on an idle machine.
+DATA is a folder with pbmc_facs.npz and pbmc3k.npz (SciPy sparse matrices of counts), golub.npz (a
+dense "X") and golub.labels.txt (a line for each row). Run it on an idle machine.
 """
 
 import argparse
@@ -11,13 +11,14 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.optimize import linear_sum_assignment
 from sklearn import decomposition
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.cluster import contingency_matrix
 
 from harness import KL, load, nmf_error, timed
-from rankfold import ConsensusNMF, select_rank
+from rankfold import NMF, ConsensusNMF, bootstrap, select_rank
 
 RUNS = 20
 
@@ -67,15 +68,75 @@ def restarts(options):
 def ranks(options):
     X = load(options.data, "pbmc_facs")
     for loss in ("frobenius", KL):
-        seconds, found = timed(select_rank, X, range(2, 21), beta_loss=loss, random_state=0)
-        print(f"pbmc_facs, ranks 2 to 20, {loss}: {seconds:.1f} s, best rank {found.best_rank}")
+        for n_folds in (1, None):
+            chosen = {"beta_loss": loss, "n_folds": n_folds, "random_state": 0}
+            seconds, found = timed(select_rank, X, range(2, 21), **chosen)
+            print(
+                f"pbmc_facs, ranks 2 to 20, {loss}, {found.n_folds} folds: {seconds:.1f} s, "
+                f"best rank {found.best_rank}"
+            )
     if options.peer_divergence:
         peer = decomposition.NMF(10, solver="mu", beta_loss=KL, random_state=0)
         print(f"scikit-learn, one fit, k=10, {KL}: {timed(peer.fit_transform, X)[0]:.1f} s")
 
 
+def variable_genes(counts, n=2000):
+    """Those of greatest dispersion among genes of like mean, and the cells at equal depth."""
+    even = sp.csr_array(sp.diags(1e4 / np.ravel(counts.sum(axis=1))) @ counts)
+    means = even.mean(axis=0)
+    scores = np.log((even * even).mean(axis=0) / means - means)
+    bins = np.digitize(np.log1p(means), np.histogram_bin_edges(np.log1p(means), 20)[1:-1])
+    for is_own in bins == np.unique(bins)[:, None]:
+        own = scores[is_own]
+        scores[is_own] = (own - own.mean()) / own.std() if len(own) > 1 else 1
+    return np.sort(np.argsort(-scores)[:n]), even
+
+
+def seeds(options):
+    X = load(options.data, "pbmc3k")
+    genes, even = variable_genes(X)
+    for name, data, scale in [
+        ("variable genes, std", X[:, genes], "std"),
+        ("variable genes", X[:, genes], None),
+        ("variable genes, log", even[:, genes].log1p(), None),
+        ("all genes", X, None),
+    ]:
+        runs = [
+            timed(select_rank, data, range(3, 15), scale=scale, random_state=s) for s in range(5)
+        ]
+        found = ", ".join(f"{each.best_rank} {each.tied_ranks}" for _, each in runs)
+        print(f"pbmc3k, {name}: {found}; {np.mean([run[0] for run in runs]):.1f} s each")
+
+
+def coverage(_):
+    """Of 90% intervals, over planted entries that are not zero and shares that are not whole."""
+    noises = {
+        "Poisson": lambda random, means: random.poisson(means),
+        "10% of the value": lambda random, means: means * random.normal(1, 0.1, means.shape),
+        "even and signed": lambda random, means: random.normal(means, 3),
+    }
+    for has_zeros, noise in [*((True, noise) for noise in noises), (False, "Poisson")]:
+        hits = {"components": [], "contributions": [], "shares": []}
+        for seed in range(50):
+            random = np.random.default_rng(seed)
+            H = 30 * random.gamma(1, 1, (3, 16))
+            if has_zeros:
+                H *= random.random(H.shape) < 0.6
+                H[:, :3], H[0, ~H.any(axis=0)] = 60 * np.eye(3), 30
+            X = noises[noise](random, random.gamma(0.5, 2, (200, 3)) @ H)
+            model = NMF(3, allow_negative=True, max_iter=999, random_state=0).fit(X)
+            unit = H / np.linalg.norm(H, axis=1, keepdims=True)
+            order = linear_sum_assignment(model.components_ @ unit.T, maximize=True)[1]
+            result = bootstrap(model, X, random_state=seed)
+            for name, truth in zip(hits, (unit, H, H / H.sum(axis=0)), strict=True):
+                truth, (_, low, high) = truth[order], getattr(result, name)
+                hits[name] += [*((low <= truth) & (truth <= high))[(truth > 0) & (truth != 1)]]
+        found = ", ".join(f"{name} {np.mean(each):.1%}" for name, each in hits.items())
+        print(f"noise {noise}, H {'with' if has_zeros else 'without'} zeros: {found}")
+
+
 def main():
-    parts = {part.__name__: part for part in (golub, restarts, ranks)}
+    parts = {part.__name__: part for part in (golub, restarts, ranks, seeds, coverage)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default, all")

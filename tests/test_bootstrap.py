@@ -127,6 +127,21 @@ def test_fit_params_reach_every_refit():
     np.testing.assert_allclose(result.fitted_amounts, MODEL.transform(X).mean(axis=0))
 
 
+@pytest.mark.parametrize("robust", [None, 4])
+def test_weighted_features_are_matched_whatever_their_units(robust):
+    def in_units(units):
+        data, weights = X * units, 1 / (units**2 * (X + 1))
+        model = NMF(3, robust=robust, tol=1e-7, random_state=0).fit(data, entry_weight=weights)
+        result = run(model, data, entry_weight=weights)
+        order = np.argsort(result.shares.estimate[:, :3].argmax(axis=1))
+        return result.distances[:, order], result.shares.high[order]
+
+    # Every source adds to this feature, and in these units it is nearly all of each.
+    found = in_units(np.where(np.arange(16) == H.min(axis=0).argmax(), 1e4, 1))
+    for part, expected in zip(found, in_units(np.ones(16)), strict=True):
+        np.testing.assert_allclose(part, expected, atol=2e-3)
+
+
 def test_the_seed_decides_the_result_and_the_threads_do_not():
     def on(threads, seed=0):
         return vars(run(NMF(3, random_state=0, n_threads=threads).fit(X), random_state=seed))

@@ -52,7 +52,7 @@ class Annotated(NonNegativeModel):
         """
         self._check_fitted()
         if names is None:
-            vars(self).pop("component_names_", None)
+            self.__dict__.pop("component_names_", None)
         else:
             self.component_names_ = _renamed(self.get_feature_names_out().tolist(), names)
         return self

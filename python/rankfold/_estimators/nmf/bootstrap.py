@@ -11,12 +11,13 @@ from ..._core.params import COMMON, ParameterError, check_parameters, integer, n
 from ..._core.progress import progress_bar
 from ..._core.side_by_side import lanes_for, side_by_side
 from ..._core.types import Array, MatrixLike, Seed
+from ..._core.weighted import Weighted
 from ..._input.groups import as_groups
 from ..._input.names import match_columns
 from ..._input.read import as_sample_weight
 from ..._rankfold import ensure_room
 from .annotation import per_component
-from .base import NonNegativeModel
+from .base import NonNegativeModel, weighted
 from .bootstrap_result import LEVEL, BootstrapResult
 from .consensus_match import match_runs
 
@@ -132,9 +133,9 @@ def bootstrap(
         refits = side_by_side(refit, seeds, lanes, progress)
     versions, their_amounts = map(np.array, zip(*refits, strict=True))
 
-    # Entry weights come with features in different units, of which the largest would decide alone.
-    is_levelled = fit_params.get("entry_weight") is not None
-    gain = _inverse(np.einsum("a,aj->j", amounts, components)) if is_levelled else 1.0
+    # Features count in a match as they do in the loss, whatever their units.
+    seen = weighted(data, X, fit_params.get("entry_weight"), model._settings_)
+    gain = np.sqrt(seen.levels[columns]) if isinstance(seen, Weighted) else 1.0
     places, distances = match_runs(components * gain, (version * gain for version in versions))
     matched = np.arange(n_resamples)[:, None], places.T
     versions, their_amounts = versions[matched], their_amounts[matched]

@@ -328,11 +328,11 @@ class ConsensusNMF(Annotated):
     def _check_same_problem(self, settings: Settings, scale: Array | None, runs: Runs) -> None:
         """The kept runs are of use only for the objective that they minimised."""
         fitted = self._settings_
+        new, old = (np.ones(1) if each is None else each for each in (scale, self.scale_))
         is_same = (
             settings._replace(seed=fitted.seed, prior=fitted.prior) == fitted
             and runs.components.shape[:2] == (self.n_runs, self.n_components)
-            and np.shape(scale) == np.shape(self.scale_)  # type: ignore[arg-type]
-            and np.allclose(*(1.0 if s is None else s for s in (scale, self.scale_)), 1e-4, 0)
+            and np.allclose(new, old, rtol=1e-4, atol=0)
         )
         if not is_same:
             raise ValueError(

@@ -14,7 +14,7 @@ from ..._core.progress import progress_bar
 from ..._core.side_by_side import lanes_for, side_by_side
 from ..._core.threads import interruptibly
 from ..._core.types import Array, MatrixLike, Seed
-from .base import Checked, scaled_statistics
+from .base import Checked, ScaledStatistics, scaled_statistics
 from .consensus import ConsensusNMF
 from .estimator import NMF
 from .holdout import held_out_losses
@@ -134,7 +134,7 @@ def _score_fold(
     rows.names, rows.threads = data.names, threads
     if scale is not None:
         # With scales of its own, a fold would be judged by the columns that it has barely seen.
-        rows.scaled = rows.scaled._make((scale, rows.source().statistics(gain_of(scale))))
+        rows.scaled = ScaledStatistics(scale, rows.source().statistics(gain_of(scale)))
     # The longest fits go first, so that the lanes end together.
     unfitted = [NMF(rank, random_state=seed, **parameters) for rank in reversed(ranks)]
     models = side_by_side(methodcaller("fit", rows), unfitted, lanes, progress)[::-1]

@@ -1,7 +1,7 @@
 """The result of `select_rank`: its table and its picture."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..._core.axes import axes_or_new, whole_numbers
 from ..._core.table import lines_of
@@ -97,8 +97,10 @@ class RankSelection(Result):
         """
         table, best, (least, greatest) = self.table, self.best_rank, self.tied_ranks
         ax = axes_or_new(ax, (8.0, 4.8) if "stability" in table else None)
-        columns = (table[name] for name in ("rank", "held_out_loss", "standard_error"))
-        keys: list[object] = [ax.errorbar(*columns, marker="o", ms=4, label="Held-out loss")]
+        ranks, losses, errors = table["rank"], table["held_out_loss"], table["standard_error"]
+        keys: list[Any] = [
+            ax.errorbar(ranks, losses, errors, marker="o", ms=4, label="Held-out loss")
+        ]
         ax.axvline(best, color="0.3", linestyle="--", zorder=0)
         if least < greatest:
             band = f"Not told apart: {least} to {greatest}"
@@ -108,11 +110,11 @@ class RankSelection(Result):
         if "stability" in table:
             keys += self._plot_consensus(ax)
         if len(keys) > 1:
-            below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.13), "ncols": 3}
-            ax.legend(handles=keys, frameon=False, fontsize="small", **below)
+            below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.13)}
+            ax.legend(handles=keys, ncols=3, frameon=False, fontsize="small", **below)
         return ax
 
-    def _plot_consensus(self, ax: "Axes") -> list[object]:
+    def _plot_consensus(self, ax: "Axes") -> list[Any]:
         """Each curve against a scale of its own, on the right."""
         table, keys = self.table, []
         curves = [("consensus_error", "C2", "^", 55), ("stability", "C1", "s", 0)]
