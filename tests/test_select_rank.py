@@ -205,11 +205,13 @@ def test_missing_entries_are_neither_fitted_nor_scored():
         np.testing.assert_allclose(*(f.table["held_out_loss"] for f in (each, found[0])), rtol=0.02)
 
 
-def test_fixed_components_are_matched_by_name():
+@pytest.mark.parametrize("scale", [None, "std"])
+def test_fixed_components_are_matched_by_name(scale):
     frame = pd.DataFrame(X).add_prefix("gene")
     known = frame.iloc[:1]
-    expected = select(X, fixed_components=known.to_numpy()).table
-    found = select(frame, fixed_components=known.iloc[:, ::-1]).table
+    plain = X / X.std(axis=0) if scale else X
+    expected = select(plain, fixed_components=plain[:1]).table
+    found = select(frame, fixed_components=known.iloc[:, ::-1], scale=scale).table
     np.testing.assert_allclose(found["held_out_loss"], expected["held_out_loss"], rtol=1e-3)
 
 

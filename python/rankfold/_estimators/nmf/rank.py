@@ -14,14 +14,16 @@ from ..._core.progress import progress_bar
 from ..._core.side_by_side import lanes_for, side_by_side
 from ..._core.threads import interruptibly
 from ..._core.types import Array, MatrixLike, Seed
-from .base import Checked, ScaledStatistics, scaled_statistics
+from .base import Checked, scaled_statistics
+from .column_scale import divided
 from .consensus import ConsensusNMF
 from .estimator import NMF
 from .holdout import held_out_losses
 from .parameters import settings_of
 from .rank_rule import FOLDS, Scores
 from .rank_selection import STEADY, RankSelection
-from .settings import Settings, gain_of
+from .settings import Settings
+from .start import fixed_factor
 
 #: However unsteady the choice, no more folds than this are made by default.
 MOST_FOLDS = 40
@@ -100,8 +102,9 @@ def select_rank(
     folds = []
     bar = progress_bar(verbose, "select_rank", most * len(tried) + len(judges), "fit")
     with data.unchanged(), bar as progress:
+        rows, given = _scaled(data, scale, parameters)
         for split in islice(_folds(data.shape[0], seed), most):
-            folds.append(_score_fold(data, split, tried, settings, scale, parameters, progress))
+            folds.append(_score_fold(rows, split, tried, settings, given, progress))
             losses, entries, training_errors = map(np.array, zip(*folds, strict=True))
             scores, is_round = Scores(losses, entries), len(folds) % FOLDS == 0
             if n_folds is None and is_round and scores.steadiness(seed) >= STEADY:
@@ -119,12 +122,29 @@ def select_rank(
     return RankSelection(tried[curve.choice()], table, len(folds), scores.steadiness(seed))
 
 
+def _scaled(
+    data: InMemory, scale: Array | None, parameters: dict[str, Any]
+) -> tuple[InMemory, dict[str, Any]]:
+    """X divided by the scales of all its rows, and the parameters for that matrix.
+
+    With scales of its own, a fold would be judged by the columns that it has barely seen.
+    """
+    if scale is None:
+        return data, parameters
+    rows = InMemory(divided(data.matrix, scale.astype(data.dtype), data.threads), data.threads)
+    fixed = fixed_factor(data, parameters.get("fixed_components"))
+    return rows, {
+        **parameters,
+        "scale": None,
+        "fixed_components": None if fixed is None else fixed / scale,
+    }
+
+
 def _score_fold(
     data: InMemory,
     split: tuple[Array, Array, int],
     ranks: list[int],
     settings: Settings,
-    scale: Array | None,
     parameters: dict[str, Any],
     progress: Callable[[float | None], None] | None,
 ) -> tuple[Array, Array, list[float]]:
@@ -132,15 +152,12 @@ def _score_fold(
     (training, held_out, seed), (lanes, threads) = split, lanes_for(data, len(ranks))
     rows = Checked(data.take_rows(training), settings, None)
     rows.names, rows.threads = data.names, threads
-    if scale is not None:
-        # With scales of its own, a fold would be judged by the columns that it has barely seen.
-        rows.scaled = ScaledStatistics(scale, rows.source().statistics(gain_of(scale)))
     # The longest fits go first, so that the lanes end together.
     unfitted = [NMF(rank, random_state=seed, **parameters) for rank in reversed(ranks)]
     models = side_by_side(methodcaller("fit", rows), unfitted, lanes, progress)[::-1]
     del rows
     fits = [(model._settings_, model.components_) for model in models]
-    losses, entries = held_out_losses(data.take_rows(held_out), fits, scale, hides_all=True)
+    losses, entries = held_out_losses(data.take_rows(held_out), fits, None, hides_all=True)
     return losses, entries, [model.reconstruction_err_ for model in models]
 
 
