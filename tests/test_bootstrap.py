@@ -142,6 +142,18 @@ def test_weighted_features_are_matched_whatever_their_units(robust):
         np.testing.assert_allclose(part, expected, atol=2e-3)
 
 
+@pytest.mark.parametrize("scale", [None, "rms"])
+def test_batches_reach_every_refit_even_if_one_is_not_drawn(scale):
+    batch = np.append(np.arange(199) % 2, 2)
+    data = X + 60 * np.eye(16)[batch + 4]
+    model = NMF(3, scale=scale, random_state=0).fit(data, batch=batch)
+    result = run(model, data, batch=batch)
+    assert result.distances.max() < 0.2
+    assert np.isfinite(result.shares).all()
+    with pytest.raises(ValueError, match="needs batch="):
+        run(model, data)
+
+
 def test_the_seed_decides_the_result_and_the_threads_do_not():
     def on(threads, seed=0):
         return vars(run(NMF(3, random_state=0, n_threads=threads).fit(X), random_state=seed))

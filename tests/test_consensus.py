@@ -388,6 +388,10 @@ def test_runs_of_another_problem_are_not_recombined():
     for changes in ({"beta_loss": KL}, {"scale": None}, {"n_components": 3}):
         with pytest.raises(ValueError, match="parameters of the fit"):
             fitted().set_params(**changes).recombine(0.1, X)
+    batched = ConsensusNMF(3, n_runs=3, random_state=0).fit(X, batch=CLASSES % 2)
+    np.testing.assert_equal(vars(batched.recombine(0.5, X, batch=CLASSES % 2)), vars(batched))
+    with pytest.raises(ValueError, match="other arguments"):
+        batched.recombine(0.1, X)
     with pytest.raises(ValueError, match="needs the X"):
         fitted().recombine(0.1, X[:50])
     with pytest.raises(ValueError, match="'outlier_distance' parameter"):

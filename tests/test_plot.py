@@ -222,14 +222,14 @@ def test_the_clustergram_has_a_block_for_each_component_and_counts_the_outliers(
 
 def test_usage_by_group_shows_mean_shares_in_the_order_of_the_categories():
     model = NMF.from_components(np.eye(2)).name_components(["a", "b"])
-    W = pd.DataFrame({"b": [1, 1, 5, 0, 9], "a": [3, 1, 0, 0, 9]})
-    groups = pd.Categorical(["$z_$", "$z_$", "y", "y", None], ["y", "unused", "$z_$"])
+    W = pd.DataFrame({"b": [1, 1, 5, 0, 9], "a": [3, 1, 0, 0, 0]})
+    groups = pd.Categorical(["$z_$", "$z_$", "y", "y", "y"], ["y", "unused", "$z_$"])
     ax = plot.usage_by_group(model, W, pd.Series(groups))
     np.testing.assert_allclose(ax.images[0].get_array(), [[0, 100], [62.5, 37.5]])
-    assert [label.get_text() for label in ax.get_yticklabels()] == ["y (1)", "$z_$ (2)"]
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["y (2)", "$z_$ (2)"]
     render(ax)
-    numbered = plot.usage_by_group(model, W, np.array([10, 9, np.nan, 9, 10]))
-    assert [label.get_text() for label in numbered.get_yticklabels()] == ["9.0 (1)", "10.0 (2)"]
+    numbered = plot.usage_by_group(model, W, np.array([10, 9, 10, 9, 10]))
+    assert [label.get_text() for label in numbered.get_yticklabels()] == ["9 (1)", "10 (3)"]
 
 
 @pytest.mark.parametrize(
@@ -250,8 +250,8 @@ def test_usage_by_group_shows_mean_shares_in_the_order_of_the_categories():
         (lambda: plot.run_clustergram(consensus(), -1), ValueError, "'outlier_distance'"),
         (lambda: plot.usage_by_group(consensus(), X, CLASSES), ValueError, "12 columns"),
         (lambda: plot.usage_by_group(consensus(), X[:, :3], [1]), ValueError, "90 rows"),
-        (lambda: plot.usage_by_group(consensus(), X[:, :3], "type"), TypeError, "Got str"),
-        (lambda: plot.usage_by_group(consensus(), [[0, 0, 0]], [1]), ValueError, "No row"),
+        (lambda: plot.usage_by_group(consensus(), X[:, :3], "type"), ValueError, "column itself"),
+        (lambda: plot.usage_by_group(consensus(), [[0, 0, 0]], [1]), ValueError, "full of zeros"),
         (lambda: plot.usage_by_group(consensus(), [[0, -1, 0]], [1]), ValueError, "column 1"),
         (lambda: plot.consensus_heatmap(consensus(), "ab"), ValueError, "30 samples"),
         (

@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from rankfold import NMF, ConsensusNMF, CsrMatrix, load, select_rank
 from rankfold._core.data import InMemory
 from rankfold._estimators.nmf import rank
+from rankfold._estimators.nmf.rank_folds import splits
 from rankfold._estimators.nmf.rank_rule import Curve, Scores
 from rankfold._input.values import Domain
 
@@ -59,7 +60,7 @@ def test_an_exact_matrix_has_its_own_rank():
 
 
 def test_every_entry_of_the_rows_that_the_fit_did_not_see_is_scored_once():
-    training, held_out, seed = next(rank._folds(len(X), 0))
+    training, held_out, seed = next(splits(len(X), 0))
     model = NMF(1, random_state=seed).fit(X[training])
     (h,), random, total = model.components_, np.random.default_rng(seed), 0.0
     for rows in np.split(X[held_out], 4):
@@ -81,7 +82,7 @@ def test_every_fold_has_the_scales_of_all_the_rows():
 
 
 def test_each_round_of_folds_holds_out_each_row_once():
-    folds = list(islice(rank._folds(23, 0), 10))
+    folds = list(islice(splits(23, 0), 10))
     assert all(sorted([*training, *held_out]) == [*range(23)] for training, held_out, _ in folds)
     for one_round in (folds[:5], folds[5:]):
         assert sorted(row for _, held_out, _ in one_round for row in held_out) == [*range(23)]
@@ -233,6 +234,17 @@ def test_a_consensus_adds_its_columns_and_leaves_the_rest():
     assert found.table["stability"][2] == model.stability_.mean() < found.table["stability"][1]
     assert found.table["consensus_error"][2] == model.reconstruction_err_
     assert repr(found).splitlines()[0].split() == list(found.table)
+
+
+@pytest.mark.parametrize("options", [{"scale": "rms"}, {"scale": "rms", "beta_loss": KL}])
+def test_batches_cost_no_rank_in_the_folds_or_the_consensus(options):
+    batch, random = np.arange(300) % 2, np.random.default_rng(0)
+    data = planted((300, 60), 3) * random.lognormal(0, 1, (2, 60))[batch]
+    options = {"max_iter": 999, **options}
+    found = select(data, [2, 3, 5], batch=batch, consensus=2, **options)
+    assert found.best_rank == 3 < select(data, [2, 3, 5], **options).best_rank
+    model = ConsensusNMF(3, n_runs=2, random_state=0, **options).fit(data, batch=batch)
+    assert found.table["consensus_error"][1] == model.reconstruction_err_
 
 
 def test_the_result_is_saved_whole(tmp_path):

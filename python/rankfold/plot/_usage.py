@@ -7,9 +7,9 @@ import numpy as np
 
 from .._core.axes import axes_or_new
 from .._core.text import PLAIN, shortened
-from .._core.types import MatrixLike
+from .._core.types import Array, MatrixLike
 from .._estimators.base import Estimator
-from .._input.groups import as_groups
+from .._input.labels import as_labels
 from .._input.names import names_of
 from .._input.read import as_factor
 from .._input.values import NON_NEGATIVE
@@ -33,7 +33,7 @@ def usage_by_group(
     """Draw how much each group of samples uses each component, as a heat map.
 
     Each row of W is divided by its sum, and a group's figure is the mean of these shares. Rows
-    of zeros, and rows whose group is missing, are left out.
+    of zeros are left out.
 
     Parameters
     ----------
@@ -67,11 +67,11 @@ def usage_by_group(
     NON_NEGATIVE.check_array(W, "W", model._threads())
     if columns is not None and set(columns) == set(names):
         W = W[:, [columns.tolist().index(name) for name in names]]
-    labels, codes = as_groups(groups, len(W))
+    labels, codes = _in_order(groups, len(W))
     totals = W.sum(axis=1, dtype=np.float64)
-    rows = np.flatnonzero((codes >= 0) & (totals > 0))
+    rows = np.flatnonzero(totals)
     if len(rows) == 0:
-        raise ValueError("No row has both a group and a weight above zero.")
+        raise ValueError("W is full of zeros, so there is no usage to show.")
     shown, codes, sizes = np.unique(codes[rows], return_inverse=True, return_counts=True)
     sums = [np.bincount(codes, W[rows, a] / totals[rows]) for a in chosen]
     means = 100 * np.column_stack(sums) / sizes[:, None]
@@ -93,3 +93,12 @@ def usage_by_group(
         figure = f"{means[row, column]:.0f}"
         ax.text(column, row, figure, ha="center", va="center", size="x-small", color=colour)
     return ax
+
+
+def _in_order(groups: Iterable[object], n_rows: int) -> tuple[list[object], Array]:
+    """The labels, as a categorical has them or else sorted, and each row's place among them."""
+    names, codes = as_labels(groups, "groups", n_rows)
+    categories = getattr(getattr(groups, "dtype", None), "categories", None)
+    if categories is None:
+        return names.tolist(), codes
+    return list(categories), categories.get_indexer(names)[codes]

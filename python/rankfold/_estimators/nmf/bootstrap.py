@@ -12,7 +12,7 @@ from ..._core.progress import progress_bar
 from ..._core.side_by_side import lanes_for, side_by_side
 from ..._core.types import Array, MatrixLike, Seed
 from ..._core.weighted import Weighted
-from ..._input.groups import as_groups
+from ..._input.labels import as_labels
 from ..._input.names import match_columns
 from ..._input.read import as_sample_weight
 from ..._rankfold import ensure_room
@@ -196,9 +196,7 @@ def _resampler(n_rows: int, block_size: int, groups: Iterable[object] | None) ->
         return lambda random: _block_counts(n_rows, block_size, random)
     if block_size > 1:
         raise ParameterError("Pass block_size or groups, but not both.")
-    labels, codes = as_groups(groups, n_rows)
-    if codes.min() < 0:
-        raise ValueError(f"groups has no label at row {codes.argmin()}. Give every row one.")
+    labels, codes = as_labels(groups, "groups", n_rows)
     if len(labels) < 2:
         raise ValueError("groups has only one label, so every resample would be the same.")
     return lambda random: _block_counts(len(labels), 1, random)[codes]

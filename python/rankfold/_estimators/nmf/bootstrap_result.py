@@ -37,7 +37,7 @@ class BootstrapResult(Result):
         - `components` is the model's `components_`. A refit's version is brought to the same
           length, unless `sum_to_one` has fixed that.
         - `contributions` is what each component adds to each feature in the mean row, in the
-          units of X.
+          units of X. A batch's background is no component, and is left out.
         - `shares` is that as a share of what all the components add to the feature.
     level : float
     outlier_distance : float

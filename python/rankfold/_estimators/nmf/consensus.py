@@ -16,6 +16,7 @@ from . import consensus_samples as samples
 from .annotation import Annotated, per_component
 from .base import moderated, scaled_statistics
 from .batch import Batch
+from .batch_effects import Batching
 from .consensus_match import FAILED, agreement, bytes_to_combine, match_runs, medians
 from .consensus_runs import Runs
 from .diagnostics import warn_of_dead_components
@@ -67,7 +68,7 @@ class ConsensusNMF(Annotated):
     missing : {"nan", "unstored"} or None, default=None
     prior : "auto" or None, default="auto"
     fixed_components : matrix of shape (n_fixed, n_features) or None, default=None
-    scale : "std" or None, default=None
+    scale : {"std", "rms"} or None, default=None
         These seven are as in `NMF`.
     verbose : bool or int, default=0
         Show a progress bar.
@@ -113,6 +114,12 @@ class ConsensusNMF(Annotated):
         The iterations of the longest run.
     scale_ : ndarray of shape (n_features,) or None
         What each column is divided by.
+    batches_ : ndarray of shape (n_batches,)
+        The labels, sorted. It and the next two exist only if the fit had `batch`.
+    batch_scales_ : ndarray of shape (n_batches, n_features) or None
+    backgrounds_ : ndarray of shape (n_batches, n_features) or None
+        Batch b is about ``(W @ components_ + backgrounds_[b]) * batch_scales_[b]``. A small batch
+        gets nearly `scale_` and the mean background.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only if X had column names.
@@ -185,7 +192,14 @@ class ConsensusNMF(Annotated):
         self.verbose = verbose
         self.n_threads = n_threads
 
-    def fit(self, X: MatrixLike, y: object = None, sample_weight: MatrixLike = None) -> Self:
+    def fit(
+        self,
+        X: MatrixLike,
+        y: object = None,
+        sample_weight: MatrixLike = None,
+        *,
+        batch: Any = None,
+    ) -> Self:
         """Learn the components.
 
         Parameters
@@ -195,6 +209,10 @@ class ConsensusNMF(Annotated):
         y : ignored
         sample_weight : array of shape (n_samples,), optional
             How many times each row counts.
+        batch : array of shape (n_samples,), optional
+            Each row's batch: strings, numbers or a categorical, in any order. Each batch gets its
+            own scales, if there is a `scale`, and under Frobenius its own background, so that
+            the components describe what varies within the batches.
 
         Returns
         -------
@@ -206,11 +224,16 @@ class ConsensusNMF(Annotated):
         >>> ConsensusNMF(1, random_state=0).fit([[3, 4], [6, 8]]).components_.round(2)
         array([[0.6, 0.8]])
         """
-        self._fit(X, sample_weight, wants_W=False)
+        self._fit(X, sample_weight, batch, wants_W=False)
         return self
 
     def fit_transform(
-        self, X: MatrixLike, y: object = None, sample_weight: MatrixLike = None
+        self,
+        X: MatrixLike,
+        y: object = None,
+        sample_weight: MatrixLike = None,
+        *,
+        batch: Any = None,
     ) -> Array:
         """Learn the components, and return W for X. The parameters are those of `fit`.
 
@@ -226,7 +249,7 @@ class ConsensusNMF(Annotated):
         array([[ 5.],
                [10.]])
         """
-        return self._fit(X, sample_weight, wants_W=True)
+        return self._fit(X, sample_weight, batch, wants_W=True)
 
     def recombine(self, outlier_distance: float, X: MatrixLike = None, **fit_params: Any) -> Self:
         """Return the model for another `outlier_distance`, from the runs that this one has kept.
@@ -239,7 +262,7 @@ class ConsensusNMF(Annotated):
             That of the fit. With it, the medians are taken anew and iterated to a minimum, which
             gives what `fit` would. Without it, the components stay and only `support_` changes.
         **fit_params
-            What `fit` was given beside X, such as `sample_weight`.
+            What `fit` was given beside X, such as `sample_weight` or `batch`.
 
         Returns
         -------
@@ -259,7 +282,7 @@ class ConsensusNMF(Annotated):
         if X is None:
             model.support_ = agreement(components, runs.first_minima, outlier_distance).support
             return model
-        model._fit(X, **{"sample_weight": None, **fit_params}, wants_W=False, kept=runs)
+        model._fit(X, **fit_params, wants_W=False, kept=runs)
         for name in ("consensus_matrix_", "cophenetic_correlation_"):
             if name in vars(self):
                 setattr(model, name, getattr(self, name))
@@ -268,7 +291,13 @@ class ConsensusNMF(Annotated):
         return model
 
     def _fit(
-        self, X: MatrixLike, sample_weight: MatrixLike, *, wants_W: bool, kept: Runs | None = None
+        self,
+        X: MatrixLike,
+        sample_weight: MatrixLike = None,
+        batch: Any = None,
+        *,
+        wants_W: bool,
+        kept: Runs | None = None,
     ) -> Any:
         self._check_parameters()
         read = self._read_to_fit if kept is None else self._read_as_fitted
@@ -285,21 +314,24 @@ class ConsensusNMF(Annotated):
         start = plan_start(data.shape, k, "random", settings, fixed=fixed)
         distance = float(self.outlier_distance)
 
+        batching = Batching.of(data, batch, settings, self.scale, sample_weight, unit)
+        data, settings = batching.data, batching.settings
+
         with data.open(sample_weight) as source:
-            scaled = scaled_statistics(data, source, settings, self.scale)
+            scaled = scaled_statistics(data, source, settings, batching.scale)
             repeats = repeats_for_prior(self.prior, settings, sample_weight, unit)
-            batch = Batch(data, source, scaled, settings, total_weight, repeats)
-            fits = [] if kept else batch.restarts(start, n_runs, self.random_state, self.verbose)
+            job = Batch(data, source, scaled, settings, total_weight, repeats)
+            fits = [] if kept else job.restarts(start, n_runs, self.random_state, self.verbose)
             runs = kept or Runs.of(fits, data.dtype, unit)
             if kept:
-                self._check_same_problem(settings, scaled.scale, kept)
-            fit = _consensus(batch, start, runs, unit, distance)
+                self._check_same_problem(settings, scaled.scale, kept, batch)
+            fit = _consensus(job, start, runs, unit, distance)
         settings.warn_unless_converged(
             2 * sum(run.is_converged for run in fits or [fit]) > len(fits)
         )
         evidence = Evidence.of(fit, settings.beta, n_samples, sample_weight, unit)
         order = evidence.order(0 if fixed is None else len(fixed))
-        components = fit.components.take(order, axis=1).T
+        components, data = fit.components.take(order, axis=1).T, batching.after(fit)
         W = fit.weights.take(order, axis=1) if wants_W and fit.weights is not None else None
         solvers = [settings.with_prior_of(run) for run in fits]
         settings = _reordered(frozen(settings, self.random_state).with_prior_of(fit), order)
@@ -315,6 +347,7 @@ class ConsensusNMF(Annotated):
             _settings_=settings,
             components_=components,
             scale_=scaled.scale,
+            **batching.attributes(fit),
             stability_=stability,
             support_=support,
             n_components_=k,
@@ -325,18 +358,21 @@ class ConsensusNMF(Annotated):
         )
         return W
 
-    def _check_same_problem(self, settings: Settings, scale: Array | None, runs: Runs) -> None:
+    def _check_same_problem(
+        self, settings: Settings, scale: Array | None, runs: Runs, batch: Any
+    ) -> None:
         """The kept runs are of use only for the objective that they minimised."""
         fitted = self._settings_
         new, old = (np.ones(1) if each is None else each for each in (scale, self.scale_))
         is_same = (
             settings._replace(seed=fitted.seed, prior=fitted.prior) == fitted
             and runs.components.shape[:2] == (self.n_runs, self.n_components)
+            and (batch is not None) == hasattr(self, "batches_")
             and np.allclose(new, old, rtol=1e-4, atol=0)
         )
         if not is_same:
             raise ValueError(
-                "recombine needs the X, the sample weights and the parameters of the fit, but "
+                "recombine needs the X, the other arguments and the parameters of the fit, but "
                 "some have changed. Pass those, or call fit."
             )
 

@@ -1,8 +1,7 @@
 """Choosing the number of components by how well each predicts entries that it has not seen."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
-from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -11,19 +10,16 @@ from sklearn.base import clone
 from ..._core.data import InMemory
 from ..._core.params import BOOLEAN, NONE, ParameterError, check_parameters, integer, seed_of
 from ..._core.progress import progress_bar
-from ..._core.side_by_side import lanes_for, side_by_side
+from ..._core.side_by_side import side_by_side
 from ..._core.threads import interruptibly
-from ..._core.types import Array, MatrixLike, Seed
-from .base import Checked, scaled_statistics
-from .column_scale import divided
+from ..._core.types import MatrixLike, Seed
 from .consensus import ConsensusNMF
 from .estimator import NMF
-from .holdout import held_out_losses
 from .parameters import settings_of
+from .rank_folds import Folds, splits
 from .rank_rule import FOLDS, Scores
 from .rank_selection import STEADY, RankSelection
 from .settings import Settings
-from .start import fixed_factor
 
 #: However unsteady the choice, no more folds than this are made by default.
 MOST_FOLDS = 40
@@ -38,6 +34,7 @@ def select_rank(
     X: MatrixLike,
     ranks: Iterable[int],
     *,
+    batch: Any = None,
     n_folds: int | None = None,
     consensus: bool | int = False,
     random_state: Seed = None,
@@ -58,6 +55,8 @@ def select_rank(
         Non-negative and in memory. Sparse input stays sparse.
     ranks : iterable of int
         The numbers of components to try, such as ``range(2, 21)``.
+    batch : array of shape (n_samples,), optional
+        Each row's batch, as in `NMF.fit`.
     n_folds : int or None, default=None
         How many times a fifth of the rows is held out. After every five they are shuffled anew.
         None goes on, five at a time, until nine seeds in ten would agree on the rank. It stops at
@@ -94,23 +93,26 @@ def select_rank(
     tried = _checked_ranks(ranks)
     check_parameters("select_rank", {"n_folds": n_folds, "consensus": consensus}, RULES)
     model = _checked_model(parameters, random_state, verbose)
-    data, settings, scale = _read(X, model)
+    data, settings = _read(X, model)
     seed = seed_of(random_state)
     judges = [_consensus_like(parameters, rank, consensus, seed) for rank in tried if consensus]
     most = _most_folds(data) if n_folds is None else int(n_folds)
 
-    folds = []
+    scored = []
     bar = progress_bar(verbose, "select_rank", most * len(tried) + len(judges), "fit")
     with data.unchanged(), bar as progress:
-        rows, given = _scaled(data, scale, parameters)
-        for split in islice(_folds(data.shape[0], seed), most):
-            folds.append(_score_fold(rows, split, tried, settings, given, progress))
-            losses, entries, training_errors = map(np.array, zip(*folds, strict=True))
-            scores, is_round = Scores(losses, entries), len(folds) % FOLDS == 0
+        folds = Folds.of(data, batch, settings, parameters)
+        for split in islice(splits(data.shape[0], seed), most):
+            scored.append(folds.score(split, tried, progress))
+            losses, entries, training_errors = map(np.array, zip(*scored, strict=True))
+            scores, is_round = Scores(losses, entries), len(scored) % FOLDS == 0
             if n_folds is None and is_round and scores.steadiness(seed) >= STEADY:
                 break
+        del folds
         curve = scores.curve()
-        judged = side_by_side(lambda judge: _judge(clone(judge).fit(data)), judges, 1, progress)
+        judged = side_by_side(
+            lambda judge: _judge(clone(judge).fit(data, batch=batch)), judges, 1, progress
+        )
 
     table = {
         "rank": np.array(tried),
@@ -119,46 +121,8 @@ def select_rank(
         "training_error": training_errors.mean(axis=0),
         **{name: np.array([row[name] for row in judged]) for row in judged[:1] for name in row},
     }
-    return RankSelection(tried[curve.choice()], table, len(folds), scores.steadiness(seed))
-
-
-def _scaled(
-    data: InMemory, scale: Array | None, parameters: dict[str, Any]
-) -> tuple[InMemory, dict[str, Any]]:
-    """X divided by the scales of all its rows, and the parameters for that matrix.
-
-    With scales of its own, a fold would be judged by the columns that it has barely seen.
-    """
-    if scale is None:
-        return data, parameters
-    rows = InMemory(divided(data.matrix, scale.astype(data.dtype), data.threads), data.threads)
-    fixed = fixed_factor(data, parameters.get("fixed_components"))
-    return rows, {
-        **parameters,
-        "scale": None,
-        "fixed_components": None if fixed is None else fixed / scale,
-    }
-
-
-def _score_fold(
-    data: InMemory,
-    split: tuple[Array, Array, int],
-    ranks: list[int],
-    settings: Settings,
-    parameters: dict[str, Any],
-    progress: Callable[[float | None], None] | None,
-) -> tuple[Array, Array, list[float]]:
-    """Each rank's losses on the hidden entries, how many those are, and its training error."""
-    (training, held_out, seed), (lanes, threads) = split, lanes_for(data, len(ranks))
-    rows = Checked(data.take_rows(training), settings, None)
-    rows.names, rows.threads = data.names, threads
-    # The longest fits go first, so that the lanes end together.
-    unfitted = [NMF(rank, random_state=seed, **parameters) for rank in reversed(ranks)]
-    models = side_by_side(methodcaller("fit", rows), unfitted, lanes, progress)[::-1]
-    del rows
-    fits = [(model._settings_, model.components_) for model in models]
-    losses, entries = held_out_losses(data.take_rows(held_out), fits, None, hides_all=True)
-    return losses, entries, [model.reconstruction_err_ for model in models]
+    steadiness = scores.steadiness(seed) if len(scored) >= FOLDS else None
+    return RankSelection(tried[curve.choice()], table, len(scored), steadiness)
 
 
 def _consensus_like(parameters: dict[str, Any], rank: int, runs: int, seed: int) -> ConsensusNMF:
@@ -199,7 +163,7 @@ def _checked_model(parameters: dict[str, Any], random_state: Seed, verbose: int)
     return model
 
 
-def _read(X: MatrixLike, model: NMF) -> tuple[InMemory, Settings, Array | None]:
+def _read(X: MatrixLike, model: NMF) -> tuple[InMemory, Settings]:
     data = model._read_to_fit(X, masked_as_nan=model.missing == "nan")
     if not isinstance(data, InMemory):
         raise ValueError(
@@ -210,22 +174,9 @@ def _read(X: MatrixLike, model: NMF) -> tuple[InMemory, Settings, Array | None]:
         raise ValueError(
             f"select_rank needs at least 2 rows and 2 columns, but X has shape {data.shape}."
         )
-    settings = settings_of(vars(model), data.shape[1], data.shape[0])
-    # Before the rows are shuffled, so that a message gives the place in the caller's matrix.
-    with data.open() as source:
-        return data, settings, scaled_statistics(data, source, settings, model.scale).scale
+    return data, settings_of(vars(model), data.shape[1], data.shape[0])
 
 
 def _most_folds(data: InMemory) -> int:
     positives = interruptibly(lambda: np.count_nonzero(data.matrix.values > 0), data.matrix.stored)
     return min(max(MOST_VALUES // max(int(positives), 1), LEAST_FOLDS), MOST_FOLDS)
-
-
-def _folds(n_rows: int, seed: int) -> Iterator[tuple[Array, Array, int]]:
-    """The training rows, the held-out rows and a seed. Each round holds out every row once."""
-    random, count = np.random.default_rng(seed), min(FOLDS, n_rows)
-    while True:
-        order = random.permutation(n_rows)
-        for fold in range(count):
-            held_out = order[fold::FOLDS]
-            yield np.delete(np.arange(n_rows), held_out), held_out, int(random.integers(2**31))

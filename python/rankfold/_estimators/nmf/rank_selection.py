@@ -54,7 +54,8 @@ class RankSelection(Result):
     n_folds : int
         How many times a fifth of the rows was held out.
     steadiness : float or None
-        An estimate of the chance that another seed gives the same `best_rank`.
+        An estimate of the chance that another seed gives the same `best_rank`. None with fewer
+        than five folds.
 
     Examples
     --------
