@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..._core.data import Data
 from ..._core.params import BOOLEAN, integer, number
 from ..._core.types import Array, MatrixLike, Seed
 from ..._input.read import as_sample_weight
@@ -308,7 +307,7 @@ class ConsensusNMF(Annotated):
         ensure_room(bytes_to_combine(n_runs, k, n_features))
         compares = self.consensus_matrix and kept is None
         if compares:
-            _ensure_room_to_compare(n_samples)
+            samples.ensure_room_to_compare(n_samples)
         settings = settings_of(vars(self), n_features, total_weight)
         fixed = fixed_factor(data, self.fixed_components)
         start = plan_start(data.shape, k, "random", settings, fixed=fixed)
@@ -340,7 +339,7 @@ class ConsensusNMF(Annotated):
         if settings.is_penalised and scaled.statistics.greatest > 0:
             warn_of_dead_components([fit.is_used[a] for a in order])
         stability, support = agreement(components, runs.first_minima, distance)
-        compared = _compare(data, solvers, runs.components, scaled.scale) if compares else {}
+        compared = samples.compare(data, solvers, runs.components, scaled.scale) if compares else {}
         self._commit(
             n_features,
             data.names,
@@ -394,32 +393,3 @@ def _reordered(settings: Settings, order: Array) -> Settings:
     if settings.prior is None:
         return settings
     return settings._replace(prior=Prior(*(tuple(row[a] for a in order) for row in settings.prior)))
-
-
-def _ensure_room_to_compare(n_samples: int) -> None:
-    needed = samples.bytes_to_compare(n_samples)
-    try:
-        ensure_room(needed)
-    except MemoryError:
-        raise MemoryError(
-            f"The consensus matrix of {n_samples:,} samples needs {needed / 1e9:,.1f} GB, which "
-            "is not available. Fit fewer rows, or pass consensus_matrix=False."
-        ) from None
-
-
-def _compare(
-    data: Data, solvers: list[Settings], runs: Array, scale: Array | None
-) -> dict[str, Any]:
-    """The attributes that say how alike the runs cluster the samples."""
-    labels = [
-        np.column_stack(
-            [
-                samples.largest_component(solver.transform(H, scale, block))
-                for solver, H in zip(solvers, runs, strict=True)
-            ]
-        )
-        for block in data.blocks()
-    ]
-    matrix = samples.consensus_matrix(np.vstack(labels))
-    correlation = samples.cophenetic_correlation(matrix)
-    return {"consensus_matrix_": matrix, "cophenetic_correlation_": correlation}

@@ -1,15 +1,49 @@
 """How often the runs put two samples together (Brunet et al. 2004)."""
 
+from typing import Any
+
 import numpy as np
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
+from ..._core.data import Data
 from ..._core.types import Array
+from ..._rankfold import ensure_room
+from .settings import Settings
 
 
 def bytes_to_compare(n_samples: int) -> float:
     """The memory for the consensus matrix, and for the four half matrices of its correlation."""
     return 3 * 8.0 * n_samples**2
+
+
+def ensure_room_to_compare(n_samples: int) -> None:
+    needed = bytes_to_compare(n_samples)
+    try:
+        ensure_room(needed)
+    except MemoryError:
+        raise MemoryError(
+            f"The consensus matrix of {n_samples:,} samples needs {needed / 1e9:,.1f} GB, which "
+            "is not available. Fit fewer rows, or pass consensus_matrix=False."
+        ) from None
+
+
+def compare(
+    data: Data, solvers: list[Settings], runs: Array, scale: Array | None
+) -> dict[str, Any]:
+    """The attributes that say how alike the runs cluster the samples."""
+    labels = [
+        np.column_stack(
+            [
+                largest_component(solver.transform(H, scale, block))
+                for solver, H in zip(solvers, runs, strict=True)
+            ]
+        )
+        for block in data.blocks()
+    ]
+    matrix = consensus_matrix(np.vstack(labels))
+    correlation = cophenetic_correlation(matrix)
+    return {"consensus_matrix_": matrix, "cophenetic_correlation_": correlation}
 
 
 def largest_component(W: Array) -> Array:
