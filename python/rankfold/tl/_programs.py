@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from .._core.params import check_parameters, integer
 from .._core.types import MatrixLike
 from .._estimators.nmf.consensus import ConsensusNMF
