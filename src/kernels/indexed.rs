@@ -1,6 +1,6 @@
 //! Rows of a factor picked out by a sparse row's indices, a few registers at a time.
 
-use crate::matrix::{Panel, PanelMut, padded};
+use crate::matrix::{Index, Indices, Panel, PanelMut, padded, with_indices};
 use crate::runtime::Real;
 use crate::simd::{Isa, MAX_LANES, Pack};
 use std::ptr::read_volatile;
@@ -38,10 +38,10 @@ macro_rules! for_groups {
     ($width:ident, $first:ident => $kernel:ident($($argument:expr),*)) => {
         for $first in (0..$width.packs).step_by(4) {
             match if KNOWN > 0 { KNOWN } else { $width.packs - $first } {
-                1 => $kernel::<T, S, 1>($($argument),*),
-                2 => $kernel::<T, S, 2>($($argument),*),
-                3 => $kernel::<T, S, 3>($($argument),*),
-                _ => $kernel::<T, S, 4>($($argument),*),
+                1 => $kernel::<T, S, _, 1>($($argument),*),
+                2 => $kernel::<T, S, _, 2>($($argument),*),
+                3 => $kernel::<T, S, _, 3>($($argument),*),
+                _ => $kernel::<T, S, _, 4>($($argument),*),
             }
         }
     };
@@ -71,15 +71,15 @@ impl<const KNOWN: usize> Width<KNOWN> {
         self,
         isa: S,
         target: &mut [T],
-        (indices, values): (&[u32], &[T]),
+        (indices, values): (Indices, &[T]),
         factor: Panel<T>,
     ) {
         let start = factor.values().as_ptr();
         // SAFETY: the caller's promise; `of` asserted that the groups fit in the stride.
         unsafe {
-            for_groups!(self, first => gather_group(
+            with_indices!(indices, indices => for_groups!(self, first => gather_group(
                 isa, target, indices, values, start, self.stride, first
-            ))
+            )));
         }
     }
 
@@ -93,15 +93,15 @@ impl<const KNOWN: usize> Width<KNOWN> {
         isa: S,
         out: &mut PanelMut<T>,
         skipped: usize,
-        (indices, values): (&[u32], &[T]),
+        (indices, values): (Indices, &[T]),
         row: &[T],
     ) {
         let start = out.values_mut().as_mut_ptr().wrapping_sub(skipped * self.stride);
         // SAFETY: as in `gather`.
         unsafe {
-            for_groups!(self, first => scatter_group(
+            with_indices!(indices, indices => for_groups!(self, first => scatter_group(
                 isa, row, indices, values, start, self.stride, first
-            ))
+            )));
         }
     }
 
@@ -114,16 +114,19 @@ impl<const KNOWN: usize> Width<KNOWN> {
         self,
         isa: S,
         row: &[T],
-        indices: &[u32; MAX_LANES],
+        indices: Indices,
         factor: Panel<T>,
     ) -> Pack<T, S> {
         let (mut products, start) = ([Pack::zero(isa); MAX_LANES], factor.values().as_ptr());
         // SAFETY: as in `gather`.
         unsafe {
-            for_groups!(self, first => dots_group(
-                isa, &mut products, row, indices, start, self.stride, first
-            ))
-        };
+            with_indices!(indices, indices => {
+                let indices = indices.first_chunk().expect("a register of entries follows");
+                for_groups!(self, first => dots_group(
+                    isa, &mut products, row, indices, start, self.stride, first
+                ));
+            });
+        }
         Pack::sums(products)
     }
 }
@@ -154,18 +157,17 @@ unsafe fn read_group<T: Real, S: Isa, const COUNT: usize>(
 
 /// Where the group of registers from `first` starts, in the row that `index` points at.
 #[inline(always)]
-#[allow(clippy::trivially_copy_pass_by_ref)]
-fn offset<T: Real, S: Isa>(index: &u32, stride: usize, first: usize) -> usize {
+fn offset<T: Real, S: Isa, I: Index>(index: &I, stride: usize, first: usize) -> usize {
     // SAFETY: a reference. The read is volatile only to keep it scalar: the compiler would load
     // the indices as a vector and extract them one by one.
-    (unsafe { read_volatile(index) }) as usize * stride + first * Pack::<T, S>::LANES
+    unsafe { read_volatile(index) }.at() * stride + first * Pack::<T, S>::LANES
 }
 
 #[inline(always)]
-unsafe fn gather_group<T: Real, S: Isa, const COUNT: usize>(
+unsafe fn gather_group<T: Real, S: Isa, I: Index, const COUNT: usize>(
     isa: S,
     target: &mut [T],
-    indices: &[u32],
+    indices: &[I],
     values: &[T],
     start: *const T,
     stride: usize,
@@ -173,10 +175,10 @@ unsafe fn gather_group<T: Real, S: Isa, const COUNT: usize>(
 ) {
     let add = {
         #[inline(always)]
-        |chain: &mut [Pack<T, S>; COUNT], index: &u32, value: T| {
+        |chain: &mut [Pack<T, S>; COUNT], index: &I, value: T| {
             // SAFETY: `Width::gather`'s contract.
             let row = unsafe {
-                read_group::<T, S, COUNT>(isa, start.add(offset::<T, S>(index, stride, first)))
+                read_group::<T, S, COUNT>(isa, start.add(offset::<T, S, I>(index, stride, first)))
             };
             for pack in 0..COUNT {
                 chain[pack] = Pack::splat(isa, value).mul_add(row[pack], chain[pack]);
@@ -210,10 +212,10 @@ unsafe fn gather_group<T: Real, S: Isa, const COUNT: usize>(
 }
 
 #[inline(always)]
-unsafe fn scatter_group<T: Real, S: Isa, const COUNT: usize>(
+unsafe fn scatter_group<T: Real, S: Isa, I: Index, const COUNT: usize>(
     isa: S,
     row: &[T],
-    indices: &[u32],
+    indices: &[I],
     values: &[T],
     start: *mut T,
     stride: usize,
@@ -221,7 +223,7 @@ unsafe fn scatter_group<T: Real, S: Isa, const COUNT: usize>(
 ) {
     let own = load_group::<T, S, COUNT>(isa, row, first);
     for (index, &value) in indices.iter().zip(values) {
-        let target = start.wrapping_add(offset::<T, S>(index, stride, first));
+        let target = start.wrapping_add(offset::<T, S, I>(index, stride, first));
         // SAFETY: `Width::scatter`'s contract.
         unsafe {
             let old = read_group::<T, S, COUNT>(isa, target);
@@ -234,11 +236,11 @@ unsafe fn scatter_group<T: Real, S: Isa, const COUNT: usize>(
 }
 
 #[inline(always)]
-unsafe fn dots_group<T: Real, S: Isa, const COUNT: usize>(
+unsafe fn dots_group<T: Real, S: Isa, I: Index, const COUNT: usize>(
     isa: S,
     products: &mut [Pack<T, S>; MAX_LANES],
     row: &[T],
-    indices: &[u32; MAX_LANES],
+    indices: &[I; MAX_LANES],
     start: *const T,
     stride: usize,
     first: usize,
@@ -247,7 +249,7 @@ unsafe fn dots_group<T: Real, S: Isa, const COUNT: usize>(
     // Spelled out, because the products stay in registers only under literal indices.
     macro_rules! lanes {
         ($($lane:literal)*) => {$(if $lane < Pack::<T, S>::LANES {
-            let offset = offset::<T, S>(&indices[$lane], stride, first);
+            let offset = offset::<T, S, I>(&indices[$lane], stride, first);
             // SAFETY: `Width::dots`'s contract.
             let other = unsafe { read_group::<T, S, COUNT>(isa, start.add(offset)) };
             for pack in 0..COUNT {

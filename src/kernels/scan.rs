@@ -1,6 +1,6 @@
 //! Single passes that describe the data: its statistics, and sums by column.
 
-use crate::matrix::{ColumnSums, Csr, Panel, Statistics};
+use crate::matrix::{ColumnSums, Csr, Index, Indices, Panel, Statistics, with_indices};
 use crate::runtime::{Real, Sums};
 use crate::simd::{Isa, Pack, dispatch};
 
@@ -83,17 +83,14 @@ pub fn sum_sparse_columns<U: Real>(
     shift: Option<&[f64]>,
     weights: Option<&[f64]>,
 ) {
-    let mut visit = |entries: (&[u32], &[U]), weight: f64| {
-        for (&index, value) in entries.0.iter().zip(entries.1) {
-            let (sums, stored) = &mut out[index as usize];
+    let mut visit = |(columns, values): (Indices, &[U]), weight: f64| {
+        with_indices!(columns, columns => for (column, value) in columns.iter().zip(values) {
+            let (sums, stored) = &mut out[column.at()];
             *stored += weight;
             if !value.is_nan() {
-                sums.include(
-                    value.wide() - shift.map_or(0.0, |shift| shift[index as usize]),
-                    weight,
-                );
+                sums.include(value.wide() - shift.map_or(0.0, |shift| shift[column.at()]), weight);
             }
-        }
+        });
     };
     match weights {
         None => visit((x.layout().indices(), x.values()), 1.0),

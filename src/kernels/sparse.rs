@@ -1,7 +1,7 @@
 //! Products of a sparse matrix and a factor.
 
 use super::indexed::{Width, with_width};
-use crate::matrix::{Csr, Layout, Panel, PanelMut};
+use crate::matrix::{Csr, Indices, Layout, Panel, PanelMut};
 use crate::runtime::{Real, steps};
 use crate::simd::{Isa, Pack, dispatch};
 use std::ops::Range;
@@ -48,10 +48,12 @@ unsafe fn gather_rows<T: Real, S: Isa, const KNOWN: usize>(
         return;
     }
     let (owners, mut long) = owners_of_entries(x.layout());
-    for ((&owner, &column), &value) in owners.iter().zip(x.layout().indices()).zip(x.values()) {
-        let term = factor.padded_row(column as usize);
+    for ((&owner, column), &value) in
+        owners.iter().zip(x.layout().indices().columns()).zip(x.values())
+    {
+        let term = factor.padded_row(column);
         // SAFETY: an owner is a row of `x`, asserted to be one of `out`.
-        unsafe { width.scatter(isa, &mut out, 0, (&[owner], &[value]), term) };
+        unsafe { width.scatter(isa, &mut out, 0, (Indices::Wide(&[owner]), &[value]), term) };
     }
     while long != 0 {
         let row = long.trailing_zeros() as usize;

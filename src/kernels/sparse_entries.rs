@@ -5,7 +5,7 @@
 
 use super::entries::unobserved;
 use super::indexed::{Width, with_width};
-use crate::matrix::{Csr, Panel, PanelMut, Weighted};
+use crate::matrix::{Csr, Indices, Panel, PanelMut, Weighted};
 use crate::model::{Divergence, Terms};
 use crate::runtime::{Real, Split, steps};
 use crate::simd::{Isa, MAX_LANES, Pack, dispatch};
@@ -132,7 +132,7 @@ impl<'a, T: Real> Gradient<'a, T> {
         let (indices, values) = x.at(last..x.layout().stored());
         // A matrix with any entry has a column 0.
         let (mut last_indices, mut last_values) = ([0; 2 * MAX_LANES], [T::zero(); 2 * MAX_LANES]);
-        last_indices[..indices.len()].copy_from_slice(indices);
+        last_indices.iter_mut().zip(indices.columns()).for_each(|(copy, at)| *copy = at as u32);
         last_values[..values.len()].copy_from_slice(values);
         Self {
             x,
@@ -158,9 +158,8 @@ impl<'a, T: Real> Gradient<'a, T> {
         for at in (0..run.len()).step_by(Pack::<T, S>::LANES) {
             let (indices, values) = match (run.start + at).checked_sub(self.last) {
                 None => self.x.at(run.start + at..run.start + at + MAX_LANES),
-                Some(at) => (&self.last_indices[at..], &self.last_values[at..]),
+                Some(at) => (Indices::Wide(&self.last_indices[at..]), &self.last_values[at..]),
             };
-            let indices = indices.first_chunk().expect("a register of entries follows");
             // SAFETY: a checked index is below the columns of `x`, which `assert_shapes` found to
             // be the rows of `columns`, whose width this is.
             let y = unsafe { width.dots(isa, own, indices, columns) };

@@ -3,7 +3,7 @@
 //! Python may change its arrays while we read them, so each is copied first and the copy is
 //! checked.
 
-use super::Pattern;
+use super::{Index, Pattern, fits_narrow};
 use crate::runtime::{Error, Partition, Real, Result, Workers, ensure_room, steps, zeros};
 use crate::simd::dispatch;
 use std::ops::Range;
@@ -30,10 +30,24 @@ pub fn check<T: Real, I: Copy + Into<i64> + Sync, P: Copy + Into<i64>>(
     if values.len() != indices.len() {
         return Err(Error::ValueCount { values: values.len(), indices: indices.len() });
     }
-    let mut pointers = copy_pointers(pointers, rows, indices.len())?;
+    let pointers = copy_pointers(pointers, rows, indices.len())?;
+    let check =
+        if fits_narrow(columns) { check_rows::<T, I, u16> } else { check_rows::<T, I, u32> };
+    check(columns, pointers, indices, values, workers)
+}
+
+/// With the indices copied as `C`, which can hold every column.
+fn check_rows<T: Real, I: Copy + Into<i64> + Sync, C: Index>(
+    columns: usize,
+    mut pointers: Vec<usize>,
+    indices: &[I],
+    values: &[T],
+    workers: &Workers,
+) -> Result<(Pattern, Option<Vec<T>>)> {
+    let rows = pointers.len() - 1;
     let partition = Partition::by_work(rows, |row| pointers[row] * CHECK_WORK);
 
-    let mut copy = zeros::<u32>(indices.len())?;
+    let mut copy = zeros::<C>(indices.len())?;
     let tasks = partition.split_entries(&mut copy[..], |row| pointers[row]);
     let outcomes = workers.map(tasks, |(rows, copy)| {
         // Kept as a value, so that the first bad position is reported on any number of threads.
@@ -96,11 +110,11 @@ fn local_entries(pointers: &[usize]) -> impl Iterator<Item = Range<usize>> {
 }
 
 /// Copies the indices of some rows, and says whether they rise strictly within each row.
-fn copy_indices<I: Copy + Into<i64>>(
+fn copy_indices<I: Copy + Into<i64>, C: Index>(
     pointers: &[usize],
     indices: &[I],
     columns: usize,
-    copy: &mut [u32],
+    copy: &mut [C],
 ) -> Result<bool> {
     let indices = &indices[pointers[0]..][..copy.len()];
     let mut falls = 0;
@@ -110,8 +124,8 @@ fn copy_indices<I: Copy + Into<i64>>(
             narrow(&indices[run.clone()], &mut copy[run.clone()]);
             describe_run(&copy[with_previous.clone()])
         });
-        if largest as usize >= columns {
-            let at = run.clone().find(|&at| copy[at] as usize >= columns).unwrap_or(run.start);
+        if largest.at() >= columns {
+            let at = run.clone().find(|&at| copy[at].at() >= columns).unwrap_or(run.start);
             let (position, found) = (pointers[0] + at, indices[at].into());
             return Err(Error::IndexOutOfRange { position, found, length: columns });
         }
@@ -129,17 +143,17 @@ fn copy_indices<I: Copy + Into<i64>>(
     Ok(falls == 0 || falls == local_entries(pointers).map(falls_at_start).sum::<usize>())
 }
 
-/// An index that does not fit becomes `u32::MAX`, which no matrix has as a column.
+/// An index that does not fit becomes one that is out of range.
 #[inline(always)]
-fn narrow<I: Copy + Into<i64>>(indices: &[I], copy: &mut [u32]) {
+fn narrow<I: Copy + Into<i64>, C: Index>(indices: &[I], copy: &mut [C]) {
     for (target, &index) in copy.iter_mut().zip(indices) {
-        *target = u32::try_from(index.into()).unwrap_or(u32::MAX);
+        *target = C::try_from(index.into()).unwrap_or(C::BEYOND);
     }
 }
 
 /// The largest index, and how many are not above the one before.
 #[inline(always)]
-fn describe_run(indices: &[u32]) -> (u32, usize) {
+fn describe_run<C: Index>(indices: &[C]) -> (C, usize) {
     let (mut largest, mut falls) = (indices[0], 0_u32);
     for at in 1..indices.len() {
         largest = largest.max(indices[at]);
@@ -149,16 +163,16 @@ fn describe_run(indices: &[u32]) -> (u32, usize) {
 }
 
 /// Sorts each row by column, and says whether any row holds a column twice.
-fn sort_rows<T: Real>(
+fn sort_rows<T: Real, C: Index>(
     pointers: &[usize],
     values: &[T],
-    indices: &mut [u32],
+    indices: &mut [C],
     sorted: &mut [T],
     workers: &Workers,
 ) -> Result<bool> {
     let values = &values[pointers[0]..];
     let longest = local_entries(pointers).map(|entries| entries.len()).max().unwrap_or(0);
-    ensure_room((longest * size_of::<(u32, T)>()) as f64)?;
+    ensure_room((longest * size_of::<(C, T)>()) as f64)?;
     let mut row = Vec::with_capacity(longest);
     let mut repeats = false;
     for entries in local_entries(pointers) {
@@ -174,9 +188,9 @@ fn sort_rows<T: Real>(
     Ok(repeats)
 }
 
-fn add_duplicates<T: Real>(
+fn add_duplicates<T: Real, C: Index>(
     pointers: &mut [usize],
-    indices: &mut Vec<u32>,
+    indices: &mut Vec<C>,
     values: &mut Vec<T>,
     workers: &Workers,
 ) -> Result<()> {

@@ -4,7 +4,9 @@
 //! end at the number of indices, and each row's indices rise strictly and stay below the number of
 //! columns. Only `check` and `transpose` make a [`Pattern`], and it is never changed afterwards.
 
+use super::{Index, Indices, with_indices};
 use crate::runtime::{Error, Partition, Result};
+use bytemuck::cast_vec;
 use sprs::{CompressedStorage, CsMatI};
 use std::ops::Range;
 
@@ -15,22 +17,52 @@ const BAND_SAMPLES: usize = 4096;
 
 /// The positions of a sparse matrix's stored entries, in memory that Python cannot change.
 #[derive(Debug)]
-pub struct Pattern(CsMatI<(), u32, usize>);
+pub struct Pattern(Structure);
+
+#[derive(Debug)]
+enum Structure {
+    Narrow(CsMatI<(), u16, usize>),
+    Wide(CsMatI<(), u32, usize>),
+}
 
 impl Pattern {
     /// # Safety
     /// The arrays must satisfy the invariant of this module.
-    pub(super) unsafe fn trusted(columns: usize, pointers: Vec<usize>, indices: Vec<u32>) -> Self {
+    pub(super) unsafe fn trusted<I: Index>(
+        columns: usize,
+        pointers: Vec<usize>,
+        indices: Vec<I>,
+    ) -> Self {
         let (shape, entries) = ((pointers.len() - 1, columns), vec![(); indices.len()]);
+        let order = CompressedStorage::CSR;
         // SAFETY: the invariant of this module is the one that sprs asks for.
         Self(unsafe {
-            CsMatI::new_unchecked(CompressedStorage::CSR, shape, pointers, indices, entries)
+            if size_of::<I>() == size_of::<u16>() {
+                Structure::Narrow(CsMatI::new_unchecked(
+                    order,
+                    shape,
+                    pointers,
+                    cast_vec(indices),
+                    entries,
+                ))
+            } else {
+                Structure::Wide(CsMatI::new_unchecked(
+                    order,
+                    shape,
+                    pointers,
+                    cast_vec(indices),
+                    entries,
+                ))
+            }
         })
     }
 
     pub fn layout(&self) -> Layout<'_> {
-        let pointers = self.0.indptr().into_raw_storage();
-        Layout { pointers, indices: self.0.indices(), columns: self.0.cols() }
+        let (pointers, indices, columns) = match &self.0 {
+            Structure::Narrow(x) => (x.indptr(), Indices::Narrow(x.indices()), x.cols()),
+            Structure::Wide(x) => (x.indptr(), Indices::Wide(x.indices()), x.cols()),
+        };
+        Layout { pointers: pointers.into_raw_storage(), indices, columns }
     }
 }
 
@@ -38,7 +70,7 @@ impl Pattern {
 #[derive(Clone, Copy)]
 pub struct Layout<'a> {
     pointers: &'a [usize],
-    indices: &'a [u32],
+    indices: Indices<'a>,
     columns: usize,
 }
 
@@ -64,7 +96,7 @@ impl<'a> Layout<'a> {
 
     /// The column of every entry.
     #[inline(always)]
-    pub fn indices(&self) -> &'a [u32] {
+    pub fn indices(&self) -> Indices<'a> {
         self.indices
     }
 
@@ -84,13 +116,20 @@ impl<'a> Layout<'a> {
     #[inline(always)]
     pub fn entries_within(&self, row: usize, band: &Range<usize>) -> Range<usize> {
         let entries = self.entries(row);
-        let indices = &self.indices[entries.clone()];
+        let indices = self.indices.slice(entries.clone());
         let before = |bound: usize| match bound {
             0 => 0,
             _ if bound >= self.columns => indices.len(),
-            _ => indices.partition_point(|&column| (column as usize) < bound),
+            _ => with_indices!(indices, all => all.partition_point(|column| column.at() < bound)),
         };
         entries.start + before(band.start)..entries.start + before(band.end)
+    }
+
+    #[inline(always)]
+    pub fn slice_rows(&self, rows: Range<usize>) -> Self {
+        let indices =
+            self.indices.slice(self.entries_before(rows.start)..self.entries_before(rows.end));
+        Self { pointers: &self.pointers[rows.start..=rows.end], indices, columns: self.columns }
     }
 
     /// Tasks of like cost, for `width` multiply-adds per entry and `row_work` more per row.
@@ -109,10 +148,10 @@ impl<'a> Layout<'a> {
         if count > 1 && self.stored() > 0 {
             // Random positions, because a fixed step can fall in with the length of the rows.
             let mut random = fastrand::Rng::with_seed(0);
-            let draw = |_| self.indices[random.usize(..self.stored())];
-            let mut sample: Vec<u32> = (0..BAND_SAMPLES).map(draw).collect();
+            let draw = |_| self.indices.get(random.usize(..self.stored()));
+            let mut sample: Vec<usize> = (0..BAND_SAMPLES).map(draw).collect();
             sample.sort_unstable();
-            cuts.extend((1..count).map(|band| sample[band * BAND_SAMPLES / count] as usize));
+            cuts.extend((1..count).map(|band| sample[band * BAND_SAMPLES / count]));
             cuts.dedup();
         }
         Partition::ending_at(cuts.into_iter().skip(1).chain([self.columns])).untiled()
@@ -153,27 +192,24 @@ impl<'a, T> Csr<'a, T> {
 
     /// The columns and values of the entries at the given positions.
     #[inline(always)]
-    pub fn at(&self, entries: Range<usize>) -> (&'a [u32], &'a [T]) {
-        (&self.layout.indices[entries.clone()], &self.values[entries])
+    pub fn at(&self, entries: Range<usize>) -> (Indices<'a>, &'a [T]) {
+        (self.layout.indices.slice(entries.clone()), &self.values[entries])
     }
 
     #[inline(always)]
-    pub fn row(&self, row: usize) -> (&'a [u32], &'a [T]) {
+    pub fn row(&self, row: usize) -> (Indices<'a>, &'a [T]) {
         self.at(self.layout.entries(row))
     }
 
     /// The columns and values of those of a row's entries whose column is in `band`.
     #[inline(always)]
-    pub fn row_within(&self, row: usize, band: &Range<usize>) -> (&'a [u32], &'a [T]) {
+    pub fn row_within(&self, row: usize, band: &Range<usize>) -> (Indices<'a>, &'a [T]) {
         self.at(self.layout.entries_within(row, band))
     }
 
     #[inline(always)]
     pub fn slice_rows(&self, rows: Range<usize>) -> Self {
-        let layout = self.layout;
-        let (indices, values) =
-            self.at(layout.entries_before(rows.start)..layout.entries_before(rows.end));
-        let pointers = &layout.pointers[rows.start..=rows.end];
-        Self { layout: Layout { pointers, indices, columns: layout.columns }, values }
+        let entries = self.layout.entries_before(rows.start)..self.layout.entries_before(rows.end);
+        Self { layout: self.layout.slice_rows(rows), values: &self.values[entries] }
     }
 }

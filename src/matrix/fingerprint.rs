@@ -1,6 +1,6 @@
 //! A hash of a matrix's contents, by which to tell that a file has changed between two reads.
 
-use super::{Csr, Matrix, Storage, with_storage};
+use super::{Csr, Matrix, Storage, with_indices, with_storage};
 use crate::runtime::{Result, Workers, steps};
 use bytemuck::{Pod, cast_slice};
 use ndarray::{ArrayView2, s};
@@ -36,7 +36,8 @@ fn of_dense<T: Pod + Sync>(x: ArrayView2<T>, workers: &Workers) -> Result<Vec<u6
 fn of_sparse<T: Pod + Sync>(x: Csr<T>, workers: &Workers) -> Result<Vec<u64>> {
     let layout = x.layout();
     let mut parts = workers.map(steps(0..layout.stored(), TASK_ENTRIES), |run| {
-        Ok(hash(&[hash(&layout.indices()[run.clone()]), hash(&x.values()[run])]))
+        let (columns, values) = x.at(run);
+        Ok(hash(&[with_indices!(columns, all => hash(all)), hash(values)]))
     })?;
     let pointers = |rows: std::ops::Range<usize>| rows.map(|row| layout.entries_before(row));
     let rows = steps(0..layout.shape().0, TASK_ENTRIES);

@@ -1,11 +1,12 @@
 //! Copies of chosen rows or columns.
 
-use super::{Csr, Matrix, Pattern, Storage, check, with_storage};
+use super::{Csr, Index, Matrix, Pattern, Storage, check, with_indices, with_storage};
 use crate::runtime::{
     Packed, Partition, Real, Result, Split, TILE_ROWS, Workers, ensure_room, expect_shape, steps,
     zeros,
 };
 use ndarray::{ArrayView2, ArrayViewMut1};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// What copying an entry costs, counted in multiply-adds.
 const COPY_WORK: usize = 16;
@@ -47,6 +48,16 @@ impl<T: Real> Selection<T> {
         })
     }
 
+    /// The `parts`, one below another.
+    pub fn stacked(mut parts: Vec<Self>, workers: &Workers) -> Result<Self> {
+        if parts.len() == 1 {
+            return Ok(parts.remove(0));
+        }
+        let rows = Vec::from_iter(0..parts.iter().map(|part| part.shape.0).max().unwrap_or(0));
+        let choices = parts.iter().map(|part| Ok((part.matrix()?, &rows[..part.shape.0])));
+        Self::of(&choices.collect::<Result<Vec<_>>>()?, workers)
+    }
+
     /// The chosen columns of `x`, in any order and with any repeats.
     pub fn of_columns(x: Storage<T>, columns: &[usize], workers: &Workers) -> Result<Self> {
         let (rows, width) = x.shape();
@@ -73,11 +84,11 @@ impl<T: Real> Selection<T> {
             starts[column] -= 1;
             places[starts[column]] = place as u32;
         }
-        let span = |&column: &u32| starts[column as usize]..starts[column as usize + 1];
-        let length = |row: usize| x.row(row).0.iter().map(|column| span(column).len()).sum();
+        let span = |column: usize| starts[column]..starts[column + 1];
+        let length = |row: usize| x.row(row).0.columns().map(|column| span(column).len()).sum();
         Self::sparse(shape, x.layout().stored(), workers, length, |row, indices, values| {
             let ((columns, stored), mut end) = (x.row(row), 0);
-            for (column, &value) in columns.iter().zip(stored) {
+            for (column, &value) in columns.columns().zip(stored) {
                 for &place in &places[span(column)] {
                     (indices[end], values[end]) = (place, value);
                     end += 1;
@@ -87,10 +98,24 @@ impl<T: Real> Selection<T> {
     }
 
     pub fn storage(&self) -> Result<Storage<'_, T>> {
+        self.storage_as()
+    }
+
+    pub fn matrix(&self) -> Result<Matrix<'_>> {
+        if T::IS_SINGLE {
+            self.storage_as().map(Matrix::Single)
+        } else {
+            self.storage_as().map(Matrix::Double)
+        }
+    }
+
+    /// `U` is `T`.
+    fn storage_as<U: Real>(&self) -> Result<Storage<'_, U>> {
+        let values = bytemuck::cast_slice(&self.values);
         Ok(match &self.pattern {
-            Some(pattern) => Storage::Sparse(Csr::new(pattern.layout(), &self.values)?),
+            Some(pattern) => Storage::Sparse(Csr::new(pattern.layout(), values)?),
             None => Storage::Dense(
-                ArrayView2::from_shape(self.shape, &self.values).expect("each entry has a value"),
+                ArrayView2::from_shape(self.shape, values).expect("each entry has a value"),
             ),
         })
     }
@@ -143,9 +168,44 @@ impl<T: Real> Selection<T> {
                 workers.check()
             })
         })?;
+        Self::checked(shape, (&pointers, &indices), values, workers)
+    }
+
+    fn checked(
+        shape: (usize, usize),
+        (pointers, indices): (&[i64], &[u32]),
+        values: Vec<T>,
+        workers: &Workers,
+    ) -> Result<Self> {
         let sides = [shape.0, shape.1].map(|side| side.cast_signed() as i64);
-        let (pattern, sorted) = check(sides, &pointers, &indices, &values, workers)?;
+        let (pattern, sorted) = check(sides, pointers, indices, &values, workers)?;
         Ok(Self { shape, pattern: Some(pattern), values: sorted.unwrap_or(values) })
+    }
+}
+
+/// A selection on its way from a block: its shape, any pointers and indices, and its values.
+type Parts<V> = ((usize, usize), Option<(Vec<i64>, Vec<u32>)>, V);
+
+impl<T: Real> Serialize for Selection<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let structure = self.pattern.as_ref().map(Pattern::layout).map(|layout| {
+            let pointers =
+                (0..=self.shape.0).map(|row| layout.entries_before(row).cast_signed() as i64);
+            (pointers.collect(), layout.indices().columns().map(|column| column as u32).collect())
+        });
+        Parts::<&[T]>::serialize(&(self.shape, structure, &self.values), serializer)
+    }
+}
+
+impl<'de, T: Real> Deserialize<'de> for Selection<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (shape, structure, values) = Parts::<Vec<T>>::deserialize(deserializer)?;
+        let Some((pointers, indices)) = structure else {
+            ArrayView2::from_shape(shape, &values).map_err(de::Error::custom)?;
+            return Ok(Self { shape, pattern: None, values });
+        };
+        Self::checked(shape, (&pointers, &indices), values, &Workers::new(1, None))
+            .map_err(de::Error::custom)
     }
 }
 
@@ -166,7 +226,9 @@ fn copy_stored<U: Real, T: Real>(x: Storage<U>, row: usize, indices: &mut [u32],
     match x {
         Storage::Sparse(x) => {
             let (columns, stored) = x.row(row);
-            indices.copy_from_slice(columns);
+            with_indices!(columns, all => for (copy, column) in indices.iter_mut().zip(all) {
+                *copy = column.at() as u32;
+            });
             values.iter_mut().zip(stored).for_each(|(copy, x)| *copy = T::of(x.wide()));
         }
         Storage::Dense(x) => {

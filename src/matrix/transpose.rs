@@ -2,7 +2,7 @@
 //!
 //! Each thread takes a group of rows. Counting tells it where its entries of each column go.
 
-use super::{Csr, Pattern};
+use super::{Csr, Index, Pattern, fits_narrow, with_indices};
 use crate::runtime::{Partition, Real, Result, TILE_ROWS, Workers, nothing, steps, zeros};
 use std::ops::Range;
 
@@ -10,15 +10,21 @@ use std::ops::Range;
 const MOVE_WORK: usize = 64;
 
 /// The arrays of the result, which all groups write to, each at positions of its own.
-struct Destination<T> {
-    indices: *mut u32,
+struct Destination<T, I> {
+    indices: *mut I,
     values: *mut T,
 }
 
 // SAFETY: no position is given to two entries, and nothing is read until all threads are done.
-unsafe impl<T: Send> Sync for Destination<T> {}
+unsafe impl<T: Send, I: Send> Sync for Destination<T, I> {}
 
 pub fn transpose<T: Real>(x: Csr<T>, workers: &Workers) -> Result<(Pattern, Vec<T>)> {
+    let is_narrow = fits_narrow(x.layout().shape().0);
+    if is_narrow { transpose_as::<T, u16>(x, workers) } else { transpose_as::<T, u32>(x, workers) }
+}
+
+/// `I` can hold every row of `x`.
+fn transpose_as<T: Real, I: Index>(x: Csr<T>, workers: &Workers) -> Result<(Pattern, Vec<T>)> {
     let layout = x.layout();
     let ((rows, columns), stored) = (layout.shape(), layout.stored());
     // A group keeps a position for each column, and together those must not outweigh the entries.
@@ -27,7 +33,7 @@ pub fn transpose<T: Real>(x: Csr<T>, workers: &Workers) -> Result<(Pattern, Vec<
 
     let no_counts = || zeros::<usize>(columns);
     let mut positions = groups.map(workers, (), nothing, no_counts, |(), counts, rows, ()| {
-        x.slice_rows(rows).layout().indices().iter().for_each(|&j| counts[j as usize] += 1);
+        with_indices!(layout.slice_rows(rows).indices(), all => for j in all { counts[j.at()] += 1 });
         Ok(())
     })?;
     let (mut pointers, mut end) = (zeros::<usize>(columns + 1)?, 0);
@@ -39,18 +45,18 @@ pub fn transpose<T: Real>(x: Csr<T>, workers: &Workers) -> Result<(Pattern, Vec<
     }
     assert_eq!(end, stored);
 
-    let (mut indices, mut values) = (zeros::<u32>(stored)?, zeros(stored)?);
+    let (mut indices, mut values) = (zeros::<I>(stored)?, zeros(stored)?);
     let destination = Destination { indices: indices.as_mut_ptr(), values: values.as_mut_ptr() };
     workers.map(groups.tasks().zip(positions), |(rows, mut positions)| {
         // SAFETY: the positions are the running counts of these very rows, and end at `stored`.
         unsafe { destination.fill(x, rows, &mut positions, workers) }
     })?;
-    // SAFETY: the pointers are running counts, and each column got its rows, all below
-    // `rows <= MAX_DIMENSION`, once each and in rising order.
+    // SAFETY: the pointers are running counts, and each column got its rows, which `I` holds,
+    // once each and in rising order.
     Ok((unsafe { Pattern::trusted(rows, pointers, indices) }, values))
 }
 
-impl<T: Real> Destination<T> {
+impl<T: Real, I: Index> Destination<T, I> {
     /// Moves each entry of `rows` to its column's position, and advances that.
     ///
     /// # Safety
@@ -67,15 +73,15 @@ impl<T: Real> Destination<T> {
             workers.check()?;
             for row in run {
                 let (columns, values) = x.row(row);
-                for (&column, &value) in columns.iter().zip(values) {
-                    let position = &mut positions[column as usize];
+                with_indices!(columns, columns => for (column, &value) in columns.iter().zip(values) {
+                    let position = &mut positions[column.at()];
                     // SAFETY: the caller's promise.
                     unsafe {
-                        self.indices.add(*position).write(row as u32);
+                        self.indices.add(*position).write(I::of(row));
                         self.values.add(*position).write(value);
                     }
                     *position += 1;
-                }
+                });
             }
         }
         Ok(())

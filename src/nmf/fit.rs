@@ -1,7 +1,7 @@
 //! The default solver from end to end: choose the units, start, descend, and solve W exactly.
 
 use super::descent::{Ending, Minimum, Problem};
-use super::minimise::Minimiser;
+use super::minimise::{Minimiser, Purpose};
 use super::prior;
 use super::restarts::best_of;
 use super::run::{Fit, Limits, Observer, exact_if_cancelled};
@@ -57,8 +57,10 @@ pub fn fit(
     observer: &dyn Observer,
 ) -> Result<Fit> {
     let (mut fit, guess) = if let [seed] = *seeds {
-        let (fit, to_user) = job
-            .find_components(source, init, seed, true, &|error| observer.iteration(Some(error)))?;
+        let (fit, to_user) =
+            job.find_components(source, init, seed, Purpose::Answer, &|error| {
+                observer.iteration(Some(error))
+            })?;
         let is_guess = job.has_one_optimum(&fit.components, &source.workers)?;
         (fit, is_guess.then_some(to_user))
     } else {
@@ -157,7 +159,7 @@ impl Job<'_> {
         source: &mut Source,
         init: &Init,
         seed: u64,
-        searches: bool,
+        purpose: Purpose,
         report: &dyn Fn(f64) -> Result<()>,
     ) -> Result<(Fit, Vec<f64>)> {
         let (scaling, workers) = (self.working_scaling(), source.workers.clone());
@@ -179,7 +181,8 @@ impl Job<'_> {
             starter,
             init,
             limits,
-            searches,
+            purpose,
+            is_single: self.is_single,
             tied: None,
             report: &report,
             losses: Vec::new(),

@@ -2,6 +2,7 @@
 
 use super::descent::{Ending, Minimum, Problem, descend};
 use super::run::{Limits, Start};
+use super::sample::{sample_size, sampled_start};
 use super::search::{Caps, exchange, tempered};
 use super::start::{Init, Starter};
 use super::warm_up::warmed;
@@ -18,6 +19,19 @@ const LONG: usize = 100;
 /// minimum from an overfitted one.
 const WELL_OBSERVED: f64 = 2.0;
 
+/// A vote that has settled on a sample stops at this tolerance on all the rows.
+const VOTED: f64 = 1e-3;
+
+/// What a run is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Answer,
+    /// To see where a start leads. It does not look for a way out of that minimum.
+    Trial,
+    /// One of many that are averaged, which must reach the right minimum but not its last digits.
+    Vote,
+}
+
 /// One run of the default solver.
 pub struct Minimiser<'a> {
     pub problem: &'a Problem<'a>,
@@ -26,8 +40,9 @@ pub struct Minimiser<'a> {
     pub limits: Limits,
     /// How many repeats of a row a sample weight of 1 stands for.
     pub repeats: f64,
-    /// Whether it looks for a way out of the first minimum.
-    pub searches: bool,
+    pub purpose: Purpose,
+    /// Whether X is held in single precision.
+    pub is_single: bool,
     pub report: &'a dyn Fn(f64) -> Result<()>,
     /// After each iteration that counts against the limit.
     pub losses: Vec<f64>,
@@ -38,16 +53,37 @@ pub struct Minimiser<'a> {
 impl Minimiser<'_> {
     /// Iterates in single precision, if allowed, while that can see the gains, and then in double.
     pub fn run(&mut self, source: &mut Source, starts_single: bool) -> Result<Minimum<f64>> {
-        let Self { problem, starter, init, .. } = *self;
-        let loose = self.loose();
-        if !starts_single {
-            let start = warmed::<f64>(source, starter, problem, init)?;
-            let reached = self.descend(source, start, loose)?;
-            return self.improve(source, reached);
+        if starts_single { self.run_in::<f32>(source) } else { self.run_in::<f64>(source) }
+    }
+
+    fn run_in<T: Real>(&mut self, source: &mut Source) -> Result<Minimum<f64>> {
+        let Self { problem, starter, init, limits, purpose, .. } = *self;
+        let size =
+            sample_size(source, problem, starter.k).filter(|_| !matches!(init, Init::Given { .. }));
+        let Some(size) = size else {
+            let start = warmed::<T>(source, starter, problem, init)?;
+            return self.run_from(source, start);
+        };
+        let (start, is_settled) = sampled_start::<T>(source, self, size)?;
+        // The slow directions were followed on the sample, so one small gain shows the end.
+        self.limits.window =
+            if is_settled { super::tune("WIN", 1.0) as usize } else { limits.window };
+        if purpose == Purpose::Vote {
+            self.limits.tolerance = limits.tolerance.max(super::tune("VOTE", VOTED));
         }
-        let start = warmed::<f32>(source, starter, problem, init)?;
+        self.purpose = Purpose::Trial;
+        self.run_from(source, start)
+    }
+
+    /// From `start`, whose W the blocks hold.
+    pub fn run_from<T: Real>(
+        &mut self,
+        source: &mut Source,
+        start: Start<T>,
+    ) -> Result<Minimum<f64>> {
+        let loose = self.loose();
         let reached = self.descend(source, start, loose)?;
-        if reached.ending != Ending::OutOfPrecision {
+        if !T::IS_SINGLE || reached.ending != Ending::OutOfPrecision {
             return self.improve(source, reached);
         }
         let reached = self.go_on(source, reached, loose)?;
@@ -64,7 +100,7 @@ impl Minimiser<'_> {
         let loose = self.loose();
         let from = (starter, init);
         let is_cut_short = best.ending == Ending::OutOfIterations && limits.max_iterations < LONG;
-        if is_cut_short || !self.searches || !self.is_well_observed(source)? {
+        if is_cut_short || self.purpose == Purpose::Trial || !self.is_well_observed(source)? {
             let has_dead = !problem.dead_components(&best.start, &source.workers)?.is_empty();
             let has_moved = has_dead && self.exchange(source, &mut best)?;
             return self.finish(source, best, has_moved);

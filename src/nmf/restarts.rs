@@ -1,6 +1,7 @@
 //! Several fits of one matrix, which share what was prepared for it.
 
 use super::fit::{Job, ensure_room_for_factors};
+use super::minimise::Purpose;
 use super::run::{Fit, Observer};
 use super::start::Init;
 use crate::exec::Source;
@@ -19,7 +20,7 @@ pub fn restarts(
 ) -> Result<Vec<Fit>> {
     each(source, job, seeds.len(), |source, place| {
         let (fit, _) =
-            job.find_components(source, &Init::Random, seeds[place], true, &|_| Ok(()))?;
+            job.find_components(source, &Init::Random, seeds[place], Purpose::Vote, &|_| Ok(()))?;
         observer.iteration(Some(fit.error)).map(|()| fit)
     })
 }
@@ -33,19 +34,20 @@ pub fn best_of(
     seeds: &[u64],
     observer: &dyn Observer,
 ) -> Result<Fit> {
-    let run = |source: &mut Source, place: usize, searches: bool| {
+    let run = |source: &mut Source, place: usize, purpose: Purpose| {
         let init = if place == 0 { first } else { &Init::Random };
-        Ok(job.find_components(source, init, seeds[place], searches, &|_| Ok(()))?.0)
+        Ok(job.find_components(source, init, seeds[place], purpose, &|_| Ok(()))?.0)
     };
     let mut minima = each(source, job, seeds.len() - 1, |source, other| {
-        let Fit { error, objective, .. } = run(source, other + 1, false)?;
+        let Fit { error, objective, .. } = run(source, other + 1, Purpose::Trial)?;
         observer.iteration(Some(error)).map(|()| (objective, other + 1))
     })?;
     minima.sort_by(|a, b| a.0.total_cmp(&b.0));
     minima.dedup_by(|higher, lower| higher.0 <= (1.0 + SAME) * lower.0);
     let lowest = minima.iter().take(seeds.len().ilog2().max(2) as usize - 1).map(|found| found.1);
     let places = Vec::from_iter([0].into_iter().chain(lowest));
-    let fits = each(source, job, places.len(), |source, at| run(source, places[at], true))?;
+    let fits =
+        each(source, job, places.len(), |source, at| run(source, places[at], Purpose::Answer))?;
     let best = fits.into_iter().min_by(|a, b| a.objective.total_cmp(&b.objective));
     let best = best.expect("the first start is among them");
     observer.iteration(Some(best.error)).map(|()| best)

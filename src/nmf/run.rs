@@ -11,6 +11,14 @@ use crate::runtime::{Real, Result, Workers};
 pub struct Limits {
     pub max_iterations: usize,
     pub tolerance: f64,
+    /// The iterations that together must gain less than the tolerance.
+    pub window: usize,
+}
+
+impl Limits {
+    pub const fn new(max_iterations: usize, tolerance: f64) -> Self {
+        Self { max_iterations, tolerance, window: 5 }
+    }
 }
 
 /// What a solver needs from its caller as it runs.

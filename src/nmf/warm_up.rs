@@ -12,9 +12,9 @@ use crate::runtime::{Real, Result, Workers};
 
 /// The share of the entries that must be positive for a Frobenius warm-up.
 const DENSE: f64 = 0.5;
-const FROBENIUS: Limits = Limits { max_iterations: 30, tolerance: 0.03 };
+const FROBENIUS: Limits = Limits::new(30, 0.03);
 /// Enough iterations to tell which of two starts will end lower.
-const TRIAL: Limits = Limits { max_iterations: 9, tolerance: 0.0 };
+const TRIAL: Limits = Limits::new(9, 0.0);
 /// The share of the plain start's loss that the other must come under: a narrow lead does not last.
 const CLEAR_LEAD: f64 = 0.95;
 /// A column with a smaller mean is levelled as if it had this one.

@@ -5,6 +5,7 @@
 
 mod loudness;
 mod products;
+mod sample;
 mod search;
 mod statistics;
 mod updates;
@@ -13,6 +14,7 @@ mod w;
 pub use crate::runtime::Sums;
 pub use loudness::*;
 pub use products::*;
+pub use sample::*;
 pub use search::*;
 pub use statistics::*;
 pub use updates::*;
@@ -64,6 +66,8 @@ macro_rules! with_every_pass {
             TotalLoss => f64,
             EvidencePass => Evidence<T>,
             WorstRows => Residuals<T>,
+            TakeRows => Taken<T>,
+            RoughW => Screened,
             GramOfW => Factor<f64>,
         }
     };

@@ -190,10 +190,12 @@ impl PyMatrix {
             let (indices, pointers) = call(py, 1, |workers, _| {
                 let (mut indices, mut pointers) =
                     (zeros::<i64>(layout.stored())?, zeros::<i64>(self.rows.len() + 1)?);
-                for (copy, run) in indices.chunks_mut(1 << 16).zip(layout.indices().chunks(1 << 16))
-                {
+                let mut columns = layout.indices().columns();
+                for run in indices.chunks_mut(1 << 16) {
                     workers.check()?;
-                    copy.iter_mut().zip(run).for_each(|(copy, &index)| *copy = index.into());
+                    run.iter_mut()
+                        .zip(&mut columns)
+                        .for_each(|(copy, at)| *copy = at.cast_signed() as i64);
                 }
                 for (row, pointer) in pointers.iter_mut().enumerate() {
                     *pointer = layout.entries_before(row).cast_signed() as i64;

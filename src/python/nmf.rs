@@ -61,7 +61,7 @@ impl NmfSolver {
             Some("unstored") => Missing::Unstored,
             Some(other) => return unknown(other),
         };
-        let limits = Limits { max_iterations: max_iter, tolerance: tol };
+        let limits = Limits::new(max_iter, tol);
         Ok(Self {
             method,
             loss: Loss {

@@ -1,10 +1,13 @@
 //! Sums over the rows of a block, with a result for each column: `XᵀW` and its like.
 
+use super::gram_products::groups;
 use super::{Rows, SPARSE_TILE};
 use crate::kernels::{Strided, Write, add_outer, gather, multiply, scatter};
-use crate::linalg::for_tiles;
+use crate::linalg::{for_tiles, sum};
 use crate::matrix::{Factor, Panel, PanelMut, padded};
-use crate::runtime::{Partition, Real, Result, Split, TILE_ROWS, TOUCH, steps, task_count};
+use crate::runtime::{
+    Partition, Real, Result, Split, TILE_ROWS, TOUCH, nothing, steps, task_count,
+};
 use std::ops::Range;
 
 /// Columns of a dense block that one task multiplies back.
@@ -23,12 +26,9 @@ impl<T: Real> Rows<'_, '_, T> {
                 gather(out, transposed.slice_rows(columns), w);
             })?;
         } else if let Some(x) = self.sparse() {
-            let bands = self.scatter_bands(w.stride());
-            workers.map(bands.split(out.view_mut()), |(band, mut out)| {
-                out.clear();
-                self.for_scattered_rows(|rows| {
-                    scatter(out.reborrow(), x.slice_rows(rows.clone()), &band, w.slice(rows));
-                })
+            self.scatter_into(&mut [&mut *out], |rows, band, outs| {
+                scatter(outs[0].reborrow(), x.tile(rows)?.csr(), band, w.slice(rows.clone()));
+                Ok(())
             })?;
         } else {
             let (outs, buffer) = (&mut [&mut *out], || self.tile_buffer(BAND_COLUMNS));
@@ -49,19 +49,48 @@ impl<T: Real> Rows<'_, '_, T> {
         })
     }
 
-    /// Bands of columns for a scatter into rows of `stride` values: one for each thread, since each
-    /// band must search every row for its entries.
-    pub fn scatter_bands(&self, stride: usize) -> Partition {
-        let layout = self.sparse().expect("only a sparse block scatters").layout();
-        layout.column_bands(self.workers.threads_for(layout.work_before(self.shape().0, stride)))
+    /// Whether groups of rows can afford sums of their own, for a factor of ordinary width.
+    pub fn scatters_well(&self) -> bool {
+        const ORDINARY: usize = 32;
+        self.matrix.layout().is_some_and(|layout| groups::<T>(layout, ORDINARY).is_some())
     }
 
-    /// Calls `job` on runs of rows, in order, with a check for cancellation between them.
-    pub fn for_scattered_rows(&self, mut job: impl FnMut(Range<usize>)) -> Result<()> {
-        steps(0..self.shape().0, SPARSE_TILE).try_for_each(|rows| {
-            job(rows);
-            self.workers.check()
-        })
+    /// Sets `outs`, which have a row for each column of a sparse X, to what `job` adds for some rows
+    /// and a band of columns. Groups of rows keep sums of their own if they can. Otherwise each
+    /// thread takes a band, and must search every row for its entries.
+    pub fn scatter_into(
+        &self,
+        outs: &mut [&mut Factor<T>],
+        job: impl Fn(&Range<usize>, &Range<usize>, &mut [PanelMut<T>]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let (layout, workers) = (self.matrix.layout().expect("the block is sparse"), &self.workers);
+        let (rows, columns) = layout.shape();
+        let width = outs.iter().map(|out| out.view().stride()).sum();
+        if let Some(groups) = groups::<T>(layout, width) {
+            let zero = || outs.iter().map(|out| partial_sum(columns, out.width())).collect();
+            let mut parts =
+                groups.map(workers, (), nothing, zero, |(), sums: &mut Vec<_>, rows, ()| {
+                    job(
+                        &rows,
+                        &(0..columns),
+                        &mut Vec::from_iter(sums.iter_mut().map(Factor::view_mut)),
+                    )
+                })?;
+            return outs.iter_mut().rev().try_for_each(|out| {
+                sum(out, &Vec::from_iter(parts.iter_mut().filter_map(Vec::pop)), workers)
+            });
+        }
+        let bands = layout.column_bands(workers.threads_for(layout.work_before(rows, width)));
+        let mut panels = Vec::from_iter(outs.iter_mut().map(|out| out.view_mut()));
+        let tasks = bands.tasks().map(|band| {
+            (Vec::from_iter(panels.iter_mut().map(|all| all.take_rows(band.len()))), band)
+        });
+        let outcomes = workers.map(tasks, |(mut outs, band)| {
+            outs.iter_mut().for_each(PanelMut::clear);
+            steps(0..rows, TILE_ROWS)
+                .try_for_each(|rows| job(&rows, &band, &mut outs).and(workers.check()))
+        });
+        outcomes.map(drop)
     }
 
     /// Sets `outs`, which have a row for each column of X, to what `job` adds for each tile of X.
@@ -108,6 +137,14 @@ impl<T: Real> Rows<'_, '_, T> {
         }
         Ok(())
     }
+}
+
+/// Zeros to add to.
+pub fn partial_sum<T: Real>(rows: usize, width: usize) -> Result<Factor<T>> {
+    let mut partial = Factor::zeros(rows, width)?;
+    // Written before it is read, or the system would map each fresh page twice.
+    partial.view_mut().clear();
+    Ok(partial)
 }
 
 /// Rows of a dense block that repay a partial sum of their own, in time and in memory.

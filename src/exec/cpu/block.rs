@@ -107,22 +107,20 @@ impl<'a> Block<'a> {
             let last = kept.take().and_then(|any| any.downcast::<Prepared<T>>().ok());
             let prepared = match last.filter(|prepared| prepared.is_in(scaling)) {
                 Some(prepared) => prepared,
-                None => Arc::new(Prepared::new(matrix, scaling, workers)?),
+                None => Arc::new(Prepared::new(matrix, scaling)),
             };
             *kept = Some(prepared.clone());
             let workers = workers.clone();
-            Ok(Rows { matrix, prepared, scaling, sample_weights, entry_weights: None, workers })
+            Rows { matrix, prepared, scaling, sample_weights, entry_weights: None, workers }
         };
-        let mut rows: Result<Rows<T>> = read(matrix, scaling, &mut state.prepared);
-        if let (Ok(rows), Some(given)) = (&mut rows, entry_weights) {
-            let weights = read(given.matrix, &AS_GIVEN, &mut state.prepared_weights)?;
-            rows.entry_weights = Some((given, Box::new(weights)));
-        }
-        rows
+        let entry_weights = entry_weights.map(|given| {
+            (given, Box::new(read(given.matrix, &AS_GIVEN, &mut state.prepared_weights)))
+        });
+        Ok(Rows { entry_weights, ..read(matrix, scaling, &mut state.prepared) })
     }
 
     /// As [`Self::read`], for a solver that will make many passes: a block that stays in memory
-    /// gets a transpose if it is sparse, to gather where it would scatter, or else is converted once.
+    /// gets what `Rows::prepare_for_reuse` makes.
     pub fn read_often<'u, T: Real>(&mut self, scaling: &'u Scaling) -> Result<Rows<'a, 'u, T>> {
         let rows = self.read(scaling)?;
         if self.is_resident {

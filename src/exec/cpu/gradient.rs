@@ -1,12 +1,12 @@
 //! The walk over a block's entries that sums a divergence's gradient, by rows or by columns.
 
-use super::Rows;
+use super::{FusedProduct, Rows, Stored};
 use crate::kernels::{
-    EntryFactors, EntrySums, PriorTerms, Strided, Write, dense_terms, dots, gather_terms, multiply,
-    rescale, scan, scatter_terms, transpose,
+    EntryFactors, EntrySums, PriorTerms, Strided, Write, add_outer, dense_terms, dots,
+    gather_terms, multiply, rescale, scatter_terms, transpose,
 };
-use crate::linalg::{RatioStep, inner, product};
-use crate::matrix::{ColumnTotals, Csr, Factor, Panel, PanelMut, Tallies, Weighted, padded};
+use crate::linalg::{RatioStep, inner};
+use crate::matrix::{ColumnTotals, Factor, Panel, PanelMut, Tallies, Weighted, padded};
 use crate::model::{Loss, Terms};
 use crate::runtime::{
     Partition, Real, Result, Sums, TILE_ROWS, TOUCH, add_fields, nothing, steps, zeros,
@@ -65,7 +65,7 @@ pub(super) struct Tiles<T> {
 impl<T: Real> Entries<'_, T> {
     const TILE_COLUMNS: usize = TILE_BYTES / size_of::<T>();
 
-    fn sparse(&self) -> Option<Weighted<Csr<'_, T>>> {
+    fn sparse(&self) -> Option<Weighted<Stored<'_, T>>> {
         self.x.weighted(Rows::sparse).filter(|_| self.loss.is_sparse())
     }
 
@@ -198,22 +198,84 @@ impl<T: Real> Entries<'_, T> {
         Ok(visited)
     }
 
+    /// Starts each row of W as `first`, and takes `steps` while the row is in the cache. Gives each
+    /// row's loss before the last of them, without its weight.
+    pub fn settle_rows(
+        &self,
+        w: &mut Factor<T>,
+        first: &Factor<T>,
+        steps: &[RatioStep<T>],
+    ) -> Result<Vec<f64>> {
+        let (k, has_denominator) = (w.width(), !self.loss.has_constant_denominator());
+        let masses = Factor::<T>::from_row(&ColumnTotals::of(self.h, self.h).sums)?;
+        let mut losses = zeros(w.rows())?;
+        let (out, scratch) = ((w.view_mut(), &mut losses[..]), || {
+            Ok((self.scratch()?, Factor::zeros(TILE_ROWS, k)?))
+        });
+        self.partition(k).reduce(
+            &self.x.workers,
+            out,
+            scratch,
+            nothing,
+            |scratch, (), rows, (mut w, losses)| {
+                let ((tiles, sums), previous) = scratch;
+                add_outer(w.reborrow(), |_| 1.0, first.view());
+                for (done, step) in steps.iter().enumerate() {
+                    let [mut numerator, mut denominator, previous] = {
+                        let [a, b] = &mut *sums;
+                        [a, b, &mut *previous]
+                    }
+                    .map(|all| all.scratch(rows.len(), k));
+                    step.accelerate(w.reborrow(), Some(previous));
+                    let is_last = done + 1 == steps.len();
+                    if is_last && !has_denominator && self.sparse().is_some() {
+                        dots(losses, w.view(), masses.view().values());
+                    }
+                    let sums = EntrySums {
+                        numerator: numerator.reborrow(),
+                        denominator: has_denominator.then(|| denominator.reborrow()),
+                    };
+                    self.sum_rows(
+                        tiles,
+                        &rows,
+                        (w.view(), [self.h; 2]),
+                        sums,
+                        Needed::Both,
+                        is_last.then_some(&mut *losses),
+                    )?;
+                    rescale(
+                        w.reborrow(),
+                        numerator.view(),
+                        has_denominator.then(|| denominator.view()),
+                        &step.rule,
+                    );
+                }
+                Ok(())
+            },
+        )?;
+        Ok(losses)
+    }
+
     /// The loss of each row, without its weight.
     pub fn row_losses(&self, w: &Factor<T>) -> Result<Vec<f64>> {
         let (x, k, workers) = (self.x, w.width(), &self.x.workers);
         let mut losses = zeros(w.rows())?;
-        if let Some(sparse) = x.sparse().filter(|_| self.loss.is_quadratic()) {
-            let fitted = product(w.view(), &inner(self.h, self.h, workers)?, workers)?;
-            let cross = x.times(self.h)?;
-            x.partition(k, 0).for_each(workers, &mut losses[..], |rows, losses| {
-                for (row, loss) in rows.zip(losses) {
-                    let term = |a| {
-                        w[(row, a)].wide()
-                            * (fitted[(row, a)].wide() - 2.0 * cross[(row, a)].wide())
-                    };
-                    *loss = 0.5 * (scan(sparse.row(row).1).squares + (0..k).map(term).sum::<f64>());
-                }
-            })?;
+        if x.sparse().is_some() && self.loss.is_quadratic() {
+            let (gram, mut cross) =
+                (inner(self.h, self.h, workers)?.cast()?, Factor::zeros(w.rows(), k)?);
+            let fused =
+                FusedProduct { row_work: k * k, forward: self.h, own: &mut cross, back: None };
+            x.fused_product(
+                fused,
+                &mut losses[..],
+                nothing,
+                nothing,
+                |(), (), rows, b, (mut fitted, losses)| {
+                    let w = w.view().slice(rows.clone());
+                    multiply(fitted.reborrow(), w, gram.view(), Write::Replace);
+                    x.quadratic_losses(&rows, [w, fitted.view(), b], losses)
+                },
+            )?;
             return Ok(losses);
         }
         let masses = Factor::<T>::from_row(&ColumnTotals::of(self.h, self.h).sums)?;
@@ -259,8 +321,7 @@ impl<T: Real> Entries<'_, T> {
         sums.clear();
         if let Some(x) = self.sparse() {
             let factors = EntryFactors { rows: w, columns: self.h, summed };
-            gather_terms(self.terms, x.map(|x| x.slice_rows(rows.clone())), factors, sums, losses);
-            return Ok(());
+            return x.with_tile(rows, |x| gather_terms(self.terms, x, factors, sums, losses));
         }
         for columns in steps(0..self.x.shape().1, Self::TILE_COLUMNS) {
             self.x.workers.check()?;
@@ -320,9 +381,9 @@ impl<T: Real> Entries<'_, T> {
                 }
             });
         };
-        let denominator = has_denominator.then(|| denominator.view_mut());
-        let out = EntrySums { numerator: numerator.view_mut(), denominator };
         if let Some(transposed) = self.x.weighted(Rows::transposed) {
+            let denominator = has_denominator.then(|| denominator.view_mut());
+            let out = EntrySums { numerator: numerator.view_mut(), denominator };
             let partition = transposed.values.layout().partition(strides, 2 * TOUCH * strides);
             return partition.for_each(workers, out, |columns, mut sums| {
                 sums.clear();
@@ -332,16 +393,18 @@ impl<T: Real> Entries<'_, T> {
                 gather_terms(self.terms, entries, factors, sums, None);
             });
         }
-        let bands = self.x.scatter_bands(strides);
-        bands.reduce(workers, out, nothing, nothing, |(), (), band, mut sums| {
-            sums.clear();
-            self.x.for_scattered_rows(|rows| {
-                let (w, summed) =
-                    (w.slice(rows.clone()), summed.map(|all| all.slice(rows.clone())));
-                let entries = x.map(|all| all.slice_rows(rows.clone()));
-                let factors = EntryFactors { rows: w, columns: self.h, summed };
-                scatter_terms(self.terms, entries, &band, factors, sums.reborrow());
-            })
+        let outs = &mut [numerator, denominator][..=usize::from(has_denominator)];
+        self.x.scatter_into(outs, |rows, band, outs| {
+            let (w, summed) = (w.slice(rows.clone()), summed.map(|all| all.slice(rows.clone())));
+            let (factors, mut outs) = (
+                EntryFactors { rows: w, columns: self.h, summed },
+                outs.iter_mut().map(PanelMut::reborrow),
+            );
+            let sums = EntrySums {
+                numerator: outs.next().expect("there is one"),
+                denominator: outs.next(),
+            };
+            x.with_tile(rows, |x| scatter_terms(self.terms, x, band, factors, sums))
         })
     }
 }

@@ -3,10 +3,11 @@
 //! A sparse row is multiplied forth and back while it is in the cache. That reads X once instead
 //! of twice, and touches nothing as long as its longer side.
 
-use super::{Rows, SPARSE_TILE};
+use super::back_products::partial_sum;
+use super::{Rows, SPARSE_TILE, Stored};
 use crate::kernels::{Centring, add_outer, gather_and_scatter};
 use crate::linalg;
-use crate::matrix::{Csr, Factor, Panel, padded};
+use crate::matrix::{Factor, Layout, Panel, padded};
 use crate::runtime::{Partition, Real, Result, Sums, TOUCH};
 
 /// Each group of rows needs a partial sum. Together they take at most this for each stored entry.
@@ -29,7 +30,7 @@ enum Offset<'a> {
 impl<T: Real> Rows<'_, '_, T> {
     /// Whether [`Self::gram_times`] has no use for a transpose.
     pub fn has_fused_gram(&self, width: usize) -> bool {
-        self.sparse().is_none_or(|x| groups(x, width).is_some())
+        self.sparse().is_none_or(|x| groups::<T>(x.layout(), width).is_some())
     }
 
     /// `out = XᵀX V`, with the rows' weights.
@@ -44,8 +45,9 @@ impl<T: Real> Rows<'_, '_, T> {
     /// `X Xᵀ U`, without the rows' weights.
     pub fn row_gram_times(&self, u: Panel<T>) -> Result<Factor<T>> {
         let mut out = Factor::default();
-        if let Some(x) = self.transposed().filter(|&x| groups(x, u.width()).is_some()) {
-            self.fused((x, None), self.late_offset().map(Offset::OfRows), u, &mut out)?;
+        if let Some(x) = self.transposed().filter(|x| groups::<T>(x.layout(), u.width()).is_some())
+        {
+            self.fused((x.into(), None), self.late_offset().map(Offset::OfRows), u, &mut out)?;
             return Ok(out);
         }
         self.transposed_times(u, &mut out)?;
@@ -54,7 +56,7 @@ impl<T: Real> Rows<'_, '_, T> {
 
     fn fused(
         &self,
-        (x, weights): (Csr<T>, Option<&[f64]>),
+        (x, weights): (Stored<T>, Option<&[f64]>),
         offset: Option<Offset>,
         v: Panel<T>,
         out: &mut Factor<T>,
@@ -68,13 +70,10 @@ impl<T: Real> Rows<'_, '_, T> {
         let b = |column: usize| b.map_or(1.0, |b| b[column]);
         let shift = offset.map(|_| self.column_sums(v, b)).transpose()?;
         let row = || Factor::zeros(1, v.width());
-        let zero = || {
-            let mut partial = Factor::zeros(v.rows(), v.width())?;
-            // Written before it is read, or the system would map each fresh page twice.
-            partial.view_mut().clear();
-            Ok((partial, row()?))
-        };
-        let groups = groups(x, v.width()).expect("the caller has found that a fused product pays");
+        let zero = || Ok((partial_sum(v.rows(), v.width())?, row()?));
+        let groups = groups::<T>(x.layout(), v.width())
+            .expect("the caller has found that a fused product pays");
+        let groups = if x.is_ready() { groups.tiled(SPARSE_TILE) } else { groups };
         let scratch = || Ok([row()?, row()?]);
         let parts = groups.map(&self.workers, (), scratch, zero, |scratch, sums, rows, ()| {
             let [scores, mut total] = scratch.each_mut().map(Factor::view_mut);
@@ -85,7 +84,8 @@ impl<T: Real> Rows<'_, '_, T> {
                 shift: shift.view(),
                 total: total.reborrow(),
             });
-            let x = (x.slice_rows(rows), weights);
+            let tile = x.tile(&rows)?;
+            let x = (tile.csr(), weights);
             gather_and_scatter(sums.0.view_mut(), x, v, centring, scores.into_values());
             sums.1.view_mut().add(total.view());
             Ok(())
@@ -103,11 +103,11 @@ impl<T: Real> Rows<'_, '_, T> {
 }
 
 /// The groups of rows of a fused product, if it pays and can afford enough of them.
-fn groups<T: Real>(x: Csr<T>, width: usize) -> Option<Partition> {
-    let ((rows, columns), stride) = (x.layout().shape(), padded::<T>(width));
-    let groups = x.layout().partition(2 * stride, 2 * TOUCH * stride).tiled(SPARSE_TILE);
+pub(super) fn groups<T: Real>(layout: Layout, width: usize) -> Option<Partition> {
+    let ((rows, columns), stride) = (layout.shape(), padded::<T>(width));
+    let groups = layout.partition(2 * stride, 2 * TOUCH * stride);
     let bytes = columns.max(1).saturating_mul(stride * size_of::<T>());
-    let affordable = (BYTES_PER_ENTRY * (x.layout().stored() + rows) / bytes).max(1);
+    let affordable = (BYTES_PER_ENTRY * (layout.stored() + rows) / bytes).max(1);
     let pays = bytes <= CACHED_BYTES || rows >= LOPSIDED * columns;
     (pays && affordable >= groups.count().min(FEWEST_GROUPS))
         .then(|| groups.at_most(affordable.min(USUAL_GROUPS.max(affordable / USUAL_GROUPS))))

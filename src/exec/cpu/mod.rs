@@ -14,9 +14,11 @@ mod prepared;
 mod product_passes;
 mod products;
 mod rows;
+mod sample;
 mod search;
 mod solve_w;
 mod statistics;
+mod stored;
 mod updates;
 mod w;
 
@@ -28,6 +30,7 @@ pub use products::*;
 pub use rows::*;
 pub use solve_w::*;
 pub use statistics::*;
+pub use stored::*;
 pub use w::*;
 
 use crate::passes::Pass;

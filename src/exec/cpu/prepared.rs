@@ -1,9 +1,9 @@
 //! What is made once so that a block can be read in a solver's units and precision.
 
-use crate::kernels::{Affine, as_type, convert_values};
+use crate::kernels::{Affine, as_type};
 use crate::matrix::{Csr, Factor, Matrix, Pattern, Storage, with_storage};
 use crate::model::Scaling;
-use crate::runtime::{Partition, Real, Result, TOUCH, Workers, zeros};
+use crate::runtime::Real;
 use ndarray::ArrayView2;
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -19,8 +19,10 @@ const CROWDING_STRIDE: isize = 512;
 /// but for the columns that it would swamp.
 pub struct Prepared<T> {
     scaling: Scaling,
-    /// None if the block is dense, or its own values serve.
-    pub values: Option<Vec<T>>,
+    /// What the stored values go through. None if the block is dense, or its own values serve.
+    pub early: Option<Scaling>,
+    /// Those values, once a solver has found a copy worth keeping.
+    pub values: OnceLock<Vec<T>>,
     /// What the products must still take off each column, in the solver's units.
     pub offset: Option<Vec<f64>>,
     pub transposed: OnceLock<(Pattern, Vec<T>)>,
@@ -29,16 +31,17 @@ pub struct Prepared<T> {
 }
 
 impl<T: Real> Prepared<T> {
-    pub fn new(matrix: Matrix, scaling: &Scaling, workers: &Workers) -> Result<Self> {
+    pub fn new(matrix: Matrix, scaling: &Scaling) -> Self {
         let mut prepared = Self {
             scaling: scaling.clone(),
-            values: None,
+            early: None,
+            values: OnceLock::new(),
             offset: None,
             transposed: OnceLock::new(),
             converted: OnceLock::new(),
         };
         with_storage!(matrix, x => if let Storage::Sparse(x) = x {
-            prepared.scale(x, own_values::<T>(matrix).is_some(), workers)?;
+            prepared.scale(x, own_values::<T>(matrix).is_some());
         });
         let is_only_shifted =
             scaling.gain.is_none() && scaling.fill.is_none() && scaling.factor == 1.0;
@@ -48,11 +51,11 @@ impl<T: Real> Prepared<T> {
         {
             prepared.offset.clone_from(&scaling.offset);
         }
-        Ok(prepared)
+        prepared
     }
 
-    /// Sets the values, unless those of `x` are `T`s that will serve, and the offset.
-    fn scale<U: Real>(&mut self, x: Csr<U>, is_of_type: bool, workers: &Workers) -> Result<()> {
+    /// Splits the scaling between the stored values, unless they are `T`s that serve, and the products.
+    fn scale<U: Real>(&mut self, x: Csr<U>, is_of_type: bool) {
         let mut early = Scaling { is_offset_mild: false, ..self.scaling.clone() };
         if let Some(offset) = early.offset.take() {
             let mut late =
@@ -65,9 +68,8 @@ impl<T: Real> Prepared<T> {
             self.offset = Some(late);
         }
         if !is_of_type || early != Scaling::default() {
-            self.values = Some(scaled_values(x, &early, workers)?);
+            self.early = Some(early);
         }
-        Ok(())
     }
 
     pub fn is_in(&self, scaling: &Scaling) -> bool {
@@ -86,8 +88,7 @@ fn swamped_columns<U: Real>(x: Csr<U>, offset: &[f64]) -> Vec<usize> {
             .any(|x| (x.wide() - offset[column]).abs() < NEARLY_CONSTANT * offset[column].abs())
     };
     let shortest = (0..rows.min(SAMPLED_ROWS)).min_by_key(|&row| x.layout().entries(row).len());
-    let candidates =
-        shortest.into_iter().flat_map(|row| x.row(row).0).map(|&column| column as usize);
+    let candidates = shortest.into_iter().flat_map(|row| x.row(row).0.columns());
     candidates.filter(|&column| (0..rows).all(|row| is_near(row, column))).collect()
 }
 
@@ -114,29 +115,6 @@ pub fn own_values<T: Real>(matrix: Matrix<'_>) -> Option<&[T]> {
         }
         _ => None,
     }
-}
-
-fn scaled_values<U: Real, T: Real>(
-    x: Csr<U>,
-    scaling: &Scaling,
-    workers: &Workers,
-) -> Result<Vec<T>> {
-    let mut values = zeros::<T>(x.layout().stored())?;
-    let affine = scaling.affine(&(0..x.layout().shape().1));
-    let partition = Partition::even(values.len(), 2 * TOUCH).untiled();
-    partition.for_each(workers, &mut values[..], |entries, out| {
-        let (columns, values) = x.at(entries);
-        if scaling.offset.is_none() && scaling.gain.is_none() && scaling.fill.is_none() {
-            return convert_values(out, values, affine);
-        }
-        for ((out, &column), value) in out.iter_mut().zip(columns).zip(values) {
-            *out = T::of(match &scaling.fill {
-                Some(fill) if value.is_nan() => fill[column as usize],
-                _ => affine.apply(column as usize, value.wide()),
-            });
-        }
-    })?;
-    Ok(values)
 }
 
 impl Scaling {

@@ -1,8 +1,9 @@
 //! Products of a block and a factor: `X V`, and `XᵀW` after it in one trip.
 
-use super::Rows;
-use super::back_products::summed_rows;
-use crate::kernels::{Strided, Write, add_outer, gather, multiply, scale_rows};
+use super::back_products::{partial_sum, summed_rows};
+use super::gram_products::groups;
+use super::{Rows, StoredTile};
+use crate::kernels::{Strided, Write, add_outer, gather, multiply, scale_rows, scatter};
 use crate::linalg;
 use crate::matrix::{Factor, Panel, PanelMut, padded};
 use crate::runtime::{
@@ -24,6 +25,11 @@ pub struct FusedProduct<'a, T> {
     pub own: &'a mut Factor<T>,
     /// Where `XᵀW` goes, with the rows' weights, if it is wanted.
     pub back: Option<&'a mut Factor<T>>,
+}
+
+enum Tile<'a, T: Real> {
+    Dense(Strided<'a, T>),
+    Sparse(StoredTile<'a, T>),
 }
 
 impl<T: Real> Rows<'_, '_, T> {
@@ -75,18 +81,25 @@ impl<T: Real> Rows<'_, '_, T> {
         update: impl Fn(&mut S, &mut R, Range<usize>, Panel<T>, (PanelMut<T>, O)) -> Result<()> + Sync,
     ) -> Result<R> {
         let (columns, width, workers) = (self.shape().1, forward.width(), &self.workers);
-        let is_fused = back.is_some() && self.is_fused(width);
-        let (partition, shift) = (self.partition(width, row_work), self.offset_times(forward)?);
+        let scatters = self.sparse().filter(|_| back.is_some() && self.transposed().is_none());
+        let groups = scatters.and_then(|x| groups::<T>(x.layout(), width));
+        let is_fused = groups.is_some() || (back.is_some() && self.is_fused(width));
+        let partition = groups.unwrap_or_else(|| self.partition(width, row_work));
+        let shift = self.offset_times(forward)?;
         let scratch = || Ok((self.product_buffers(width)?, scratch()?));
-        let zero = || Ok((zero()?, Factor::zeros(if is_fused { columns } else { 0 }, width)?));
+        let zero = || Ok((zero()?, partial_sum(if is_fused { columns } else { 0 }, width)?));
         let out = (own.view_mut(), out);
         let parts = partition.map(workers, out, scratch, zero, |scratch, sums, rows, out| {
             let ((buffers, scratch), (sum, partial), (mut own, out)) = (scratch, sums, out);
-            let (mut product, x) = self.tile_times(&rows, forward, shift.as_ref(), buffers);
+            let (mut product, x) = self.tile_times(&rows, forward, shift.as_ref(), buffers)?;
             update(scratch, sum, rows.clone(), product.view(), (own.reborrow(), out))?;
-            if let Some(x) = x.filter(|_| is_fused) {
-                let own = self.weigh_tile(&rows, own.view(), &mut product);
-                multiply(partial.view_mut(), Strided::transposed(x), own, Write::Add);
+            if is_fused {
+                let (own, partial) =
+                    (self.weigh_tile(&rows, own.view(), &mut product), partial.view_mut());
+                match x {
+                    Tile::Dense(x) => multiply(partial, Strided::transposed(x), own, Write::Add),
+                    Tile::Sparse(x) => scatter(partial, x.csr(), &(0..columns), own),
+                }
             }
             Ok(())
         })?;
@@ -114,18 +127,19 @@ impl<T: Real> Rows<'_, '_, T> {
         Factor::zeros(rows, self.shape().1.min(columns))
     }
 
-    /// `X V - shift` for some rows, and their last dense tile.
+    /// `X V - shift` for some rows, and their tile: the last, if they are dense.
     fn tile_times<'t>(
         &'t self,
         rows: &Range<usize>,
         v: Panel<T>,
         shift: Option<&Factor<T>>,
         [buffer, out]: &'t mut [Factor<T>; 2],
-    ) -> (PanelMut<'t, T>, Option<Strided<'t, T>>) {
+    ) -> Result<(PanelMut<'t, T>, Tile<'t, T>)> {
         let mut out = out.scratch(rows.len(), v.width());
         let last_tile = if let Some(x) = self.sparse() {
-            gather(out.reborrow(), x.slice_rows(rows.clone()), v);
-            None
+            let tile = x.tile(rows)?;
+            gather(out.reborrow(), tile.csr(), v);
+            Tile::Sparse(tile)
         } else {
             let last = (v.rows().saturating_sub(1) / TILE_COLUMNS * TILE_COLUMNS)..v.rows();
             for columns in steps(0..last.start, TILE_COLUMNS) {
@@ -135,10 +149,10 @@ impl<T: Real> Rows<'_, '_, T> {
             }
             let x = self.tile(rows, &last, buffer);
             multiply(out.reborrow(), x, v.slice(last.clone()), Write::first_if(last.start == 0));
-            Some(x)
+            Tile::Dense(x)
         };
         shift.inspect(|shift| add_outer(out.reborrow(), |_| -1.0, shift.view()));
-        (out, last_tile)
+        Ok((out, last_tile))
     }
 
     /// Hands each tile of `X V` to `take`, with its part of `out`, which has `count` values a row.
@@ -152,7 +166,7 @@ impl<T: Real> Rows<'_, '_, T> {
         let (partition, shift) = (self.partition(v.width(), 0), self.offset_times(v)?);
         let (out, buffers) = (Packed(out, count), || self.product_buffers(v.width()));
         partition.reduce(&self.workers, out, buffers, nothing, |buffers, (), rows, out| {
-            take(self.tile_times(&rows, v, shift.as_ref(), buffers).0.view(), out.0);
+            take(self.tile_times(&rows, v, shift.as_ref(), buffers)?.0.view(), out.0);
             Ok(())
         })
     }

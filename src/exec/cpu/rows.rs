@@ -1,10 +1,11 @@
 //! A block's values in a solver's units and precision. Large dense input is never copied: it is
 //! converted a tile at a time, as it is used.
 
-use super::{Prepared, is_uncrowded, own_array, own_values};
+use super::{Prepared, Stored, is_uncrowded, own_array, own_values};
 use crate::kernels::{Affine, Strided, convert};
 use crate::matrix::{
-    Csr, EntryWeights, Factor, Matrix, PanelMut, Storage, Weighted, padded, transpose, with_storage,
+    Csr, EntryWeights, Factor, Index, Matrix, PanelMut, Storage, Weighted, padded, transpose,
+    with_indices, with_storage,
 };
 use crate::model::Scaling;
 use crate::runtime::{Partition, Real, Result, TILE_ROWS, TOUCH, Workers, nothing};
@@ -12,7 +13,7 @@ use ndarray::{ArrayView2, s};
 use std::ops::Range;
 use std::sync::Arc;
 
-/// The bytes that a converted copy of a dense block may take: what a last-level cache holds.
+/// The bytes that a converted copy of a block may take: what a last-level cache holds.
 const MOST_CONVERTED: usize = 16 << 20;
 
 /// A block as a solver reads it.
@@ -50,9 +51,13 @@ impl<T: Real> Rows<'_, '_, T> {
     }
 
     /// The stored entries of a sparse block, without the offset.
-    pub fn sparse(&self) -> Option<Csr<'_, T>> {
-        let values = self.prepared.values.as_deref().or(own_values(self.matrix))?;
-        Csr::new(self.matrix.layout()?, values).ok()
+    pub fn sparse(&self) -> Option<Stored<'_, T>> {
+        let values = match (self.prepared.values.get(), &self.prepared.early) {
+            (Some(converted), _) => converted,
+            (None, Some(scaling)) => return Stored::of(self.matrix, scaling),
+            (None, None) => own_values(self.matrix)?,
+        };
+        Csr::new(self.matrix.layout()?, values).ok().map(Stored::from)
     }
 
     /// The offset that the products must still take off, in the solver's units.
@@ -66,16 +71,21 @@ impl<T: Real> Rows<'_, '_, T> {
         Csr::new(pattern.layout(), values).ok()
     }
 
-    /// Makes what repays its cost over many passes: a sparse block's transpose, or a converted copy
-    /// of a small dense one.
+    /// Makes what repays its cost over many passes: a converted copy of a small block, and the
+    /// transpose of a sparse one, to gather where it would scatter. A large one does without if it can.
     pub fn prepare_for_reuse(&self) -> Result<()> {
         self.entry_weights().map(Self::prepare_for_reuse).transpose()?;
-        let (Prepared { transposed, converted, .. }, (rows, columns)) =
+        let (Prepared { transposed, converted, values, .. }, (rows, columns)) =
             (&*self.prepared, self.shape());
         if let Some(x) = self.sparse() {
-            if transposed.get().is_none() {
-                let made = transpose(x, &self.workers)?;
+            let is_small = x.layout().stored() * size_of::<T>() <= MOST_CONVERTED;
+            if transposed.get().is_none() && (is_small || !self.scatters_well()) {
+                let whole = x.whole(&self.workers)?;
+                let made = transpose(whole.csr(), &self.workers)?;
                 transposed.get_or_init(|| made);
+                if is_small && !x.is_ready() {
+                    values.get_or_init(|| whole.into_values());
+                }
             }
             return Ok(());
         }
@@ -189,9 +199,9 @@ fn expand<U: Real, T: Real>(mut tile: PanelMut<T>, x: Csr<U>, band: &Range<usize
             }
         }
         let (columns, values) = x.row_within(row, band);
-        for (&column, value) in columns.iter().zip(values) {
-            let column = column as usize - band.start;
+        with_indices!(columns, columns => for (column, value) in columns.iter().zip(values) {
+            let column = column.at() - band.start;
             target[column] = T::of(affine.apply(column, value.wide()));
-        }
+        });
     }
 }

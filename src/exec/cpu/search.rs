@@ -5,7 +5,7 @@ use crate::kernels::dots;
 use crate::linalg::{column_totals, curved_gram, times_vector};
 use crate::matrix::Factor;
 use crate::model::Terms;
-use crate::passes::{GramOfW, Residuals, WorstRows};
+use crate::passes::{GramOfW, Ranking, Residuals, WorstRows};
 use crate::runtime::{Real, Result, zeros};
 
 /// Rows that are looked at for each that is fetched, since some may be copies of others.
@@ -23,13 +23,8 @@ impl<T: Real> Run for WorstRows<'_, T> {
         for (loss, weight) in losses.iter_mut().zip(x.sample_weights.into_iter().flatten()) {
             *loss *= weight.min(1.0);
         }
-        let mut order = Vec::from_iter((0..losses.len()).filter(|&row| losses[row] > 0.0));
-        let worse = |a: &usize, b: &usize| losses[*b].total_cmp(&losses[*a]).then(a.cmp(b));
-        if order.len() > COPIES * self.count {
-            order.select_nth_unstable_by(COPIES * self.count, worse);
-            order.truncate(COPIES * self.count);
-        }
-        order.sort_unstable_by(worse);
+        let ranking = Ranking::of(losses.iter().copied().zip(0..), COPIES * self.count);
+        let order = Vec::from_iter(ranking.rows.iter().map(|&(_, row)| row));
 
         *sums = Residuals { rows: Vec::new(), count: self.count };
         let mut waiting = &order[..];

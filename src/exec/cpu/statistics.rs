@@ -2,7 +2,7 @@
 
 use super::{Block, ENTRIES_PER_SUM, Run};
 use crate::kernels::scan;
-use crate::matrix::{Matrix, Statistics, Storage, with_storage};
+use crate::matrix::{Index, Matrix, Statistics, Storage, with_indices, with_storage};
 use crate::passes::Describe;
 use crate::runtime::{Partition, Real, Result, TOUCH, Workers};
 use ndarray::ArrayView2;
@@ -46,6 +46,11 @@ impl Describe {
             Storage::Dense(x) if is_plain && x.strides()[0] == 1 => {
                 for column in x.columns() {
                     statistics.add(&scan(column.to_slice().expect("the stride is 1")), 1.0);
+                }
+            }
+            Storage::Sparse(x) if self.gain.is_none() => {
+                for (row, &weight) in weights.map_or(&[][..], |all| &all[rows]).iter().enumerate() {
+                    statistics.add(&scan(x.row(row).1), weight);
                 }
             }
             _ => {
@@ -92,7 +97,9 @@ pub fn for_entries<U: Real>(x: Storage<U>, row: usize, mut visit: impl FnMut(usi
         Storage::Dense(x) => x.row(row).iter().enumerate().for_each(|(j, x)| visit(j, x.wide())),
         Storage::Sparse(x) => {
             let (columns, values) = x.row(row);
-            columns.iter().zip(values).for_each(|(&j, x)| visit(j as usize, x.wide()));
+            with_indices!(columns, columns => for (j, x) in columns.iter().zip(values) {
+                visit(j.at(), x.wide());
+            });
         }
     }
 }

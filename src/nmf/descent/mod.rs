@@ -14,9 +14,6 @@ use hals::Hals;
 use multiplicative::Multiplicative;
 pub use weighted::WeightedHals;
 
-/// The solver stops when this many iterations together gain less than the tolerance.
-const WINDOW: usize = 5;
-
 /// What is being fitted, in units where the values of X are of order 1.
 pub struct Problem<'a> {
     pub scaling: &'a Scaling,
@@ -172,7 +169,7 @@ pub fn iterate<T: Real>(
             continue;
         }
         objectives.push(reached.objective);
-        let Some(&earlier) = objectives.iter().rev().nth(WINDOW) else { continue };
+        let Some(&earlier) = objectives.iter().rev().nth(limits.window) else { continue };
         let (error, gain) = (error_of(reached.objective), earlier - reached.objective);
         // A gain within the noise proves convergence only if the noise is within the tolerance.
         if error_of(earlier.max(reached.objective + noise)) - error < limits.tolerance * error {

@@ -8,6 +8,7 @@ use crate::linalg::{column_totals, inner, scaled};
 use crate::matrix::{Factor, Matrix, Selection};
 use crate::model::{Model, Normalization, Penalty, Scaling, decayed_weights};
 use crate::nmf::fit::Job;
+use crate::nmf::minimise::Purpose;
 use crate::nmf::run::Limits;
 use crate::nmf::start::Init;
 use crate::passes::SolveW;
@@ -116,7 +117,7 @@ impl Online {
             k: self.k,
             loss: self.loss,
             strengths: self.strengths_for(rows.weight),
-            limits: Limits { max_iterations: iterations as usize, tolerance: 1e-4 },
+            limits: Limits::new(iterations as usize, 1e-4),
             scaling: &Scaling::default(),
             statistics: rows.statistics,
             weight: rows.weight,
@@ -124,7 +125,10 @@ impl Online {
             is_single: false,
             repeats: None,
         };
-        Ok(job.find_components(&mut rows.source, init, seed, true, &|_| Ok(()))?.0.components)
+        Ok(job
+            .find_components(&mut rows.source, init, seed, Purpose::Answer, &|_| Ok(()))?
+            .0
+            .components)
     }
 
     /// The loss and the penalties of `rows` under `h`, which is in the user's units.

@@ -7,7 +7,7 @@ use crate::linalg::{column_totals, random, scaled, unit_columns};
 use crate::matrix::ColumnTotals;
 use crate::model::{Missing, Model, Prior, trust};
 use crate::nmf::descent::{Ending, Minimum, Problem, iterate};
-use crate::nmf::minimise::Minimiser;
+use crate::nmf::minimise::{Minimiser, Purpose};
 use crate::nmf::run::{Limits, Start};
 use crate::nmf::start::{Init, Starter};
 use crate::nmf::warm_up::warmed;
@@ -45,7 +45,7 @@ fn learn_in<T: Real>(source: &mut Source, plain: &mut Minimiser) -> Result<(Mini
     let start = run.start::<T>(source, starter, init)?;
     let mut best = run.descend(source, start)?;
 
-    if plain.searches && plain.is_well_observed(source)? {
+    if plain.purpose != Purpose::Trial && plain.is_well_observed(source)? {
         let loss = run.losses.last().copied().unwrap_or_default();
         let from = Minimum { objective: loss, ..best.cast::<T>(&source.workers)? };
         let found =

@@ -107,7 +107,7 @@ impl Replay<'_> {
         curve: &mut Vec<f64>,
         mut step: impl FnMut(&mut Source, &mut Factor<T>, usize) -> Result<Progress>,
     ) -> Result<usize> {
-        let Limits { max_iterations, tolerance } = self.limits;
+        let Limits { max_iterations, tolerance, .. } = self.limits;
         let first_error =
             if self.checks_error_after(0) { error_of(self.divergence(source, h)?) } else { 0.0 };
         let (mut last_error, mut first_violation) = (first_error, None);

@@ -54,7 +54,7 @@ pub fn exchange<T: Real>(
     source: &mut Source,
     problem: &Problem,
     best: &mut Minimum<T>,
-    Limits { max_iterations, tolerance }: Limits,
+    Limits { max_iterations, tolerance, .. }: Limits,
     tied: &mut Option<Factor<T>>,
 ) -> Result<bool> {
     let (columns, k) = best.start.components.shape();
@@ -70,7 +70,7 @@ pub fn exchange<T: Real>(
             break;
         };
         let mut iterate = |source: &mut Source, start, most: usize, tolerance| {
-            let limits = Limits { max_iterations: most.min(max_iterations), tolerance };
+            let limits = Limits::new(most.min(max_iterations), tolerance);
             let reached = descend_quietly(source, problem, start, limits)?;
             budget = budget.saturating_sub(reached.iterations);
             Ok::<_, Error>(reached)

@@ -41,8 +41,7 @@ pub fn tempered<T: Real>(
     let mut last: Option<(Start<f64>, Vec<f64>)> = None;
     let mut budget = limits.max_iterations.saturating_mul(BUDGET);
     for stage in 0..count as i32 {
-        let patient =
-            Limits { max_iterations: (budget / 3).max(1), tolerance: limits.tolerance / HASTE };
+        let patient = Limits::new((budget / 3).max(1), limits.tolerance / HASTE);
         let (mut gain, cap) = caps.raised(caps.excess.powf(f64::from(stage) / count));
         let reached = source.with_row_cap(cap, |source| {
             let (scaling, statistics, weight) = stage_scaling(source, problem, &mut gain)?;

@@ -5,9 +5,9 @@ use super::dense_rows::{DenseBasis, DenseRows};
 use super::point::Setting;
 use super::sparse_rows::SparseRows;
 use super::task::Task;
-use crate::exec::cpu::Rows;
+use crate::exec::cpu::{Rows, Stored};
 use crate::linalg::column_totals;
-use crate::matrix::{ColumnTotals, Csr, Factor};
+use crate::matrix::{ColumnTotals, Factor};
 use crate::model::{Model, Terms};
 use crate::runtime::{Partition, Result};
 
@@ -21,7 +21,7 @@ const TASK_ROWS: usize = 96;
 const FEWEST_TASKS: usize = 8;
 
 /// Tasks for a search in each row, and the most entries that a row has.
-pub fn partition(x: &Rows<f64>, sparse: Option<Csr<f64>>, k: usize) -> (Partition, usize) {
+pub fn partition(x: &Rows<f64>, sparse: Option<Stored<f64>>, k: usize) -> (Partition, usize) {
     let ((n, m), entry_work) = (x.shape(), k * (k + COMPONENT_WORK));
     let Some(layout) = sparse.map(|x| x.layout()) else {
         return (Partition::even(n, (m + ROW_ENTRIES) * entry_work), m);
@@ -67,7 +67,9 @@ pub fn solve(
         let scratch = || SparseRows::new(k, longest, is_weighted);
         partition.reduce(workers, out, scratch, zero, |searches, loss, rows, w| {
             let task = &mut Task { rows, w, has_guess, row_weights, loss };
-            searches.solve((sparse, h.view()), &setting, task, workers)
+            sparse.with_tile(&task.rows.clone(), |x| {
+                searches.solve((x, h.view()), &setting, task, workers)
+            })?
         })
     } else {
         let basis = DenseBasis::new(h.view(), &order, &sums, loss)?;

@@ -7,7 +7,7 @@ use super::point::{Point, Setting};
 use super::polish::Polish;
 use super::task::{Task, is_unseen};
 use crate::kernels::{combine, dots, row_gradient, transpose};
-use crate::matrix::{Csr, Factor, Panel, Weighted, padded};
+use crate::matrix::{Csr, Factor, Indices, Panel, Weighted, padded};
 use crate::runtime::{Result, Workers, steps, zeros};
 
 /// Entries whose columns of H are gathered and transposed together.
@@ -40,7 +40,7 @@ impl SparseRows {
         })
     }
 
-    /// `h` is Hᵀ. The basis of `setting` is replaced by each row's own.
+    /// `x` holds the task's rows, and `h` is Hᵀ. The basis of `setting` is replaced by each row's own.
     pub fn solve(
         &mut self,
         (x, h): (Weighted<Csr<f64>>, Panel<f64>),
@@ -48,10 +48,10 @@ impl SparseRows {
         task: &mut Task,
         workers: &Workers,
     ) -> Result<()> {
-        for row in task.rows.clone() {
-            let entries = self.gather(x.values.row(row), h, setting);
+        for (local, row) in task.rows.clone().enumerate() {
+            let entries = self.gather(x.values.row(local), h, setting);
             if let Some((own, all)) = self.search.x.0.weights.as_mut().zip(x.weights) {
-                own.view_mut().row_mut(0)[..entries].copy_from_slice(all.row(row).1);
+                own.view_mut().row_mut(0)[..entries].copy_from_slice(all.row(local).1);
             }
             let basis = self.basis.scratch(h.width(), entries).into_view();
             let (search, setting) = (&mut self.search, &Setting { basis, ..*setting });
@@ -82,7 +82,12 @@ impl SparseRows {
             }
             if !search.is_settled(setting, &mut self.workspace) {
                 if let Some(sums) = setting.sums.filter(|_| setting.skips_zeros) {
-                    sum_unstored(&mut search.linear, sums, x.values.row(row).0, (h, setting.order));
+                    sum_unstored(
+                        &mut search.linear,
+                        sums,
+                        x.values.row(local).0,
+                        (h, setting.order),
+                    );
                 }
                 self.polish.finish(search, setting, workers)?;
             }
@@ -95,7 +100,7 @@ impl SparseRows {
     /// Lays out a row's values and its basis, and returns how many entries it has.
     fn gather(
         &mut self,
-        (columns, values): (&[u32], &[f64]),
+        (columns, values): (Indices, &[f64]),
         h: Panel<f64>,
         setting: &Setting,
     ) -> usize {
@@ -106,7 +111,7 @@ impl SparseRows {
         for run in steps(0..columns.len(), GATHERED) {
             let mut upright = self.upright.scratch(run.len(), h.width());
             for (i, entry) in run.clone().enumerate() {
-                let column = h.padded_row(columns[entry] as usize);
+                let column = h.padded_row(columns.get(entry));
                 upright.padded_row_mut(i).copy_from_slice(column);
                 self.search.x.0.values[(0, entry)] =
                     if is_unseen(setting.loss, column) { f64::NAN } else { values[entry] };
@@ -127,14 +132,14 @@ impl SparseRows {
 fn sum_unstored(
     unstored: &mut [f64],
     sums: &[f64],
-    stored: &[u32],
+    stored: Indices,
     (h, order): (Panel<f64>, &Order),
 ) {
     const CANCELLED: f64 = 1e-3;
     if unstored.iter().zip(sums).any(|(&part, whole)| part < CANCELLED * whole) {
         unstored.fill(0.0);
-        let mut stored = stored.iter().peekable();
-        for j in (0..h.rows()).filter(|&j| stored.next_if(|&&at| at as usize == j).is_none()) {
+        let mut stored = stored.columns().peekable();
+        for j in (0..h.rows()).filter(|&j| stored.next_if_eq(&j).is_none()) {
             unstored.iter_mut().zip(order.sorted(h.row(j))).for_each(|(sum, value)| *sum += value);
         }
     }

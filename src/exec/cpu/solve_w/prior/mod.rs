@@ -52,21 +52,15 @@ pub fn solve(block: &mut Block, model: &Model<f64>, prior: &Prior) -> Result<(Fa
     let loss =
         partition.reduce(workers, w.view_mut(), scratch, zero, |scratch, loss, rows, mut w| {
             let (row, solved, values) = scratch;
+            let tile = sparse.map(|x| x.tile(&rows)).transpose()?;
             for (local, i) in rows.enumerate() {
                 let observed = |(place, (j, x)): (usize, (usize, &f64))| {
                     let weight = entry_weights.map_or(1.0, |all| all.at(i, place));
                     (is_seen[j] && !x.is_nan()).then(|| (h.view().padded_row(j), x / level, weight))
                 };
-                if let Some(sparse) = sparse {
-                    let (columns, values) = sparse.row(i);
-                    row.set(
-                        columns
-                            .iter()
-                            .map(|&j| j as usize)
-                            .zip(values)
-                            .enumerate()
-                            .filter_map(observed),
-                    );
+                if let Some(tile) = &tile {
+                    let (columns, values) = tile.csr().row(local);
+                    row.set(columns.columns().zip(values).enumerate().filter_map(observed));
                 } else {
                     x.load(&(i..i + 1), &(0..m), values.view_mut());
                     row.set(values.row(0).iter().enumerate().enumerate().filter_map(observed));
