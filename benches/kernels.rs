@@ -208,8 +208,9 @@ fn sparse_structure<T: Real>(bench: &mut Bench, x: Csr<T>) {
     let ((rows, columns), entries) = (layout.shape(), layout.stored());
     let shape = [rows, columns].map(|side| side.try_into().unwrap());
     let pointers = Vec::from_iter((0..=rows).map(|row| layout.entries_before(row) as u32));
+    let indices = Vec::from_iter(layout.indices().columns().map(|column| column as u32));
     bench.entries("check", entries, || {
-        matrix::check(shape, &pointers, layout.indices(), x.values(), workers)
+        matrix::check(shape, &pointers, &indices, x.values(), workers)
     });
     bench.entries("sparse transpose", entries, || matrix::transpose(x, workers));
     let mut sums = vec![(ColumnSums::EMPTY, 0.0); columns];

@@ -5,7 +5,7 @@
 //! columns. Only `check` and `transpose` make a [`Pattern`], and it is never changed afterwards.
 
 use super::{Index, Indices, with_indices};
-use crate::runtime::{Error, Partition, Result};
+use crate::runtime::{Error, Partition, Result, zeros};
 use bytemuck::cast_vec;
 use sprs::{CompressedStorage, CsMatI};
 use std::ops::Range;
@@ -54,6 +54,17 @@ impl Pattern {
                     entries,
                 ))
             }
+        })
+    }
+
+    pub fn copy_rows(&self, rows: Range<usize>) -> Result<Self> {
+        let Layout { pointers, indices, columns } = self.layout().slice_rows(rows);
+        let pointers = pointers.iter().map(|pointer| pointer - pointers[0]).collect();
+        with_indices!(indices, indices => {
+            let mut copy = zeros(indices.len())?;
+            copy.copy_from_slice(indices);
+            // SAFETY: whole rows of a pattern keep its invariant.
+            Ok(unsafe { Self::trusted(columns, pointers, copy) })
         })
     }
 

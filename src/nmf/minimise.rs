@@ -19,8 +19,8 @@ const LONG: usize = 100;
 /// minimum from an overfitted one.
 const WELL_OBSERVED: f64 = 2.0;
 
-/// A vote that has settled on a sample stops at this tolerance on all the rows.
-const VOTED: f64 = 1e-3;
+/// A vote stops at this tolerance on a sample, below which the gains are those of its noise.
+const VOTED: f64 = 1e-4;
 
 /// What a run is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,18 +58,20 @@ impl Minimiser<'_> {
 
     fn run_in<T: Real>(&mut self, source: &mut Source) -> Result<Minimum<f64>> {
         let Self { problem, starter, init, limits, purpose, .. } = *self;
-        let size =
-            sample_size(source, problem, starter.k).filter(|_| !matches!(init, Init::Given { .. }));
-        let Some(size) = size else {
+        let size = sample_size(source, problem, starter.k);
+        let Some(size) = size.filter(|_| !matches!(init, Init::Given { .. })) else {
+            // On all the rows of a tall matrix, the search would cost more than a whole new fit.
+            self.purpose = if size.is_some() { Purpose::Trial } else { purpose };
             let start = warmed::<T>(source, starter, problem, init)?;
             return self.run_from(source, start);
         };
-        let (start, is_settled) = sampled_start::<T>(source, self, size)?;
-        // The slow directions were followed on the sample, so one small gain shows the end.
-        self.limits.window =
-            if is_settled { super::tune("WIN", 1.0) as usize } else { limits.window };
         if purpose == Purpose::Vote {
-            self.limits.tolerance = limits.tolerance.max(super::tune("VOTE", VOTED));
+            self.limits.tolerance = limits.tolerance.max(VOTED);
+        }
+        let (start, is_settled) = sampled_start::<T>(source, self, size)?;
+        if is_settled {
+            // The slow directions were followed on the sample, so one small gain shows the end.
+            self.limits.window = usize::from(purpose != Purpose::Vote);
         }
         self.purpose = Purpose::Trial;
         self.run_from(source, start)

@@ -8,6 +8,7 @@ use super::minimise::Minimiser;
 use super::run::{Limits, Start};
 use super::warm_up::warmed;
 use crate::exec::Source;
+use crate::linalg::column_totals;
 use crate::matrix::{Factor, Matrix, Selection};
 use crate::model::{Missing, Model};
 use crate::passes::{Describe, Ranking, RoughW, TakeRows, Taken};
@@ -15,9 +16,11 @@ use crate::runtime::{Real, Result};
 use std::borrow::Cow::Borrowed;
 use std::marker::PhantomData;
 
-/// A sample has this many rows for each component, and in any case.
-const ROWS: (f64, f64) = (250.0, 2000.0);
-/// And this many positive entries for each entry of H.
+/// A sample's rows for each component: under Frobenius, and under the other losses, whose updates are
+/// slow to mend a sample's noise.
+const ROWS: (f64, f64) = (250.0, 600.0);
+const FEWEST_ROWS: f64 = 2000.0;
+/// It also has this many positive entries for each entry of H.
 const ENTRIES: f64 = 20.0;
 /// It pays if the matrix has this many times more rows.
 const TALL: f64 = 6.0;
@@ -26,66 +29,51 @@ const PER_WORST: usize = 6;
 /// The first H stops at this many times the tolerance.
 const HASTE: f64 = 10.0;
 
-pub fn tune(name: &str, default: f64) -> f64 {
-    std::env::var(format!("RF_{name}")).map_or(default, |v| v.parse().unwrap())
-}
-
 /// How many rows a sample should have, if one pays.
 pub fn sample_size(source: &Source, problem: &Problem, k: usize) -> Option<usize> {
     let (rows, columns) = source.shape();
     let per_row = problem.statistics.positives / problem.weight;
-    let size =
-        (tune("ROWS", ROWS.0) * k as f64).max(ROWS.1).max(ENTRIES * (k * columns) as f64 / per_row);
-    // What goes with each row, beside its weight, does not travel with a sample.
-    let is_plain = problem.loss.missing == Missing::None;
+    let per_component = if problem.loss.is_quadratic() { ROWS.0 } else { ROWS.1 };
+    let size = (k as f64 * per_component.max(ENTRIES * columns as f64 / per_row)).max(FEWEST_ROWS);
+    // Of what goes with a row, only its sample weight travels with a sample.
+    let is_plain = problem.loss.missing == Missing::None && source.batches.is_none();
     (is_plain && TALL * size <= rows as f64).then_some(size as usize)
 }
 
 /// A start that is all but a minimum, and whether the descent on the sample came to an end.
 pub fn sampled_start<T: Real>(
     source: &mut Source,
-    run: &Minimiser,
+    run: &mut Minimiser,
     size: usize,
 ) -> Result<(Start<T>, bool)> {
-    let Minimiser { problem, starter, init, limits, .. } = *run;
+    let Minimiser { problem, starter, init, limits, is_single, .. } = *run;
     let (rows, mut random) = (source.shape().0, fastrand::Rng::with_seed(starter.seed));
     // One from each stretch, since rows are often sorted.
-    let stretch = |i: usize| i * rows / size..(i + 1) * rows / size;
-    let even =
-        Vec::from_iter((0..size).map(|i| (random.usize(stretch(i)), rows as f64 / size as f64)));
-    let t0 = std::time::Instant::now();
-    let lap = |name: &str, n: usize| {
-        if tune("LOG", 0.0) > 0.0 {
-            eprintln!("{name} {n} {:?}", t0.elapsed())
-        }
-    };
-
-    let first = on_sample(source, problem, (&even, run.is_single), |sample, problem| {
-        lap("taken", size);
+    let draw = |i: usize| random.usize(i * rows / size..(i + 1) * rows / size);
+    let even = Vec::from_iter((0..size).map(draw).map(|row| (row, rows as f64 / size as f64)));
+    let first = on_sample(source, problem, (&even, is_single), |sample, problem| {
         let start = warmed::<T>(sample, starter, problem, init)?;
-        let hasty = Limits { tolerance: tune("HASTE", HASTE) * limits.tolerance, ..limits };
-        let reached = descend_quietly(sample, problem, start, hasty)?;
-        lap("first", reached.iterations);
-        Ok(reached.start)
+        let hasty = Limits { tolerance: HASTE * limits.tolerance, ..limits };
+        Ok(descend_quietly(sample, problem, start, hasty)?.start)
     })?;
-    let (_, worst) = rough_start(source, problem, &first, size / PER_WORST)?;
-    lap("screened", 0);
+    let (screened, worst) = rough_start(source, problem, &first, size / PER_WORST)?;
 
     let mut chosen = Vec::from_iter(worst.rows.iter().map(|&(_, row)| (row, 1.0)).chain(even));
     chosen.sort_by_key(|&(row, _)| row);
     chosen.dedup_by_key(|&mut (row, _)| row);
-    let reached: Minimum<f64> =
-        on_sample(source, problem, (&chosen, run.is_single), |sample, problem| {
-            let (start, _) = rough_start(sample, problem, &first, 0)?;
-            let (report, losses) = (&|_| Ok(()), Vec::new());
-            let mut run = Minimiser { problem, report, losses, tied: None, ..*run };
-            let reached = run.run_from(sample, start);
-            lap("second", run.losses.len());
-            reached
-        })?;
+    let reached = on_sample(source, problem, (&chosen, is_single), |sample, problem| {
+        let (start, _) = rough_start(sample, problem, &first, 0)?;
+        let (report, losses) = (&|_| Ok(()), Vec::new());
+        let mut own = Minimiser { problem, report, losses, tied: None, ..*run };
+        own.run_from(sample, start).inspect(|_| run.tied = own.tied)
+    })?;
     let Minimum { start, ending, .. } = reached.cast::<T>(&source.workers)?;
-    let (start, _) = rough_start(source, problem, &start, 0)?;
-    lap("rough", 0);
+    // Sweeps find W from any start, and ratios only from a near one.
+    let start = if problem.loss.is_quadratic() {
+        Start { w_totals: screened.w_totals, ..start }
+    } else {
+        rough_start(source, problem, &start, 0)?.0
+    };
     Ok((start, ending != Ending::OutOfIterations))
 }
 
@@ -97,7 +85,7 @@ fn rough_start<T: Real>(
     count: usize,
 ) -> Result<(Start<T>, Ranking)> {
     let components: Factor<T> = from.components.cast()?;
-    let totals = crate::linalg::column_totals(&components, &components, &source.workers)?;
+    let totals = column_totals(&components, &components, &source.workers)?;
     let penalty = problem.normalization.penalties(&from.w_totals, &totals).on_w;
     let found =
         source.run(&RoughW { model: Model { penalty, ..problem.model(&components) }, count })?;

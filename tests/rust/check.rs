@@ -2,7 +2,7 @@
 
 use crate::support::{THREADS, Triple, on_any_threads, seeded, signed, workers};
 use proptest::prelude::*;
-use rankfold::matrix::{Csr, MAX_DIMENSION, check};
+use rankfold::matrix::{Csr, Indices, MAX_DIMENSION, check};
 use rankfold::runtime::Error;
 use sprs::CsMat;
 
@@ -59,7 +59,10 @@ fn an_index_out_of_range_is_refused_even_if_its_low_bits_are_in_range() {
 #[test]
 fn the_widest_matrix_keeps_its_last_column() {
     let with_index = |index| Triple::from_rows(MAX_DIMENSION, &[vec![(index, 1.0)]]).check(1);
-    assert_eq!(with_index(MAX_DIMENSION - 1).unwrap().view().row(0).0, [u32::MAX - 1]);
+    assert_eq!(
+        with_index(MAX_DIMENSION - 1).unwrap().view().row(0).0,
+        Indices::Wide(&[u32::MAX - 1])
+    );
     assert!(with_index(MAX_DIMENSION).is_err() && with_index(-1).is_err());
 }
 
@@ -67,7 +70,7 @@ fn the_widest_matrix_keeps_its_last_column() {
 fn sorted_input_keeps_the_callers_values() {
     let (pointers, indices) = ([0_i32, 2, 2, 3, 4], [0_i32, 2, 2, 0]);
     let (pattern, sorted) = check([4, 3], &pointers, &indices, &[1_f32; 4], &workers(1)).unwrap();
-    assert_eq!((pattern.layout().indices(), sorted), (&[0, 2, 2, 0][..], None));
+    assert_eq!((pattern.layout().indices(), sorted), (Indices::Narrow(&[0, 2, 2, 0]), None));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The executor for a block of rows in this process's memory.
 
 mod back_products;
+mod batches;
 mod block;
 mod covariance;
 mod evidence;
@@ -22,6 +23,7 @@ mod stored;
 mod updates;
 mod w;
 
+pub use batches::*;
 pub use block::*;
 pub use evidence::*;
 pub use gradient::*;

@@ -33,7 +33,7 @@ pub struct Prepared<T> {
 impl<T: Real> Prepared<T> {
     pub fn new(matrix: Matrix, scaling: &Scaling) -> Self {
         let mut prepared = Self {
-            scaling: scaling.clone(),
+            scaling: scaling.without_backgrounds(),
             early: None,
             values: OnceLock::new(),
             offset: None,
@@ -73,7 +73,7 @@ impl<T: Real> Prepared<T> {
     }
 
     pub fn is_in(&self, scaling: &Scaling) -> bool {
-        self.scaling == *scaling
+        self.scaling == *scaling || self.scaling == scaling.without_backgrounds()
     }
 }
 

@@ -85,13 +85,14 @@ impl<T: Real> Rows<'_, '_, T> {
         let groups = scatters.and_then(|x| groups::<T>(x.layout(), width));
         let is_fused = groups.is_some() || (back.is_some() && self.is_fused(width));
         let partition = groups.unwrap_or_else(|| self.partition(width, row_work));
-        let shift = self.offset_times(forward)?;
+        let (shift, shifts) = (self.offset_times(forward)?, self.shifts_for(forward)?);
         let scratch = || Ok((self.product_buffers(width)?, scratch()?));
         let zero = || Ok((zero()?, partial_sum(if is_fused { columns } else { 0 }, width)?));
         let out = (own.view_mut(), out);
         let parts = partition.map(workers, out, scratch, zero, |scratch, sums, rows, out| {
             let ((buffers, scratch), (sum, partial), (mut own, out)) = (scratch, sums, out);
             let (mut product, x) = self.tile_times(&rows, forward, shift.as_ref(), buffers)?;
+            shifts.as_ref().inspect(|shifts| shifts.take_off(&rows, product.reborrow()));
             update(scratch, sum, rows.clone(), product.view(), (own.reborrow(), out))?;
             if is_fused {
                 let (own, partial) =

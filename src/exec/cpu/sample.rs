@@ -8,8 +8,9 @@ use crate::model::Terms;
 use crate::passes::{Ranking, RoughW, Screened, TakeRows, Taken};
 use crate::runtime::{Real, Result, nothing, zeros};
 
-/// Of coordinate descent from zero.
+/// Of coordinate descent from zero, and of multiplicative updates from even shares.
 const SWEEPS: usize = 12;
+const RATIO_STEPS: usize = 4;
 
 impl<T: Real> Run for TakeRows<'_, T> {
     fn run(&self, block: &mut Block, taken: &mut Taken<T>) -> Result<()> {
@@ -61,8 +62,7 @@ impl<T: Real> RoughW<'_, T> {
             let update = Update::accelerated(loss, run as f64, 0.0, 0.0);
             RatioStep::new(&update, loss, &self.model.penalty, &sums)
         };
-        let steps =
-            (0..crate::nmf::tune("STEPS", 6.0) as usize).map(step).collect::<Result<Vec<_>>>()?;
+        let steps = (0..RATIO_STEPS).map(step).collect::<Result<Vec<_>>>()?;
         // Even shares of a row of typical size. The first step finds each row's own.
         let share =
             |sum: f64| if sum > 0.0 { h.rows() as f64 / sums.len() as f64 / sum } else { 0.0 };
