@@ -9,18 +9,22 @@ from ._estimators.linear.oja import OjaPCA
 from ._estimators.linear.pca import PCA
 from ._estimators.linear.randomized import randomized_svd
 from ._estimators.linear.truncated_svd import TruncatedSVD
+from ._estimators.nmf.bootstrap import bootstrap
+from ._estimators.nmf.bootstrap_result import BootstrapResult
 from ._estimators.nmf.consensus import ConsensusNMF
 from ._estimators.nmf.estimator import NMF
 from ._estimators.nmf.function import non_negative_factorization
 from ._estimators.nmf.online import OnlineNMF
 from ._estimators.nmf.online_minibatch import MiniBatchNMF
-from ._estimators.nmf.rank import RankSelection, select_rank
+from ._estimators.nmf.rank import select_rank
+from ._estimators.nmf.rank_selection import RankSelection
 from ._rankfold import __version__
 from ._storage import load
 
 __all__ = [
     "NMF",
     "PCA",
+    "BootstrapResult",
     "ConsensusNMF",
     "CsrMatrix",
     "IncrementalPCA",
@@ -30,6 +34,7 @@ __all__ = [
     "RankSelection",
     "TruncatedSVD",
     "__version__",
+    "bootstrap",
     "load",
     "non_negative_factorization",
     "plot",

@@ -1,5 +1,6 @@
 """Saving, loading and pickling, all of one versioned state."""
 
+import dataclasses
 import functools
 import inspect
 import os
@@ -100,6 +101,12 @@ def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     write_archive(path, encode(state, "", arrays), arrays)
 
 
+def save_result(result: Any, path: str | os.PathLike[str]) -> None:
+    """A result is a dataclass, so its fields are the format's parameters."""
+    arrays: dict[str, Array] = {}
+    write_archive(os.fsdecode(path), encode(_split(result)[0], "", arrays), arrays)
+
+
 def pickled_state(model: BaseEstimator) -> Record:
     state, rest = _split(model)
     return {**rest, PICKLE_KEY: state}
@@ -198,6 +205,10 @@ def _newer(subject: str, reason: str) -> str:
 
 
 def _check_complete(model: BaseEstimator, state: Record) -> None:
+    if dataclasses.is_dataclass(model):
+        # The constructor refuses a state that lacks a field.
+        _CLASSES[state["estimator"]](**state["parameters"])
+        return
     absent = [part for part in _NEEDED_PARTS[state["estimator"]] if part not in state]
     needed = ["n_features_in_"] if "_stream_" in vars(model) else ["n_features_in_", "components_"]
     absent += [name for name in needed if name not in state["attributes"]]

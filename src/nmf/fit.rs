@@ -87,6 +87,7 @@ pub fn fit(
         fit.w = Some(source.run(&TakeW(model()))?.joined()?);
     }
     fit.w_lengths = solved.w.products.iter().map(|squares| squares.sqrt()).collect();
+    fit.w_powers = Some([solved.w.sums, solved.w.products, solved.squared.products]);
     fit.error = error_of(loss);
     fit.curve.pop();
     fit.curve.push(fit.error);

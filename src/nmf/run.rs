@@ -34,6 +34,8 @@ pub struct Fit {
     pub backgrounds: Option<Backgrounds>,
     /// The length of each column of W.
     pub w_lengths: Vec<f64>,
+    /// The sums of the first, second and fourth powers of each column of W.
+    pub w_powers: Option<[Vec<f64>; 3]>,
     pub error: f64,
     /// By which fits of the same X compare, on the scale of the error. It counts the penalties or,
     /// under a prior, the evidence.

@@ -50,10 +50,12 @@ pub struct SolvedW {
     /// A quadratic loss leaves out `½ ‖X‖²`.
     pub loss: f64,
     pub w: ColumnTotals,
+    /// Of the squares of its entries.
+    pub squared: ColumnTotals,
 }
 
 impl Sums for SolvedW {
-    add_fields!(loss, w);
+    add_fields!(loss, w, squared);
 }
 
 /// Replaces W by `W mixing`.

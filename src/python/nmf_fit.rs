@@ -18,6 +18,8 @@ pub struct NmfFit {
     weights: Py<PyAny>,
     /// Whether each column of W is other than zero. Empty for a replayed solver.
     is_used: Vec<bool>,
+    /// The sums of the first, second and fourth powers of each column of W, if it was solved.
+    w_powers: Option<[Vec<f64>; 3]>,
     error: f64,
     curve: Py<PyAny>,
     iterations: usize,
@@ -55,7 +57,8 @@ impl Ready {
                 .prior
                 .iter_mut()
                 .flat_map(|prior| [&mut prior.means, &mut prior.barriers, &mut prior.springs]);
-            for values in of_prior.chain([&mut fit.w_lengths]) {
+            let of_w = fit.w_powers.iter_mut().flatten().chain([&mut fit.w_lengths]);
+            for values in of_prior.chain(of_w) {
                 *values = order.iter().map(|&a| values[a]).collect();
             }
         }
@@ -79,6 +82,7 @@ impl Ready {
             backgrounds: field(py, self.backgrounds)?,
             weights: field(py, self.weights)?,
             is_used: w_lengths.iter().map(|&length| length > 0.0).collect(),
+            w_powers: self.fit.w_powers,
             error,
             curve: vector_field(py, curve),
             iterations,

@@ -12,10 +12,12 @@ from ..._input.names import names_of
 from ..._input.read import as_factor, as_sample_weight
 from ..._input.values import NON_NEGATIVE
 from ..._storage import storable
-from .base import NonNegativeModel, moderated, scaled_statistics, weighted
+from .annotation import Annotated
+from .base import moderated, scaled_statistics, weighted
 from .batch import Batch
 from .batch_effects import Batching
 from .diagnostics import warn_of_dead_components
+from .effective_samples import Evidence
 from .parameters import (
     DATA_RULES,
     NOISE_RULES,
@@ -30,7 +32,7 @@ from .start import fixed_factor, given_factors, plan_start, resumed
 
 
 @storable("solver")
-class NMF(NonNegativeModel):
+class NMF(Annotated):
     """Non-negative matrix factorization: X ≈ W H with W, H ≥ 0.
 
     It minimises the β-divergence of X from W H, plus ``alpha_W * n_features * P(W)`` and
@@ -102,6 +104,12 @@ class NMF(NonNegativeModel):
     components_ : ndarray of shape (n_components, n_features)
         H, for the scaled columns. Under "auto" its rows have unit length unless H is penalised,
         and come in falling order of ``‖W[:, a]‖ ‖H[a]‖`` unless the start was given.
+    effective_samples_ : ndarray of shape (n_components,)
+        How many samples each component rests on: m, if m samples use it equally.
+    few_samples_ : ndarray of bool of shape (n_components,)
+        Whether that is under 10, and under a fifth of ``n_samples / n_components``.
+    component_names_ : ndarray of shape (n_components,)
+        Only after `name_components`.
     n_components_ : int
     reconstruction_err_ : float
         ``sqrt(2 * divergence)`` of the fitted factors: under Frobenius, ``‖X - W H‖``.
@@ -363,6 +371,7 @@ class NMF(NonNegativeModel):
             n_iter_=fit.iterations,
             reconstruction_err_=fit.error * math.sqrt(unit * entry_unit),
             loss_curve_=np.append(fit.curve[:-1], fit.error) * math.sqrt(unit * entry_unit),
+            **Evidence.of(fit, settings.beta, data.shape[0], sample_weight, unit).attributes(),
         )
         return W
 
