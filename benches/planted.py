@@ -20,6 +20,10 @@ class Problem(NamedTuple):
     sample_weight: Any = None
     #: Those of the estimator, beside the rank and the loss.
     parameters: dict[str, Any] = {}  # noqa: RUF012
+    #: Those that `fit` takes.
+    masks: dict[str, Any] = {}  # noqa: RUF012
+    #: Whether many components fit equally well, so that it takes `MinVolumeNMF` to find these.
+    is_enclosed: bool = False
 
 
 def gamma_factors(random: Random, most_rank: int = 8) -> tuple[Any, Any]:
@@ -110,13 +114,61 @@ def signatures(beta: float, hypermutators: int, random: Random) -> Problem:
     return Problem(random.poisson(W @ H).astype(float), H, beta)
 
 
-def spectra(random: Random) -> Problem:
-    """Mixtures of spectra whose broad peaks overlap, at 45 dB."""
+def peaks(random: Random) -> Any:
+    """Three to seven spectra, each of three broad peaks."""
     k, grid = random.integers(3, 8), np.linspace(0, 1, 150)
     centres, widths = random.random((k, 3, 1)), random.uniform(0.03, 0.15, (k, 3, 1))
-    H = np.sum(random.uniform(0.3, 1, (k, 3, 1)) * np.exp(-(((grid - centres) / widths) ** 2)), 1)
-    mean = random.dirichlet([0.5] * k, 300) @ H
+    return np.sum(
+        random.uniform(0.3, 1, (k, 3, 1)) * np.exp(-(((grid - centres) / widths) ** 2)), 1
+    )
+
+
+def spectra(random: Random) -> Problem:
+    """Mixtures of spectra whose broad peaks overlap, at 45 dB."""
+    H = peaks(random)
+    mean = random.dirichlet([0.5] * len(H), 300) @ H
     return Problem(np.abs(mean + random.normal(0, 0.0056 * mean.std(), mean.shape)), H, 2)
+
+
+def impure_mixtures(H: Any, shading: float, random: Random) -> Any:
+    """2,000 pixels at 30 dB, none more than 80% of one material. `shading` spreads their light."""
+    W = random.dirichlet([0.5] * len(H), 6000)
+    mean = W[W.max(axis=1) < 0.8][:2000] @ H * random.lognormal(0, shading, (2000, 1))
+    return np.maximum(mean + random.normal(0, np.sqrt(np.mean(mean**2) / 1000), mean.shape), 0)
+
+
+def no_pure_pixel(shading: float, darkest: float, random: Random) -> Problem:
+    """Spectra over a continuum, so that no band is zero. The first is `darkest` times as bright."""
+    H = 0.2 + peaks(random)
+    H[0] *= darkest
+    return Problem(impure_mixtures(H, shading, random), H, 2, is_enclosed=True)
+
+
+def proportions(beta: float, random: Random) -> Problem:
+    """Rows whose shares sum to 1, of components that differ in size."""
+    _, H = gamma_factors(random)
+    H *= random.lognormal(0, 0.7, (len(H), 1))
+    X = observed(random.dirichlet([0.3] * len(H), 300) @ H, beta, random)
+    return Problem(X, H, beta, parameters={"sum_to_one": True})
+
+
+def scored(beta: float, random: Random) -> Problem:
+    """Sources that are silent in most rows, of which most are known, and a hum."""
+    W, H = gamma_factors(random, most_rank=12)
+    may_sound = random.random(W.shape) < 0.4
+    W *= may_sound & (random.random(W.shape) < 0.7)
+    may_sound[:, -1], W[:, -1] = True, random.uniform(0.1, 0.5, len(W))
+    return Problem(observed(W @ H, beta, random), H, beta, masks={"W_mask": may_sound})
+
+
+def gene_sets(beta: float, random: Random) -> Problem:
+    """Programs within known sets that overlap and are too wide, and two that nobody listed."""
+    k, cells, genes = random.integers(6, 14), 500, 300
+    sets = random.random((k, genes)) < 0.15
+    sets[-2:] = True
+    H = random.gamma(1, 1, (k, genes)) * sets * (random.random((k, genes)) < 0.7)
+    X = random.poisson(random.gamma(0.4, 2, (cells, k)) @ H)
+    return Problem(sp.csr_array(X.astype(float)), H, beta, masks={"H_mask": sets})
 
 
 def topics(beta: float, random: Random) -> Problem:
@@ -203,6 +255,17 @@ KINDS: dict[str, Callable[[Random], Problem]] = {
     "power spectra, IS": partial(power_spectra, 0),
     "offset counts, β = 0.5": partial(offset_counts, 0.5),
     "offset counts, IS": partial(offset_counts, 0),
+    "proportions": partial(proportions, 2),
+    "proportions, KL": partial(proportions, 1),
+    "sources with a score": partial(scored, 2),
+    "sources with a score, KL": partial(scored, 1),
+    "sources with a score, IS": partial(scored, 0),
+    "gene sets": partial(gene_sets, 2),
+    "gene sets, KL": partial(gene_sets, 1),
+    "no pure pixel": partial(no_pure_pixel, 0, 1),
+    "no pure pixel, uneven light": partial(no_pure_pixel, 0.3, 1),
+    "no pure pixel, a dark material": partial(no_pure_pixel, 0, 0.2),
+    "sources with a score and holes": partial(holed, partial(scored, 2)),
     "parts with holes": partial(holed, partial(parts, 2)),
     "loud columns with holes": partial(holed, partial(loud, "columns", 2)),
     "loud rows with holes": partial(holed, partial(loud, "rows", 2)),

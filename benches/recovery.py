@@ -5,6 +5,8 @@
 
 A fit succeeds if its error is within 5% of what a start from the planted components reaches.
 "Cosine" is that of the worst-matched planted component, as a median over the seeds.
+Where many components fit equally well, `MinVolumeNMF` stands for `NMF`, and a fit succeeds if its
+components are within 1° of the planted ones on average.
 """
 
 import argparse
@@ -23,11 +25,14 @@ import rankfold
 from planted import KINDS, Problem, draw
 
 NEAR = 1.05
+NEAR_DEGREES = 1.0
 
 
 class Outcome(NamedTuple):
     error: float
     cosine: float
+    #: The mean angle, if that is what the fit is judged by.
+    degrees: float | None
 
 
 def error_of(problem: Problem, W: Any, H: Any) -> float:
@@ -46,28 +51,37 @@ def error_of(problem: Problem, W: Any, H: Any) -> float:
     return float(np.sqrt(2 * np.sum(weights * np.nansum(losses, axis=1))))
 
 
-def worst_cosine(planted: Any, found: Any) -> float:
+def matched_cosines(planted: Any, found: Any) -> Any:
     a, b = (H / np.linalg.norm(H, axis=1, keepdims=True).clip(1e-300) for H in (planted, found))
     cosines = a @ b.T
-    return float(cosines[linear_sum_assignment(cosines, maximize=True)].min())
+    return cosines[linear_sum_assignment(cosines, maximize=True)].clip(max=1)
 
 
-def ours(problem: Problem, seed: int, estimator: type = rankfold.NMF, **start: Any) -> Outcome:
+def ours(
+    problem: Problem, seed: int, estimator: type = rankfold.NMF, **start: Any
+) -> Outcome | None:
+    """None where the estimator has no such model."""
+    is_special = problem.masks or problem.is_enclosed or "sum_to_one" in problem.parameters
+    if is_special and estimator is not rankfold.NMF:
+        return None
     init = {"init": "custom"} if start else {}
-    model = estimator(
-        len(problem.H), beta_loss=problem.beta, random_state=seed, **problem.parameters, **init
+    make = (
+        rankfold.MinVolumeNMF if problem.is_enclosed else partial(estimator, beta_loss=problem.beta)
     )
-    W = model.fit_transform(problem.X, sample_weight=problem.sample_weight, **start)
+    model = make(len(problem.H), random_state=seed, **problem.parameters, **init)
+    W = model.fit_transform(
+        problem.X, sample_weight=problem.sample_weight, **problem.masks, **start
+    )
     return judged(problem, W, model.components_)
 
 
-def from_planted(problem: Problem, seed: int) -> Outcome:
+def from_planted(problem: Problem, seed: int) -> Outcome | None:
     return ours(problem, seed, H=problem.H)
 
 
 def peer(problem: Problem, seed: int) -> Outcome | None:
     """None where it has no such model. Scaling a row is the same as weighting it."""
-    if problem.parameters:
+    if problem.parameters or problem.masks:
         return None
     weights = problem.sample_weight
     gains = 1 if weights is None else weights[:, None] ** (1 / problem.beta)
@@ -79,13 +93,18 @@ def peer(problem: Problem, seed: int) -> Outcome | None:
 
 
 def judged(problem: Problem, W: Any, H: Any) -> Outcome:
-    return Outcome(error_of(problem, W, H), worst_cosine(problem.H, H))
+    cosines = matched_cosines(problem.H, H)
+    degrees = float(np.degrees(np.arccos(cosines)).mean()) if problem.is_enclosed else None
+    return Outcome(error_of(problem, W, H), float(cosines.min()), degrees)
 
 
-def summary(outcomes: list[Any], planted: list[Outcome]) -> list[str]:
+def summary(outcomes: list[Any], planted: list[Any]) -> list[str]:
     if outcomes[0] is None:
         return ["", ""]
-    near = sum(own.error <= NEAR * best.error for own, best in zip(outcomes, planted, strict=True))
+    near = sum(
+        own.error <= NEAR * best.error if own.degrees is None else own.degrees <= NEAR_DEGREES
+        for own, best in zip(outcomes, planted, strict=True)
+    )
     return [str(near), f"{np.median([own.cosine for own in outcomes]):.2f}"]
 
 

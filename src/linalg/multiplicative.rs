@@ -1,9 +1,11 @@
 //! The multiplicative update of a factor, given its gradient.
 
 use super::for_tiles;
-use crate::kernels::{Floor, Rescale, accelerate, rescale};
+use crate::kernels::{
+    Floor, Rescale, accelerate, add_outer, balance_ratios, normalize_rows, raise, rescale,
+};
 use crate::matrix::{ColumnTotals, Factor, PanelMut, padded};
-use crate::model::{Constraint, Loss, Penalty};
+use crate::model::{Constraint, Loss, Mask, Penalty};
 use crate::runtime::{Partition, Real, Result, TILE_ROWS, TOUCH, Workers, nothing};
 use crate::simd::dispatch;
 use serde::{Deserialize, Serialize};
@@ -38,6 +40,8 @@ impl Update {
 pub struct RatioStep<T> {
     pub rule: Rescale<T>,
     momentum: Option<(f64, Floor<T>)>,
+    /// Whether each row must sum to 1.
+    pub sums_to_one: bool,
 }
 
 impl<T: Real> RatioStep<T> {
@@ -52,13 +56,53 @@ impl<T: Real> RatioStep<T> {
         Ok(Self {
             rule: Rescale { constant, l2: Factor::from_row(&penalty.l2)?, exponent, empty, flush },
             momentum: momentum.transpose()?,
+            sums_to_one: false,
         })
     }
 
     /// Carries a factor on past its last plain update, if there is momentum.
-    pub fn accelerate(&self, w: PanelMut<T>, previous: Option<PanelMut<T>>) {
+    pub fn accelerate(&self, mut w: PanelMut<T>, previous: Option<PanelMut<T>>, mask: Mask) {
         if let (Some((size, floor)), Some(previous)) = (&self.momentum, previous) {
-            accelerate(w, previous, *size, floor);
+            accelerate(w.reborrow(), previous, *size, floor);
+        }
+        self.enforce(w, mask);
+    }
+
+    /// Updates a tile of W. The parts of its gradient are spoilt, and `denominator` is read only
+    /// if `has_denominator`.
+    pub fn apply(
+        &self,
+        mut w: PanelMut<T>,
+        [mut numerator, mut denominator]: [PanelMut<T>; 2],
+        has_denominator: bool,
+        mask: Mask,
+    ) {
+        if self.sums_to_one {
+            if !has_denominator {
+                denominator.clear();
+            }
+            add_outer(denominator.reborrow(), |_| 1.0, self.rule.constant.view());
+            balance_ratios(
+                w.view(),
+                numerator.reborrow(),
+                (denominator.view(), self.rule.l2.row(0)),
+            );
+            raise(w.reborrow(), numerator.view(), self.rule.exponent);
+        } else {
+            rescale(
+                w.reborrow(),
+                numerator.view(),
+                has_denominator.then(|| denominator.view()),
+                &self.rule,
+            );
+        }
+        self.enforce(w, mask);
+    }
+
+    fn enforce(&self, mut w: PanelMut<T>, mask: Mask) {
+        mask.enforce(w.reborrow());
+        if self.sums_to_one {
+            normalize_rows(w);
         }
     }
 }
@@ -78,7 +122,9 @@ pub fn update_components<T: Real>(
         let denominator =
             (!loss.has_constant_denominator()).then(|| denominators.view().slice(rows.clone()));
         rescale(tile.reborrow(), numerators.view().slice(rows.clone()), denominator, &step.rule);
-        step.accelerate(tile.reborrow(), previous);
+        // An entry that is not allowed may have got zero times infinity, which momentum would spread.
+        constraint.movable(rows.clone()).enforce(tile.reborrow());
+        step.accelerate(tile.reborrow(), previous, Mask::default());
         constraint.enforce_on_tile(tile.reborrow(), rows);
         totals.include(tile.view(), tile.view());
         Ok(())

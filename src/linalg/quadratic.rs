@@ -3,11 +3,11 @@
 
 use super::{Totals, quadratic_loss};
 use crate::kernels::{
-    Quadratic, Rescale, SweepScratch, Write, extrapolate, multiply, rescale, sweep,
-    sweep_with_history,
+    Quadratic, Rescale, SimplexScratch, SweepScratch, Write, extrapolate, multiply, normalize_rows,
+    rescale, sweep, sweep_simplex, sweep_with_history,
 };
 use crate::matrix::{ColumnTotals, Factor, Panel, PanelMut};
-use crate::model::{Penalty, with_ridge};
+use crate::model::{Mask, Penalty, with_ridge};
 use crate::runtime::{Partition, Real, Result, Sums, TILE_ROWS, TOUCH, Workers, add_fields};
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,8 @@ use serde::{Deserialize, Serialize};
 pub enum Rule {
     /// `count` sweeps of coordinate descent over the components in `order`.
     Sweeps { order: Vec<usize>, count: usize },
+    /// `count` sweeps that keep a row's sum at 1, which makes an L1 penalty a constant.
+    Simplex { count: usize },
     /// Lee and Seung's update, with what stands in for a denominator of zero.
     Multiplicative { empty: f64 },
 }
@@ -23,12 +25,15 @@ pub enum Rule {
 /// A [`Rule`] laid out for one Gram matrix and penalty.
 pub enum QuadraticStep<T> {
     Sweeps(Quadratic<T>, usize),
+    Simplex(Factor<T>, usize),
     Multiplicative(Factor<T>, Rescale<T>),
 }
 
 /// One thread's buffers.
 pub struct StepScratch<T> {
     sweep: SweepScratch<T>,
+    /// Made when a rule first needs it.
+    simplex: Option<SimplexScratch<T>>,
     pub tile: Factor<T>,
     pub square: Factor<T>,
 }
@@ -37,6 +42,7 @@ impl<T: Real> StepScratch<T> {
     pub fn new(k: usize) -> Result<Self> {
         Ok(Self {
             sweep: SweepScratch::new(k)?,
+            simplex: None,
             tile: Factor::zeros(TILE_ROWS, k)?,
             square: Factor::zeros(k, k)?,
         })
@@ -50,6 +56,7 @@ impl<T: Real> QuadraticStep<T> {
                 Quadratic::new(&with_ridge(gram, penalty)?, &penalty.l1, order)?,
                 *count,
             ),
+            &Rule::Simplex { count } => Self::Simplex(with_ridge(gram, penalty)?.cast()?, count),
             &Rule::Multiplicative { empty } => {
                 let (constant, l2) =
                     (Factor::from_row(&penalty.l1)?, Factor::from_row(&penalty.l2)?);
@@ -66,31 +73,55 @@ impl<T: Real> QuadraticStep<T> {
     pub fn row_work(&self, k: usize) -> usize {
         let products = match self {
             Self::Sweeps(_, count) => count + 2,
+            Self::Simplex(_, count) => 3 * count + 3,
             Self::Multiplicative(..) => 2,
         };
         k.max(16) * (products * k + 4 * TOUCH)
     }
 
-    /// Updates a tile. Returns the size of its projected gradient, with the rows' `weights`.
+    /// Updates a tile, which is zero outside `mask` and stays so. Returns the size of its projected
+    /// gradient, with the rows' `weights`.
     pub fn apply(
         &self,
         w: PanelMut<T>,
         b: Panel<T>,
+        mask: Mask,
         weights: Option<&[f64]>,
         scratch: &mut StepScratch<T>,
-    ) -> f64 {
-        match self {
+    ) -> Result<f64> {
+        let mut spare = scratch.tile.scratch(w.rows(), w.width());
+        Ok(match self {
+            Self::Simplex(gram, count) => {
+                let lanes =
+                    scratch.simplex.take().map_or_else(|| SimplexScratch::new(w.width()), Ok)?;
+                sweep_simplex(
+                    w,
+                    mask.barred(b, spare),
+                    gram.view(),
+                    *count,
+                    scratch.simplex.insert(lanes),
+                );
+                0.0
+            }
             Self::Sweeps(problem, count) => {
+                let b = mask.barred(b, spare);
                 let violations = sweep(w, b, problem, *count, &mut scratch.sweep);
                 let weight = |row: usize| weights.map_or(1.0, |weights| weights[row]);
                 (0..b.rows()).map(|row| violations[row].wide() * weight(row)).sum()
             }
             Self::Multiplicative(gram, rule) => {
-                let mut denominator = scratch.tile.scratch(w.rows(), w.width());
-                multiply(denominator.reborrow(), w.view(), gram.view(), Write::Replace);
-                rescale(w, b, Some(denominator.view()), rule);
+                multiply(spare.reborrow(), w.view(), gram.view(), Write::Replace);
+                rescale(w, b, Some(spare.view()), rule);
                 0.0
             }
+        })
+    }
+
+    /// Carries an updated tile on, away from `previous`, which gets the update.
+    pub fn extrapolate(&self, mut w: PanelMut<T>, previous: PanelMut<T>, momentum: f64) {
+        extrapolate(w.reborrow(), previous, momentum);
+        if matches!(self, Self::Simplex(..)) {
+            normalize_rows(w);
         }
     }
 }
@@ -134,6 +165,18 @@ pub fn update_factor<T: Real>(
     momentum: Option<Momentum<T>>,
     workers: &Workers,
 ) -> Result<Updated> {
+    update_within(Mask::default(), factor, targets, step, momentum, workers)
+}
+
+/// As [`update_factor`], for a factor that is zero outside `mask` and stays so.
+pub fn update_within<T: Real>(
+    mask: Mask,
+    factor: &mut Factor<T>,
+    targets: &Factor<T>,
+    step: &QuadraticStep<T>,
+    momentum: Option<Momentum<T>>,
+    workers: &Workers,
+) -> Result<Updated> {
     let (rows, k) = factor.shape();
     let partition = Partition::even(rows, step.row_work(k)).no_shorter_than(k);
     let (history, plain) = momentum.map(|m| ((m.size, m.previous), m.plain.view_mut())).unzip();
@@ -144,7 +187,8 @@ pub fn update_factor<T: Real>(
     let (out, scratch) = ((factor.view_mut(), plain), || StepScratch::new(k));
     partition.reduce(workers, out, scratch, zero, |scratch, sums, rows, (mut tile, plain)| {
         let b = targets.view().slice(rows.clone());
-        sums.violation += step.apply(tile.reborrow(), b, None, scratch);
+        sums.violation +=
+            step.apply(tile.reborrow(), b, mask.slice(rows.clone()), None, scratch)?;
         sums.totals.include(tile.view(), tile.view(), &mut scratch.square);
         sums.cross.include(tile.view(), b);
         if let Some(((size, previous), mut plain)) = history.zip(plain) {

@@ -3,9 +3,9 @@
 //! The loss ignores t and the penalties do not, so left alone the iteration would drift to dodge
 //! them. Instead t is always set by a rule, and the penalties are charged as if it had been
 //! applied: with both factors penalised t minimises them, and otherwise it gives the unpenalised
-//! factor unit length, H if neither is.
+//! factor unit length, H if neither is. If W's rows sum to 1 there is no such freedom, and t is pinned.
 
-use super::{Penalty, Strengths};
+use super::{Penalty, Strengths, Volume};
 use crate::matrix::ColumnTotals;
 
 /// The user's factors are `W t / factor` and `H / t`, where X was multiplied by `factor`.
@@ -16,6 +16,10 @@ pub struct Normalization {
     exchange: f64,
     /// t for each of the first components, which are fixed.
     fixed: Vec<f64>,
+    /// Whether W is the user's own, so that t is `factor`.
+    pub is_pinned: bool,
+    /// In the solver's units.
+    pub volume: Option<Volume>,
 }
 
 /// The penalties in the solver's units, near given factors.
@@ -27,7 +31,14 @@ pub struct Penalties {
 
 impl Normalization {
     pub fn new(strengths: Strengths, factor: f64, beta: f64, fixed: Vec<f64>) -> Self {
-        Self { strengths, factor, exchange: factor.powf(beta), fixed }
+        Self {
+            strengths,
+            factor,
+            exchange: factor.powf(beta),
+            fixed,
+            is_pinned: false,
+            volume: None,
+        }
     }
 
     fn is_penalised(&self) -> bool {
@@ -39,6 +50,7 @@ impl Normalization {
         let Strengths { on_w, on_h } = self.strengths;
         let scale = |a: usize| match (on_w != (0.0, 0.0), on_h != (0.0, 0.0)) {
             _ if a < self.fixed.len() => self.fixed[a],
+            _ if self.is_pinned => self.factor,
             (_, false) => h.products[a].sqrt(),
             (false, true) => self.factor / w.products[a].sqrt(),
             (true, true) => balance(
@@ -81,6 +93,9 @@ impl Normalization {
                 1.0 / t,
                 h,
             );
+            if self.is_pinned {
+                continue;
+            }
             // The penalty grows with the length of the unpenalised factor; a ridge majorises that.
             let ridge =
                 |slope: f64, squares: f64| if squares > 0.0 { slope / squares } else { 0.0 };

@@ -2,13 +2,14 @@
 
 use super::nndsvd::nndsvd;
 use super::run::Start;
+use super::spa::purest_rows;
 use crate::exec::{Moments, Source};
 use crate::linalg::{clip, column_totals, inner, random, scaled, unit_columns};
 use crate::matrix::{ColumnTotals, Factor, padded};
 use crate::model::{Constraint, Loss, Missing, Model, Penalty, Scaling};
 use crate::passes::{SetW, SolveW, StartW};
 use crate::runtime::{Real, Result, Workers};
-use crate::svd::range_of_columns;
+use crate::svd::{Sketch, range_of_columns};
 use std::borrow::Cow::Borrowed;
 
 /// Power steps of the rough decomposition: more move the start, but not to a better place.
@@ -22,13 +23,15 @@ const HEAVY_FILL: f64 = 5.0;
 /// The same for a given start, whose zeros are more likely to be right.
 const GIVEN_FILL: f64 = 1e-4;
 
-/// How to start the default solver.
+/// How to start the default solver. Under a mask, all but a given start follow the masks instead.
 pub enum Init<'a> {
     /// NNDSVD, with its zeros filled if `is_filled` or if the loss needs it.
     Svd {
         is_filled: bool,
     },
     Random,
+    /// The purest rows, by successive projection.
+    Spa,
     /// Hᵀ, and perhaps W, in the user's units.
     Given {
         components: &'a Factor<f64>,
@@ -42,25 +45,39 @@ pub struct Starter<'a> {
     pub loss: Loss,
     pub k: usize,
     pub constraint: &'a Constraint,
+    /// The sum of the rows' weights.
+    pub weight: f64,
     pub seed: u64,
 }
 
 impl Starter<'_> {
     pub fn start<T: Real>(&self, source: &mut Source, init: &Init) -> Result<Start<T>> {
-        let scaling = &self.with_means_for_nan(source)?;
-        let (columns, workers) = (source.shape().1, &source.workers.clone());
+        let (scaling, workers) = (&self.with_means_for_nan(source)?, &source.workers.clone());
+        let Constraint { is_masked, sums_to_one, .. } = *self.constraint;
+        let has_fixed = self.constraint.fixed() > 0;
         let mut components = match *init {
             Init::Given { components, w: weights } => {
                 return self.given(source, components, weights);
             }
+            _ if is_masked && self.loss.missing == Missing::Unstored => self.random(source)?,
+            _ if is_masked => self.guides(source, scaling)?,
             Init::Random => self.random(source)?,
+            Init::Spa => {
+                let weight = sums_to_one.then_some(self.weight);
+                let mut rows = purest_rows(source, scaling, self.k, self.seed, weight)?;
+                if !self.loss.is_quadratic() {
+                    self.fill_zeros(&mut rows, FILL, workers)?;
+                }
+                if !has_fixed && (self.loss.is_quadratic() || sums_to_one) {
+                    let h = if sums_to_one { rows } else { unit_columns(&rows, workers)?.0 };
+                    return self.with_w_for(source, h);
+                }
+                let rows = scaled(&rows, None, workers)?;
+                if has_fixed { self.make_room_for_fixed(&rows, workers)? } else { rows }
+            }
             Init::Svd { is_filled } => {
-                let width = padded::<f32>(self.k + OVERSAMPLING).min(columns);
-                let draws = random::<T>(columns, width, self.seed, workers)?;
                 let is_frequent = self.loss.is_quadratic() || self.loss.is_sparse();
-
-                let sketch =
-                    range_of_columns(source, scaling, draws, POWER_STEPS, self.k, is_frequent)?;
+                let sketch = rough_decomposition(source, scaling, self.k, self.seed, is_frequent)?;
                 let fill = match self.loss {
                     loss if loss.is_quadratic() && !is_filled => 0.0,
                     loss if loss.divergence.weighs_faint_entries() => HEAVY_FILL,
@@ -70,8 +87,8 @@ impl Starter<'_> {
                 if fill > 0.0 {
                     self.fill_zeros(&mut start.components, fill, workers)?;
                 }
-                if self.constraint.fixed() == 0 {
-                    return Ok(start);
+                if !has_fixed {
+                    return self.at_scale(source, start);
                 }
                 self.make_room_for_fixed(&start.components, workers)?
             }
@@ -80,7 +97,45 @@ impl Starter<'_> {
         components.update(|_, a, value| value.abs() / lengths[a].sqrt().max(f64::MIN_POSITIVE));
         self.constraint.enforce(&mut components);
         let totals = column_totals(&components, &components, workers)?;
-        Ok(Start { components, w_totals: start_w_evenly::<T>(source, scaling, &totals)? })
+        let mut start =
+            Start { components, w_totals: start_w_evenly::<T>(source, scaling, &totals)? };
+        if is_masked && self.loss.is_quadratic() {
+            start = self.shared_out(source, start)?;
+        }
+        self.at_scale(source, start)
+    }
+
+    /// If W's rows must sum to 1, gives each component the total of the mean row.
+    fn at_scale<T: Real>(&self, source: &mut Source, start: Start<T>) -> Result<Start<T>> {
+        if !self.constraint.sums_to_one {
+            return Ok(start);
+        }
+        let sums = column_totals(&start.components, &start.components, &source.workers)?.sums;
+        let total = sums.iter().zip(&start.w_totals.sums).map(|(h, w)| h * w).sum::<f64>();
+        let scale = |&sum: &f64| if sum > 0.0 { total / self.weight / sum } else { 0.0 };
+        let scales = Vec::from_iter(sums.iter().map(scale));
+        let mut h = scaled(&start.components, Some(&scales), &source.workers)?;
+        self.constraint.enforce(&mut h);
+        self.with_w_for(source, h)
+    }
+
+    /// The start from Hᵀ alone: with the best W, unless that has zeros which no update could leave.
+    fn with_w_for<T: Real>(&self, source: &mut Source, h: Factor<f64>) -> Result<Start<T>> {
+        let w_totals = if self.loss.is_quadratic() {
+            source.run(&SolveW { model: self.model(&h), guess: None })?.w
+        } else {
+            source.run(&StartW {
+                scaling: Borrowed(self.scaling),
+                coefficients: Borrowed(&Factor::<T>::zeros(h.rows(), self.k)?),
+                fill: vec![(self.k as f64).recip(); self.k],
+            })?
+        };
+        Ok(Start { components: scaled(&h, None, &source.workers)?, w_totals })
+    }
+
+    fn model<'m>(&'m self, h: &'m Factor<f64>) -> Model<'m, f64> {
+        let free = Model::new(self.scaling, self.loss, h, Penalty::none(self.k));
+        Model { sums_to_one: self.constraint.sums_to_one, ..free }
     }
 
     /// With most entries unobserved, H starts near each column's mean over those that are.
@@ -116,7 +171,12 @@ impl Starter<'_> {
     ) -> Result<Start<T>> {
         let workers = &source.workers.clone();
         let has_empty = column_totals(h, h, workers)?.products.contains(&0.0);
-        let (mut h, lengths) = unit_columns(h, workers)?;
+        let (mut h, lengths) = if self.constraint.sums_to_one {
+            let factor = self.scaling.factor;
+            (scaled(h, Some(&vec![factor; self.k]), workers)?, vec![factor.recip(); self.k])
+        } else {
+            unit_columns(h, workers)?
+        };
         if !self.loss.is_quadratic() {
             self.fill_zeros(&mut h, GIVEN_FILL, workers)?;
         }
@@ -135,8 +195,7 @@ impl Starter<'_> {
             // The optimal W would give the random components nothing to grow from.
             start_w_evenly::<T>(source, self.scaling, &column_totals(&h, &h, workers)?)?
         } else {
-            let model = Model::new(self.scaling, self.loss, &h, Penalty::none(self.k));
-            source.run(&SolveW { model, guess: None })?.w
+            source.run(&SolveW { model: self.model(&h), guess: None })?.w
         };
         Ok(Start { components: scaled(&h, None, workers)?, w_totals })
     }
@@ -178,6 +237,20 @@ impl Starter<'_> {
         }
         components.select(&order)
     }
+}
+
+/// The leading `count` singular triplets, near enough for a start.
+pub fn rough_decomposition<T: Real>(
+    source: &mut Source,
+    scaling: &Scaling,
+    count: usize,
+    seed: u64,
+    is_frequent: bool,
+) -> Result<Sketch<T>> {
+    let columns = source.shape().1;
+    let width = padded::<f32>(count + OVERSAMPLING).min(columns);
+    let draws = random::<T>(columns, width, seed, &source.workers)?;
+    range_of_columns(source, scaling, draws, POWER_STEPS, count, is_frequent)
 }
 
 /// Gives all components the same weight, such that each row of W H has the total of that row of X.

@@ -1,9 +1,12 @@
 //! Frobenius: several coordinate sweeps for each product (Gillis and Glineur 2012), with
 //! extrapolation that backs off when the objective rises (Ang and Gillis 2019).
 
+use super::volume::Tangent;
 use super::{Descent, Problem, Reached};
 use crate::exec::Source;
-use crate::linalg::{Momentum, QuadraticStep, Rule, Totals, scaled, update_factor};
+use crate::linalg::{
+    Momentum, QuadraticStep, Rule, Totals, column_totals, quadratic_loss, scaled, update_within,
+};
 use crate::matrix::{ColumnTotals, Factor};
 use crate::model::Model;
 use crate::nmf::run::Start;
@@ -93,24 +96,32 @@ impl<'a, T: Real> Hals<'a, T> {
 
 impl<T: Real> Descent<T> for Hals<'_, T> {
     fn step(&mut self, source: &mut Source) -> Result<Reached> {
-        let Problem { scaling, loss, normalization, statistics, constraint, .. } = *self.problem;
+        let Problem { normalization, statistics, constraint, .. } = *self.problem;
         let (k, was_plain) = (self.best.width(), self.extrapolation.is_paused);
 
         let penalty =
             normalization.penalties(&self.best_totals[0], &self.ahead_totals.columns).on_w;
         let pass = QuadraticPass {
-            model: Model::new(scaling, loss, &self.ahead, penalty),
+            model: Model { penalty, ..self.problem.model(&self.ahead) },
             gram: Borrowed(&self.ahead_totals.gram),
-            rule: Rule::Sweeps { order: (0..k).collect(), count: self.sweeps[0] },
+            rule: if constraint.sums_to_one {
+                Rule::Simplex { count: self.sweeps[0] }
+            } else {
+                Rule::Sweeps { order: (0..k).collect(), count: self.sweeps[0] }
+            },
             momentum: Some(if was_plain { 0.0 } else { self.extrapolation.size }),
         };
         source.run_into(&pass, &mut self.sums)?;
-        let w = &self.sums.w;
+        let (QuadraticSums { cross, w, .. }, workers) = (&self.sums, &source.workers);
 
+        let with_volume = Tangent::at(self.problem, &self.ahead_totals.gram, workers)?
+            .map(|volume| volume.added_to((&w.gram, cross), &self.ahead, workers))
+            .transpose()?;
+        let (gram, targets) = with_volume.as_ref().map_or((&w.gram, cross), |(a, b)| (a, b));
         let rule = Rule::Sweeps { order: (constraint.fixed()..k).collect(), count: self.sweeps[1] };
         let step = QuadraticStep::new(
             &rule,
-            &w.gram,
+            gram,
             &normalization.penalties(&w.columns, &self.ahead_totals.columns).on_h,
         )?;
         let momentum = Momentum {
@@ -118,15 +129,18 @@ impl<T: Real> Descent<T> for Hals<'_, T> {
             previous: &self.best,
             plain: &mut self.candidate,
         };
-        let updated = update_factor(
-            &mut self.ahead,
-            &self.sums.cross,
-            &step,
-            Some(momentum),
-            &source.workers,
-        )?;
-        let loss = updated.loss(statistics.squares, &w.gram);
-        let objective = loss + normalization.penalties(&w.columns, &updated.totals.columns).total;
+        let movable = constraint.movable(0..cross.rows());
+        let updated =
+            update_within(movable, &mut self.ahead, targets, &step, Some(momentum), workers)?;
+        let (loss, volume) = match Tangent::at(self.problem, &updated.totals.gram, workers)? {
+            None => (updated.loss(statistics.squares, &w.gram), 0.0),
+            Some(Tangent { value, .. }) => {
+                let fitted = column_totals(&self.candidate, cross, workers)?.products.iter().sum();
+                (quadratic_loss(statistics.squares, fitted, &updated.totals.gram, &w.gram), value)
+            }
+        };
+        let objective =
+            loss + volume + normalization.penalties(&w.columns, &updated.totals.columns).total;
 
         if let Some((loss, best)) = self.reached.filter(|&(_, best)| objective > best && !was_plain)
         {

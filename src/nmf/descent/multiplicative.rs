@@ -41,7 +41,8 @@ pub struct Multiplicative<'a, T: Real> {
 
 impl<'a, T: Real> Multiplicative<'a, T> {
     pub fn new(problem: &'a Problem, start: Start<T>, workers: &Workers) -> Result<Self> {
-        let ahead = start.components;
+        let mut ahead = start.components;
+        problem.constraint.enforce_mask(&mut ahead);
         Ok(Self {
             problem,
             plain: scaled(&ahead, None, workers)?,
@@ -70,7 +71,7 @@ impl<'a, T: Real> Multiplicative<'a, T> {
     fn rebalance(&mut self, source: &mut Source) -> Result<()> {
         let is_adrift = |squares: &f64| *squares > 0.0 && !(1e-10..1e10).contains(squares);
         let (squares, fixed) = (&self.totals[1].products, self.problem.constraint.fixed());
-        if !squares[fixed..].iter().any(is_adrift) {
+        if self.problem.constraint.sums_to_one || !squares[fixed..].iter().any(is_adrift) {
             return Ok(());
         }
         let length =
@@ -109,10 +110,10 @@ impl<'a, T: Real> Multiplicative<'a, T> {
 impl<T: Real> Multiplicative<'_, T> {
     /// Updates each factor once.
     fn alternate(&mut self, source: &mut Source) -> Result<Reached> {
-        let Problem { scaling, loss, normalization, .. } = *self.problem;
+        let Problem { loss, normalization, .. } = *self.problem;
         let penalty = normalization.penalties(&self.totals[0], &self.totals[1]).on_w;
         let pass = GradientPass {
-            model: Model::new(scaling, loss, &self.ahead, penalty),
+            model: Model { penalty, ..self.problem.model(&self.ahead) },
             terms: Terms::exact::<T>(loss.divergence),
             component_sums: self.totals[1].sums.clone(),
             update: self.update(),

@@ -47,24 +47,32 @@ pub fn grown<T: Real>(
     let (own, whole) =
         (column_totals(&residuals, &residuals, workers)?, totals.iter().sum::<f64>());
     let spread = if problem.loss.is_quadratic() || whole == 0.0 { 0.0 } else { BACKGROUND / whole };
+    // Where rows are convex mixtures, a newcomer must be like a whole row: the mean, and what it lacks.
+    let is_convex = problem.constraint.sums_to_one;
     let mut components = Factor::<T>::zeros(columns, width)?;
     for_tiles(&mut components, 0, workers, |rows, mut tile| {
         for (local, j) in rows.enumerate() {
             let row = tile.row_mut(local);
             row[..k].copy_from_slice(h.row(j));
             for &(a, c) in &places {
-                let value = residuals[(j, c)].wide() + spread * totals[j] * own.sums[c];
-                row[a] = T::of(value / own.products[c].sqrt());
+                let lacking = residuals[(j, c)].wide();
+                row[a] = T::of(if is_convex {
+                    lacking + totals[j] / problem.weight
+                } else {
+                    (lacking + spread * totals[j] * own.sums[c]) / own.products[c].sqrt()
+                });
             }
         }
     })?;
+    problem.constraint.enforce_mask(&mut components);
 
     // Sweeps find a newcomer's W from zero; ratios start it with an even share of each row.
     let masses = column_totals(h, h, workers)?.sums;
     let mut mixing = Factor::from_fn(k, width, |b, a| f64::from(a == b))?;
     for &(a, c) in &places {
         let share = own.products[c].sqrt() / (own.sums[c] * width as f64);
-        (0..k).for_each(|b| mixing[(b, a)] = if spread > 0.0 { masses[b] * share } else { 0.0 });
+        let part = |b: usize| if is_convex { (width as f64).recip() } else { masses[b] * share };
+        (0..k).for_each(|b| mixing[(b, a)] = if spread > 0.0 { part(b) } else { 0.0 });
     }
     let w_totals = source.run(&MixW { model: problem.model(h), mixing, keeps: true })?;
     Ok(Some(Start { components, w_totals }))

@@ -47,7 +47,9 @@ pub fn pruned<T: Real>(
         let free = (fixed..if insists && is_last_newcomer { k } else { width })
             .rev()
             .filter(|a| !dropped.contains(a));
+        // Rows of W that sum to 1 cannot give their scale to H.
         let choices = free.flat_map(|a| [(1, a), (0, a)]);
+        let choices = choices.filter(|&(side, _)| side == 1 || !problem.constraint.sums_to_one);
         let (side, a) = choices.min_by(|x, y| cost(x).total_cmp(&cost(y))).expect("one is free");
         sides[1 - side].fold(a, stand_ins[side].shares.row(a), workers)?;
         sides[side].fold(a, &vec![0.0; width], workers)?;
@@ -60,10 +62,10 @@ pub fn pruned<T: Real>(
     let heir = |a| if dropped.contains(&a) { heirs.next().expect("k are left") } else { a };
     let order = Vec::from_iter((0..k).map(heir));
     let mixing = sides[0].mixing.select(&order)?;
-    Ok(Some(Start {
-        w_totals: source.run(&MixW { model: problem.model(h), mixing, keeps: false })?,
-        components: product(h.view(), &sides[1].mixing.select(&order)?, workers)?,
-    }))
+    let mut components = product(h.view(), &sides[1].mixing.select(&order)?, workers)?;
+    problem.constraint.enforce_mask(&mut components);
+    let w_totals = source.run(&MixW { model: problem.model(h), mixing, keeps: false })?;
+    Ok(Some(Start { components, w_totals }))
 }
 
 /// One factor as its first columns times `mixing`, and its Gram matrix then.

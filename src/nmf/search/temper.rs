@@ -56,7 +56,7 @@ pub fn tempered<T: Real>(
                 let start = carried(start, &earlier, &gain, source)?;
                 return descend_quietly(source, problem, start, patient);
             }
-            let starter = &Starter { scaling, constraint, ..*starter };
+            let starter = &Starter { scaling, constraint, weight, ..*starter };
             let start = if let Init::Given { components, w: weights } = *init {
                 let components = &turned(components, &gain, source)?;
                 warmed(source, starter, problem, &Init::Given { components, w: weights })

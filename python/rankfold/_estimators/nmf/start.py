@@ -1,19 +1,20 @@
 """Where a fit begins: the rank, the kind of start, and the factors that the user gave."""
 
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from ..._core.data import Data
+from ..._core.params import seed_of
 from ..._core.types import Array, MatrixLike, Seed
 from ..._core.warn import warn
-from ..._input.names import LISTED, match_columns, names_of
 from ..._input.read import as_factor
 from ..._input.values import NON_NEGATIVE
-from ..._rankfold import NmfSolver, Source, ensure_room
+from ..._rankfold import NmfSolver, Source, ensure_room, successive_projection
 from ..linear.draws import default_power_steps, sketch_draws
+from .aligned import aligned_components
+from .masks import Masks
 from .settings import Settings
 
 OVERSAMPLES = 10
@@ -31,6 +32,7 @@ class Start(NamedTuple):
     H: Array | None = None
     #: The components that are held as given.
     fixed: Array | None = None
+    masks: Masks | None = None
 
 
 def given_factors(
@@ -77,26 +79,6 @@ def fixed_factor(data: Data, fixed_components: MatrixLike) -> Array | None:
     return fixed
 
 
-def aligned_components(data: Data, components: MatrixLike, name: str) -> Array:
-    """Components that the user gave, with the columns of `data`."""
-    values, names = as_factor(components, name), names_of(components)
-    if names is not None and data.names is not None:
-        try:
-            order = match_columns(data.names, names)
-        except ValueError:
-            counts = Counter(names)
-            odd = [str(column) for column in data.names if counts[column] != 1]
-            raise ValueError(
-                f"{name} must name each column of X once"
-                + (f", which it does not for {odd[:LISTED]}." if odd else ", and so must X.")
-            ) from None
-        values = values if order is None else values[:, order]
-    if values.shape[1] != data.shape[1]:
-        raise ValueError(f"{name} has {values.shape[1]} columns, but X has {data.shape[1]}.")
-    NON_NEGATIVE.check_array(values, name, data.threads)
-    return values
-
-
 def plan_start(
     shape: tuple[int, int],
     n_components: int | str | None,
@@ -106,22 +88,25 @@ def plan_start(
     W: Array | None = None,
     H: Array | None = None,
     fixed: Array | None = None,
+    masks: Masks | None = None,
 ) -> Start:
     """Settle the rank and the kind of start, for X of this `shape`."""
     if isinstance(n_components, str):
         k = next((len(given) for given in (H, fixed) if given is not None), shape[1])
+        k = k if masks is None or H is not None else masks.n_components
     else:
         k = int(n_components or shape[1])
     if H is not None and len(H) != k:
         raise ValueError(f"The start H has {len(H)} rows, but n_components is {k}.")
     if fixed is not None and len(fixed) > k:
         raise ValueError(f"fixed_components has {len(fixed)} rows, but n_components is {k}.")
+    if masks is not None:
+        masks.check_against(k, fixed)
     if H is not None:
-        return Start(k, "custom", W, H, fixed)
-    if init is None:
-        return Start(k, _default_method(settings, k, shape), fixed=fixed)
-    _check_method(init, settings, k, shape)
-    return Start(k, init, fixed=fixed)
+        return Start(k, "custom", W, H, fixed, masks)
+    if init is not None:
+        _check_method(init, settings, k, shape)
+    return Start(k, init or _default_method(settings, k, shape), fixed=fixed, masks=masks)
 
 
 def _default_method(settings: Settings, k: int, shape: tuple[int, int]) -> str:
@@ -130,6 +115,8 @@ def _default_method(settings: Settings, k: int, shape: tuple[int, int]) -> str:
     if settings.missing == "unstored":
         # A decomposition would describe which entries are stored, and not what they hold.
         return "random"
+    if settings.sum_to_one:
+        return "spa" if k <= min(shape) else "random"
     return "nndsvd" if k <= min(shape) else "identity" if k == shape[1] else "random"
 
 
@@ -151,7 +138,12 @@ def identity_start(start: Start, source: Source, scale: Array | None, settings: 
 
     It will not do if it is not the optimum, or if an empty column would waste a component.
     """
-    if settings.is_penalised or settings.missing or start.fixed is not None:
+    if (
+        settings.is_penalised
+        or settings.missing
+        or start.fixed is not None
+        or start.masks is not None
+    ):
         return start._replace(init="random")
     moments = source.moments(stored_only=False)
     lengths = np.sqrt(moments.scatter + moments.weight * moments.mean**2)
@@ -186,6 +178,13 @@ def replayed_start(
         else:
             np.copyto(factor, mean if init == "nndsvda" else 0.0, where=is_zero)
     return W, H
+
+
+def purest_start(start: Start, source: Source, gain: Array | None, random_state: Seed) -> Array:
+    """H by successive projection, for a replayed solver."""
+    H = successive_projection(source, start.k, seed_of(random_state), gain).T
+    # A multiplicative update could never leave an exact zero.
+    return np.maximum(H, 1e-4 * H.mean(axis=1, keepdims=True))
 
 
 def completed_start(

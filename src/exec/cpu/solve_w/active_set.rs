@@ -49,7 +49,8 @@ impl ActiveSet {
         })
     }
 
-    /// Sets `w`. R is triangular in its `independent` columns.
+    /// Sets `w`. R is triangular in its `independent` columns. One whose `linear` term is infinite
+    /// stays at zero.
     pub fn solve(
         &mut self,
         (r, independent): (Panel<f64>, &[usize]),
@@ -65,6 +66,11 @@ impl ActiveSet {
         self.w.clear();
         self.w.resize(k, 0.0);
         self.is_barred.fill(false);
+        for position in (0..self.support.len()).rev() {
+            if self.linear[self.support[position]] == f64::INFINITY {
+                self.remove(position);
+            }
+        }
         // A first feasible point: the columns that come out negative all leave at once.
         while !self.minimise() {
             for position in (0..self.support.len()).rev() {
@@ -103,7 +109,8 @@ impl ActiveSet {
         let (whole, left) = (largest(&self.target), largest(&self.target[self.support.len()..]));
         (0..self.w.len()).filter(move |&a| {
             let size = self.head.sizes[a] + self.linear[a].abs() + whole * self.distance(a);
-            self.w[a] > 0.0 || -self.descent(a) <= TIED * size + DEPENDENT * left
+            self.w[a] > 0.0
+                || (size.is_finite() && -self.descent(a) <= TIED * size + DEPENDENT * left)
         })
     }
 

@@ -41,13 +41,23 @@ pub fn solve(x: &Rows<f64>, model: &Model<f64>, with_loss: bool) -> Result<(Fact
     let mut weights = Factor::zeros(x.shape().0, k)?;
     let row_work = ENTRY_WORK * rank * k;
     let fused = FusedProduct { row_work, forward: q.view(), own: &mut weights, back: None };
-    let scratch = || Ok((Shortest::new(rank, k)?, vec![0.0; padded::<f64>(k)], vec![0.0; rank]));
+    let scratch = || {
+        Ok((Shortest::new(rank, k)?, vec![0.0; padded::<f64>(k)], vec![0.0; rank], vec![0.0; k]))
+    };
     let zero = || Ok(0.0);
     let loss =
         x.fused_product(fused, (), scratch, zero, |scratch, loss, rows, c, (mut w, ())| {
-            let (shortest, own, fitted) = scratch;
+            let (shortest, own, fitted, linear) = scratch;
             for (local, row) in rows.enumerate() {
-                shortest.solve((factors, &norms), (c.row(local), &l1), &mut own[..k], workers)?;
+                for (at, &a) in order.0.iter().enumerate() {
+                    linear[at] = if x.w_mask.allows(row, a) { l1[at] } else { f64::INFINITY };
+                }
+                shortest.solve(
+                    (factors, &norms),
+                    (c.row(local), linear),
+                    &mut own[..k],
+                    workers,
+                )?;
                 order.restore(own, w.row_mut(local));
                 if with_loss {
                     *loss += x.weight(row) * row_loss(factors, (c.row(local), &l2), own, fitted);

@@ -41,10 +41,15 @@ pub fn solve(x: &Rows<f64>, model: &Model<f64>, with_loss: bool) -> Result<(Fact
     let mut weights = Factor::zeros(x.shape().0, k)?;
     let row_work = ROW_WORK + k * k * (SWEEPS + 16);
     let fused = FusedProduct { row_work, forward: h, own: &mut weights, back: None };
-    let (scratch, zero) = (|| Scratch::new(k), || Ok(0.0));
-    let loss =
-        x.fused_product(fused, (), scratch, zero, |scratch, loss, rows, b, (mut w, ())| {
-            problem.solve(w.reborrow(), b, scratch)?;
+    let (scratch, zero) = (|| Ok((Scratch::new(k)?, Factor::zeros(TILE_ROWS, k)?)), || Ok(0.0));
+    let loss = x.fused_product(
+        fused,
+        (),
+        scratch,
+        zero,
+        |(scratch, barred), loss, rows, b, (mut w, ())| {
+            let targets = x.w_mask.slice(rows.clone()).barred(b, barred.scratch(rows.len(), k));
+            problem.solve(w.reborrow(), targets, scratch)?;
             if with_loss {
                 let [mut fitted, mut buffer] =
                     scratch.tiles.each_mut().map(|tile| tile.scratch(rows.len(), k));
@@ -54,7 +59,8 @@ pub fn solve(x: &Rows<f64>, model: &Model<f64>, with_loss: bool) -> Result<(Fact
                 *loss += 0.5 * dot(fitted.view()) - dot(b);
             }
             Ok(())
-        })?;
+        },
+    )?;
     Ok((weights, loss))
 }
 
@@ -101,7 +107,7 @@ impl Problem<'_> {
         scratch.unsolved.clear();
         for row in 0..b.rows() {
             if violations[row]
-                > b.row(row).iter().zip(&self.rounding).map(|(b, share)| b * share).sum()
+                > b.row(row).iter().zip(&self.rounding).map(|(b, share)| b.max(0.0) * share).sum()
             {
                 scratch.unsolved.push(row);
             }
