@@ -208,6 +208,30 @@ def test_constraints_hold_beside_a_loud_column(sums_to_one):
     assert model.reconstruction_err_ < 1.1 * np.linalg.norm((X - W @ H)[:, 1:])
 
 
+@pytest.mark.parametrize("sums_to_one", [False, True])
+@pytest.mark.parametrize("parameters", [{}, {"robust": 2.0}, {"beta_loss": 1}], ids=str)
+def test_constraints_hold_under_entry_weights(parameters, sums_to_one):
+    X, W, H = mixtures()
+    is_spoilt = np.random.default_rng(5).random(X.shape) < 0.1
+    X, weights = X + 3 * is_spoilt, np.where(is_spoilt, 1e-4, 100)
+    model = NMF(sum_to_one=sums_to_one, random_state=0, max_iter=1000, **parameters)
+    found = model.fit_transform(X, entry_weight=weights, W_mask=W > 0, H_mask=H > 0)
+    assert not found[W == 0].any()
+    assert not model.components_[H == 0].any()
+    assert np.linalg.norm(found @ model.components_ - W @ H) < 0.02 * np.linalg.norm(W @ H)
+    assert_close(model.transform(X, entry_weight=weights, W_mask=W > 0), found, 1e-6)
+
+
+@pytest.mark.parametrize("missing", [None, "nan"])
+def test_rows_that_sum_to_one_under_negative_noise(missing):
+    X, W, H = mixtures(missing=missing)
+    X = X + np.random.default_rng(6).normal(0, 0.7, X.shape)
+    model = NMF(4, sum_to_one=True, allow_negative=True, missing=missing, random_state=0)
+    found = model.set_params(max_iter=1000).fit_transform(X)
+    np.testing.assert_allclose(found.sum(axis=1), 1, rtol=1e-13)
+    assert np.nansum((X - found @ model.components_) ** 2) < np.nansum((X - W @ H) ** 2)
+
+
 def test_unstored_entries_under_every_constraint():
     X, W, H = mixtures(missing="nan")
     model = NMF(missing="unstored", sum_to_one=True, random_state=0, max_iter=1000)
@@ -238,7 +262,9 @@ def test_a_dask_array_gives_what_memory_gives(beta):
         for rows in (X, blocks)
     )
     assert_close(there.components_, here.components_, 1e-3)
-    assert_close(here.transform(blocks, W_mask=W > 0).compute(), here.transform(X, W > 0), 1e-9)
+    assert_close(
+        here.transform(blocks, W_mask=W > 0).compute(), here.transform(X, W_mask=W > 0), 1e-9
+    )
     with pytest.raises(ValueError, match="W_mask needs X in memory"):
         NMF().fit(blocks, W_mask=W > 0)
 

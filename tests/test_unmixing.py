@@ -148,7 +148,7 @@ def test_materials_that_vary_are_the_means_of_their_pure_pixels():
         for flag in (True, False)
     )
     W = NMF.from_components(averaged).transform(varied_scene())
-    means = (W > 0.8 * W.sum(axis=1, keepdims=True)).T @ varied_scene()
+    means = (0.8 * W.sum(axis=1, keepdims=True) < W).T @ varied_scene()
     assert degrees(averaged, means) < 0.1 * degrees(edges, means)
     assert degrees(averaged, SPECTRA) < 2.5
     plain = [

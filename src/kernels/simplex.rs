@@ -161,10 +161,14 @@ pub fn balance_ratios<T: Real>(
     const STEPS: usize = 4;
     dispatch!(_isa => for row in 0..w.rows() {
         let (w, above, below) = (w.row(row), numerator.row_mut(row), denominator.row(row));
-        let below = |a: usize| (below[a] + l2[a] * w[a]).wide();
+        // A negative numerator, which negative noise can give, belongs on the other side.
+        let parts = |a: usize, above: T| {
+            (above.wide().max(0.0), (below[a] + l2[a] * w[a]).wide() - above.wide().min(0.0))
+        };
+        let below = |a: usize| parts(a, above[a]).1;
         let used = || (0..w.len()).filter(|&a| w[a] > T::zero());
         let shift = SHIFT * used().map(|a| w[a].wide() * below(a)).sum::<f64>() + 1e-100;
-        let mass = |a: usize| w[a].wide() * (above[a].wide() + shift);
+        let mass = |a: usize| w[a].wide() * (parts(a, above[a]).0 + shift);
         // Measured from the least denominator, so that no divisor cancels to zero.
         let least = used().map(below).fold(f64::INFINITY, f64::min);
         let excess = |a: usize| below(a) - least;
@@ -181,7 +185,8 @@ pub fn balance_ratios<T: Real>(
             level += (sum * (sum - 1.0) / fall).max(0.0);
         }
         for a in 0..w.len() {
-            let ratio = (above[a].wide() + shift) / (excess(a) + level);
+            let (own, below) = parts(a, above[a]);
+            let ratio = (own + shift) / (below - least + level);
             above[a] = if w[a] > T::zero() { T::of(ratio) } else { T::one() };
         }
     });

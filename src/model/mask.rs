@@ -58,15 +58,20 @@ impl Mask<'_> {
         self.overwrite(tile, T::zero());
     }
 
-    /// The right-hand sides of a quadratic, so low where an entry is not allowed that no gradient
-    /// can raise it from zero. The kernels then need no mask of their own.
+    /// Lowers the right-hand sides of a quadratic so far, where an entry is not allowed, that no
+    /// gradient can raise it from zero. The kernels then need no mask of their own.
+    pub fn bar<T: Real>(self, b: PanelMut<T>) {
+        // Finite, with room for a sum, since infinity times a step of zero would be NaN.
+        self.overwrite(b, T::min_value() * T::of(0.125));
+    }
+
+    /// As [`Self::bar`], on a copy in `buffer` if one is needed.
     pub fn barred<'t, T: Real>(self, b: Panel<'t, T>, mut buffer: PanelMut<'t, T>) -> Panel<'t, T> {
         if self.is_absent() {
             return b;
         }
         buffer.copy_from(b);
-        // Finite, with room for a sum, since infinity times a step of zero would be NaN.
-        self.overwrite(buffer.reborrow(), T::min_value() * T::of(0.125));
+        self.bar(buffer.reborrow());
         buffer.into_view()
     }
 

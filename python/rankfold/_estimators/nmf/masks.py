@@ -55,7 +55,7 @@ def masks_of(
     else:
         _check_solver("H_mask", settings)
         H = _flags(aligned_components(data, H_mask, "H_mask"), "H_mask")
-        _check_each_is_allowed(H.any(axis=1), "Row {} of H_mask")
+        _check_each_is_allowed(H, "Row {} of H_mask")
         masks = Masks(W, H, len(H))
     if masks is None:
         return None
@@ -70,7 +70,7 @@ def masks_of(
                 f"W_mask has {W.shape[1]} columns, but H_mask has {masks.n_components} rows."
             )
         counted = W if sample_weight is None else W[sample_weight > 0]
-        _check_each_is_allowed(counted.any(axis=0), "Column {} of W_mask")
+        _check_each_is_allowed(counted.T, "Column {} of W_mask")
     if settings.beta <= 1:
         _check_reach(data, masks)
     return masks
@@ -123,8 +123,8 @@ def _flags(values: Array, name: str) -> Array:
     return flags
 
 
-def _check_each_is_allowed(is_allowed: Array, place: str) -> None:
-    if not is_allowed.all():
+def _check_each_is_allowed(mask: Array, place: str) -> None:
+    if not (is_allowed := mask.any(axis=1)).all():
         a = np.argmin(is_allowed)
         raise ValueError(
             f"{place.format(a)} allows nothing, which would leave component {a} empty. Allow it "

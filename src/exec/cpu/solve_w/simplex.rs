@@ -3,6 +3,7 @@
 //! quadratic.
 
 use super::components::Order;
+use super::point::RowValues;
 use super::simplex_step::SimplexStep;
 use super::task::leave_out_unseen;
 use crate::exec::cpu::{FusedProduct, Rows};
@@ -101,8 +102,8 @@ impl Problem<'_> {
 
     fn by_newton(&self) -> Result<(Factor<f64>, f64)> {
         let (x, loss, k, workers) = (self.x, self.model.loss, self.h.width(), &self.x.workers);
-        let ((n, m), sparse) = (x.shape(), x.sparse().filter(|_| loss.is_sparse()));
-        let (partition, longest) = super::rows::partition(x, sparse, k);
+        let ((n, m), sparse) = (x.shape(), x.weighted(Rows::sparse).filter(|_| loss.is_sparse()));
+        let (partition, longest) = super::rows::partition(x, sparse.map(|x| x.values), k);
         let (whole, l2) = (transposed(&self.h)?, self.order.penalty(&self.model.penalty).l2);
         // The zeros that a sparse row does not store have a linear loss.
         let sums = column_totals(&self.h, &self.h, workers)?.sums;
@@ -111,7 +112,7 @@ impl Problem<'_> {
         let scratch = || {
             let gathered = if sparse.is_some() { longest } else { 0 };
             let layouts = [Factor::zeros(gathered, k)?, Factor::zeros(k, gathered)?];
-            Ok((Newton::new(terms, &l2, longest)?, layouts))
+            Ok((Newton::new(terms, &l2, longest, x.entry_weights().is_some())?, layouts))
         };
         let (mut solved, zero) = (Factor::zeros(n, k)?, || Ok(0.0));
         let out = solved.view_mut();
@@ -119,20 +120,29 @@ impl Problem<'_> {
             partition.reduce(workers, out, scratch, zero, |scratch, total, rows, mut out| {
                 let (newton, [upright, turned]) = scratch;
                 for (local, row) in rows.enumerate() {
-                    let basis = if let Some((columns, values)) = sparse.map(|x| x.row(row)) {
+                    let basis = if let Some(sparse) = sparse {
+                        let (columns, values) = sparse.values.row(row);
+                        if let Some((own, all)) = newton.x.0.weights.as_mut().zip(sparse.weights) {
+                            own.view_mut().row_mut(0)[..columns.len()]
+                                .copy_from_slice(all.row(row).1);
+                        }
                         let mut upright = upright.scratch(columns.len(), k);
                         for (i, (&j, &value)) in columns.iter().zip(values).enumerate() {
                             upright
                                 .padded_row_mut(i)
                                 .copy_from_slice(self.h.view().padded_row(j as usize));
-                            newton.x[(0, i)] = value;
+                            newton.x.0.values[(0, i)] = value;
                         }
                         let mut basis = turned.scratch(k, columns.len());
                         basis.clear();
                         transpose(basis.reborrow(), upright.view());
                         basis.into_view()
                     } else {
-                        x.load(&(row..row + 1), &(0..m), newton.x.view_mut());
+                        x.load(&(row..row + 1), &(0..m), newton.x.0.values.view_mut());
+                        if let Some((own, all)) = newton.x.0.weights.as_mut().zip(x.entry_weights())
+                        {
+                            all.load(&(row..row + 1), &(0..m), own.view_mut());
+                        }
                         whole.view()
                     };
                     self.list_allowed(x.w_mask.row(row), &mut newton.allowed);
@@ -149,7 +159,7 @@ impl Problem<'_> {
 struct Newton<'a> {
     terms: Terms,
     l2: &'a [f64],
-    x: Factor<f64>,
+    x: RowValues,
     allowed: Vec<usize>,
     w: Vec<f64>,
     /// For each entry: the model here and at the step's end, the gradient's parts, the curvature.
@@ -162,12 +172,12 @@ struct Newton<'a> {
 }
 
 impl<'a> Newton<'a> {
-    fn new(terms: Terms, l2: &'a [f64], longest: usize) -> Result<Self> {
+    fn new(terms: Terms, l2: &'a [f64], longest: usize, is_weighted: bool) -> Result<Self> {
         let (k, entries) = (l2.len(), || zeros(padded::<f64>(longest)));
         Ok(Self {
             terms,
             l2,
-            x: Factor::zeros(1, longest)?,
+            x: RowValues::new(longest, is_weighted)?,
             allowed: Vec::new(),
             w: vec![0.0; k],
             entries: [entries()?, entries()?, entries()?, entries()?, entries()?],
@@ -194,10 +204,12 @@ impl<'a> Newton<'a> {
             w[a] = (allowed.len() as f64).recip();
         }
         combine(y, basis, w, every);
-        leave_out_unseen(divergence, &mut x.view_mut().values_mut()[..count], y);
-        let x = x.view().values();
+        leave_out_unseen(divergence, &mut x.0.values.view_mut().values_mut()[..count], y);
+        let x = x.view();
         // All that is needed of the denominators if β is 1.
-        denominators.iter_mut().zip(&x[..count]).for_each(|(one, x)| *one = f64::from(!x.is_nan()));
+        for (j, own) in denominators[..count].iter_mut().enumerate() {
+            *own = if x.values[j].is_nan() { 0.0 } else { x.weight(j) };
+        }
         linear.fill(0.0);
         if let Some(sums) = sums {
             dots(linear, basis, denominators);
@@ -234,7 +246,9 @@ impl<'a> Newton<'a> {
                 };
                 row_loss(terms, (x, y, count), next_y, share) + (0..k).map(rest).sum::<f64>()
             };
-            let share = if divergence.is_squared() || change <= SLIGHT {
+            let share = if divergence.is_squared()
+                || (change <= SLIGHT && !divergence.is_of_residual())
+            {
                 1.0
             } else {
                 let is_held = least < SHRINKAGE && divergence.is_steep_at_zero();
