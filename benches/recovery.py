@@ -35,10 +35,10 @@ class Outcome(NamedTuple):
     degrees: float | None
 
 
-def error_of(problem: Problem, W: Any, H: Any) -> float:
+def error_of(problem: Problem, W: Any, H: Any, background: Any) -> float:
     """sqrt(2 * divergence) over the observed entries, computed by neither library."""
     x = problem.X.toarray() if sp.issparse(problem.X) else problem.X
-    y, beta = np.maximum(W @ H, 1e-30), problem.beta
+    y, beta = np.maximum(W @ H + background, 1e-30), problem.beta
     if beta == 2:
         losses = (x - y) ** 2 / 2
     elif beta == 1:
@@ -69,10 +69,10 @@ def ours(
         rankfold.MinVolumeNMF if problem.is_enclosed else partial(estimator, beta_loss=problem.beta)
     )
     model = make(len(problem.H), random_state=seed, **problem.parameters, **init)
-    W = model.fit_transform(
-        problem.X, sample_weight=problem.sample_weight, **problem.masks, **start
-    )
-    return judged(problem, W, model.components_)
+    given = problem.masks if problem.batch is None else {"batch": problem.batch}
+    W = model.fit_transform(problem.X, sample_weight=problem.sample_weight, **given, **start)
+    background = 0 if problem.batch is None else model.backgrounds_[problem.batch]
+    return judged(problem, W, model.components_, background)
 
 
 def from_planted(problem: Problem, seed: int) -> Outcome | None:
@@ -81,7 +81,7 @@ def from_planted(problem: Problem, seed: int) -> Outcome | None:
 
 def peer(problem: Problem, seed: int) -> Outcome | None:
     """None where it has no such model. Scaling a row is the same as weighting it."""
-    if problem.parameters or problem.masks:
+    if problem.parameters or problem.masks or problem.batch is not None:
         return None
     weights = problem.sample_weight
     gains = 1 if weights is None else weights[:, None] ** (1 / problem.beta)
@@ -92,10 +92,10 @@ def peer(problem: Problem, seed: int) -> Outcome | None:
     return judged(problem, model.fit_transform(problem.X * gains) / gains, model.components_)
 
 
-def judged(problem: Problem, W: Any, H: Any) -> Outcome:
+def judged(problem: Problem, W: Any, H: Any, background: Any = 0) -> Outcome:
     cosines = matched_cosines(problem.H, H)
     degrees = float(np.degrees(np.arccos(cosines)).mean()) if problem.is_enclosed else None
-    return Outcome(error_of(problem, W, H), float(cosines.min()), degrees)
+    return Outcome(error_of(problem, W, H, background), float(cosines.min()), degrees)
 
 
 def summary(outcomes: list[Any], planted: list[Any]) -> list[str]:

@@ -9,6 +9,7 @@ use crate::linalg::{
 };
 use crate::matrix::{ColumnTotals, Factor};
 use crate::model::Model;
+use crate::nmf::backgrounds::BackgroundFit;
 use crate::nmf::run::Start;
 use crate::passes::{QuadraticPass, QuadraticSums};
 use crate::runtime::{Real, Result, Workers};
@@ -36,6 +37,7 @@ pub struct Hals<'a, T: Real> {
     ahead_totals: Totals,
     candidate: Factor<T>,
     sums: QuadraticSums<T>,
+    backgrounds: Option<BackgroundFit<T>>,
     extrapolation: Extrapolation,
     /// For W, and for H.
     sweeps: [usize; 2],
@@ -75,7 +77,8 @@ impl Extrapolation {
 }
 
 impl<'a, T: Real> Hals<'a, T> {
-    pub fn new(problem: &'a Problem, start: Start<T>, source: &Source) -> Result<Self> {
+    pub fn new(problem: &'a Problem, start: Start<T>, source: &mut Source) -> Result<Self> {
+        let backgrounds = BackgroundFit::new(source, problem, &start.components)?;
         let (best, workers) = (start.components, &source.workers);
         let (columns, k) = best.shape();
         let ahead_totals = Totals::of(&best, workers)?;
@@ -94,6 +97,7 @@ impl<'a, T: Real> Hals<'a, T> {
             candidate: Factor::zeros(columns, k)?,
             best,
             sums: QuadraticSums::default(),
+            backgrounds,
             extrapolation: Extrapolation::default(),
             sweeps: [sweeps(problem.weight), sweeps(columns as f64)],
         })
@@ -124,7 +128,12 @@ impl<T: Real> Descent<T> for Hals<'_, T> {
             },
             momentum: Some(if was_plain { 0.0 } else { self.extrapolation.size }),
         };
-        source.run_into(&pass, &mut self.sums)?;
+        let squares = match &mut self.backgrounds {
+            Some(backgrounds) => {
+                statistics.squares + backgrounds.run(source, pass, &mut self.sums)?
+            }
+            None => source.run_into(&pass, &mut self.sums).map(|()| statistics.squares)?,
+        };
         let (QuadraticSums { cross, w, .. }, workers) = (&self.sums, &source.workers);
 
         let with_volume = Tangent::at(self.problem, &self.ahead_totals.gram, workers)?
@@ -146,10 +155,10 @@ impl<T: Real> Descent<T> for Hals<'_, T> {
         let updated =
             update_within(movable, &mut self.ahead, targets, &step, Some(momentum), workers)?;
         let (loss, volume) = match Tangent::at(self.problem, &updated.totals.gram, workers)? {
-            None => (updated.loss(statistics.squares, &w.gram), 0.0),
+            None => (updated.loss(squares, &w.gram), 0.0),
             Some(Tangent { value, .. }) => {
                 let fitted = column_totals(&self.candidate, cross, workers)?.products.iter().sum();
-                (quadratic_loss(statistics.squares, fitted, &updated.totals.gram, &w.gram), value)
+                (quadratic_loss(squares, fitted, &updated.totals.gram, &w.gram), value)
             }
         };
         let objective =
