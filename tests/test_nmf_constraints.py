@@ -232,6 +232,14 @@ def test_rows_that_sum_to_one_under_negative_noise(missing):
     assert np.nansum((X - found @ model.components_) ** 2) < np.nansum((X - W @ H) ** 2)
 
 
+def test_a_mask_on_the_components_holds_beside_batches():
+    X, _, H = mixtures()
+    batch = np.arange(len(X)) % 2
+    model = NMF(random_state=0, max_iter=1000).fit(X + batch[:, None], batch=batch, H_mask=H > 0)
+    assert not model.components_[H == 0].any()
+    assert cosines(model.components_, H)[:3].min() > 0.9
+
+
 def test_unstored_entries_under_every_constraint():
     X, W, H = mixtures(missing="nan")
     model = NMF(missing="unstored", sum_to_one=True, random_state=0, max_iter=1000)
@@ -304,6 +312,8 @@ def without(shape, *places):
         ({"n_components": 5}, {"H_mask": np.ones((4, 30))}, "4 rows, but there are 5"),
         ({}, {"H_mask": np.full((4, 30), 0.5)}, "0.5 at row 0, column 0"),
         ({}, {"W_mask": np.full((120, 4), np.nan)}, "nan at row 0, column 0"),
+        ({}, {"W_mask": np.ones((120, 4)), "batch": [0] * 120}, "batch cannot be used with W_mask"),
+        ({"sum_to_one": True}, {"batch": [0] * 120}, "batch cannot be used with sum_to_one"),
         ({"solver": "mu"}, {"H_mask": np.ones((4, 30))}, 'H_mask needs solver="auto"'),
         ({"solver": "cd", "sum_to_one": True}, {}, 'sum_to_one needs solver="auto"'),
         ({"sum_to_one": True}, {"W_mask": without((120, 4), 9)}, "Row 9 of W_mask is all False"),

@@ -47,9 +47,10 @@ def masks_of(
     H_mask: MatrixLike,
     settings: Settings,
     sample_weight: Array | None,
+    batch: object,
 ) -> Masks | None:
     """The masks that were passed to `fit`, checked. None if there is neither."""
-    W = checked_W_mask(W_mask, (data.shape[0], None), settings)
+    W = checked_W_mask(W_mask, (data.shape[0], None), settings, batch)
     if H_mask is None:
         masks = None if W is None else Masks(W, None, W.shape[1])
     else:
@@ -77,12 +78,14 @@ def masks_of(
 
 
 def checked_W_mask(
-    W_mask: MatrixLike, shape: tuple[int, int | None], settings: Settings
+    W_mask: MatrixLike, shape: tuple[int, int | None], settings: Settings, batch: object
 ) -> Array | None:
     """`shape` is that of W, whose width may not be known yet."""
     if W_mask is None:
         return None
     _check_solver("W_mask", settings)
+    if batch is not None:
+        raise ValueError("batch cannot be used with W_mask: no solver handles both.")
     mask = _flags(as_factor(W_mask, "W_mask"), "W_mask")
     if len(mask) != shape[0]:
         raise ValueError(f"W_mask has {len(mask)} rows, but X has {shape[0]}.")
@@ -103,7 +106,7 @@ def open_masked(
     data: Data, sample_weight: Array | None, masks: Masks | None
 ) -> AbstractContextManager[Source]:
     """As `Data.open`, with W's mask."""
-    if masks is not None and isinstance(data, InMemory):
+    if masks is not None and masks.W is not None and isinstance(data, InMemory):
         return nullcontext(data.source(sample_weight, masks.W))
     return data.open(sample_weight)
 
