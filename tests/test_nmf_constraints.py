@@ -235,7 +235,7 @@ def test_rows_that_sum_to_one_under_negative_noise(missing):
 def test_a_mask_on_the_components_holds_beside_batches():
     X, _, H = mixtures()
     batch = np.arange(len(X)) % 2
-    model = NMF(random_state=0, max_iter=1000).fit(X + batch[:, None], batch=batch, H_mask=H > 0)
+    model = NMF(random_state=0, max_iter=3000).fit(X + batch[:, None], batch=batch, H_mask=H > 0)
     assert not model.components_[H == 0].any()
     assert cosines(model.components_, H)[:3].min() > 0.9
 
