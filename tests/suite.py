@@ -49,6 +49,7 @@ SUBJECTS = [
     Subject("NMF", {"solver": "cd"}, is_replayed=True),
     Subject("NMF", {"solver": "mu", "beta_loss": "kullback-leibler"}, is_replayed=True),
     Subject("ConsensusNMF", {"n_runs": 3}),
+    Subject("MinVolumeNMF", {}),
     Subject("OnlineNMF", {}),
     Subject("OnlineNMF", {"beta_loss": "kullback-leibler"}),
     Subject("MiniBatchNMF", {}),

@@ -12,6 +12,7 @@ from ._estimators.linear.truncated_svd import TruncatedSVD
 from ._estimators.nmf.consensus import ConsensusNMF
 from ._estimators.nmf.estimator import NMF
 from ._estimators.nmf.function import non_negative_factorization
+from ._estimators.nmf.min_volume import MinVolumeNMF
 from ._estimators.nmf.online import OnlineNMF
 from ._estimators.nmf.online_minibatch import MiniBatchNMF
 from ._estimators.nmf.rank import RankSelection, select_rank
@@ -24,6 +25,7 @@ __all__ = [
     "ConsensusNMF",
     "CsrMatrix",
     "IncrementalPCA",
+    "MinVolumeNMF",
     "MiniBatchNMF",
     "OjaPCA",
     "OnlineNMF",

@@ -37,10 +37,13 @@ __all__ = [
     "quadratic_form",
     "randomized_svd",
     "randomized_triplets",
+    "rough_singular_values",
     "scale_batches",
     "score_squares",
     "scores",
     "simd_level",
+    "squared_lengths",
+    "successive_projection",
 ]
 
 __version__: str
@@ -97,6 +100,7 @@ class Source:
         threads: int,
         entry_weights: tuple[Matrix, Array] | None = None,
         batches: SourceBatches | None = None,
+        w_mask: Array | None = None,
     ) -> Source: ...
     @staticmethod
     def remote(
@@ -140,6 +144,13 @@ def batch_sums(
 def scale_batches(matrix: Matrix, labels: Array, gains: Array, threads: int) -> Matrix: ...
 def product_entries(
     left: Array, right: Array, rows: Array, columns: Array, threads: int
+) -> Array: ...
+def squared_lengths(source: Source) -> Array: ...
+def rough_singular_values(
+    source: Source, count: int, seed: int, mean: Array | None = None
+) -> list[float]: ...
+def successive_projection(
+    source: Source, k: int, seed: int, gain: Array | None = None
 ) -> Array: ...
 def add_sums(earlier: bytes, later: bytes) -> bytes: ...
 
@@ -311,6 +322,7 @@ class NmfSolver:
         max_iter: int,
         tol: float,
         robust: float | None = None,
+        sum_to_one: bool = False,
     ) -> Self: ...
     def fit(
         self,
@@ -329,6 +341,8 @@ class NmfSolver:
         progress: Callable[[float | None], object] | None = None,
         permutation: Callable[[int], Array] | None = None,
         repeats: float | None = None,
+        h_mask: Array | None = None,
+        volume: tuple[float, float] | None = None,
     ) -> NmfFit: ...
     def restarts(
         self,
@@ -407,6 +421,7 @@ class OnlineRule:
         start: Array | None,
         is_random_start: bool,
         seed: int,
+        is_spa_start: bool = False,
     ) -> Self: ...
     def absorb(self, earlier: OnlineMemory | None, block: Matrix, threads: int) -> OnlineMemory: ...
     def rescaled(self, memory: OnlineMemory, ratios: Array, threads: int) -> OnlineMemory: ...

@@ -3,7 +3,7 @@
 use super::cpu::{Block, Run};
 use super::remote::{Transport, send};
 use crate::matrix::{EntryWeights, Matrix};
-use crate::model::{Batches, Scaling};
+use crate::model::{Batches, Mask, Scaling};
 use crate::passes::RowCap;
 use crate::runtime::Result;
 use crate::runtime::{Error, Real, Workers};
@@ -42,6 +42,14 @@ impl<'a> Source<'a> {
     /// As [`Self::local`], for too few passes to repay a transpose or a converted copy.
     pub fn passing(matrix: Matrix<'a>, weights: Option<&'a [f64]>, workers: &Workers<'a>) -> Self {
         Self::of(Block { is_resident: false, ..Block::new(matrix, weights, workers.clone()) })
+    }
+
+    /// The same matrix in memory, with W held at zero outside `mask`.
+    pub fn with_w_mask(mut self, mask: Mask<'a>) -> Self {
+        if let Executor::Cpu(block) = &mut self.executor {
+            block.w_mask = mask;
+        }
+        self
     }
 
     pub fn remote(shape: (usize, usize), transport: Transport<'a>, workers: Workers<'a>) -> Self {

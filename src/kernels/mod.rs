@@ -12,6 +12,7 @@ mod prior;
 mod row_model;
 mod row_systems;
 mod scan;
+mod simplex;
 mod small;
 mod sparse;
 mod sparse_entries;
@@ -34,6 +35,7 @@ pub use row_model::{
 };
 pub use row_systems::{RowSystems, outer_products, triangle};
 pub use scan::{scan, sum_dense_columns, sum_sparse_columns};
+pub use simplex::{SimplexScratch, balance_ratios, normalize_rows, raise, sweep_simplex};
 pub use small::{residual, secant_update, solve_definite};
 pub use sparse::{Centring, gather, gather_and_scatter, scatter};
 pub use sparse_entries::{EntryFactors, EntrySums, gather_terms, scatter_terms};

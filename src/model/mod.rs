@@ -3,18 +3,22 @@
 mod batches;
 mod constraint;
 mod loss;
+mod mask;
 mod normalization;
 mod penalty;
 mod prior;
 mod scaling;
+mod volume;
 
 pub use batches::*;
 pub use constraint::*;
 pub use loss::*;
+pub use mask::*;
 pub use normalization::*;
 pub use penalty::*;
 pub use prior::*;
 pub use scaling::*;
+pub use volume::*;
 
 use crate::matrix::Factor;
 use crate::runtime::Real;
@@ -35,6 +39,8 @@ pub struct Model<'a, T: Real> {
     pub prior: Option<Prior>,
     /// Whether a row that many W fit gets the shortest, or the first that Newton's method finds.
     pub breaks_ties: bool,
+    /// Whether each row of W sums to 1. There is then no prior.
+    pub sums_to_one: bool,
 }
 
 impl<'a, T: Real> Model<'a, T> {
@@ -45,7 +51,15 @@ impl<'a, T: Real> Model<'a, T> {
         penalty: Penalty,
     ) -> Self {
         let (scaling, components) = (Cow::Borrowed(scaling), Cow::Borrowed(components));
-        Self { scaling, loss, components, penalty, prior: None, breaks_ties: true }
+        Self {
+            scaling,
+            loss,
+            components,
+            penalty,
+            prior: None,
+            breaks_ties: true,
+            sums_to_one: false,
+        }
     }
 
     pub fn with_prior(

@@ -8,9 +8,11 @@ use super::restarts::best_of;
 use super::run::{Fit, Limits, Observer, exact_if_cancelled};
 use super::start::{Init, Starter};
 use crate::exec::Source;
-use crate::linalg::{column_totals, inner, inverse_cholesky, scaled, unit_columns};
+use crate::linalg::{column_totals, inner, inverse_cholesky, scaled};
 use crate::matrix::{Factor, Statistics, padded};
-use crate::model::{Constraint, Loss, Model, Normalization, Penalty, Scaling, Strengths, error_of};
+use crate::model::{
+    Constraint, Loss, Model, Normalization, Penalty, Scaling, Strengths, Volume, error_of,
+};
 use crate::passes::{SolveW, TakeW};
 use crate::runtime::{Result, Workers, ensure_room};
 
@@ -38,6 +40,8 @@ pub struct Job<'a> {
     pub is_single: bool,
     /// If a prior is to be learnt, how many repeats of a row a sample weight of 1 stands for.
     pub repeats: Option<f64>,
+    /// Only if the loss is quadratic.
+    pub volume: Option<Volume>,
 }
 
 /// Refuses at once a factorization whose factors cannot fit.
@@ -69,6 +73,7 @@ pub fn fit(
     let scaling = &Scaling { backgrounds: fit.backgrounds.clone(), ..job.scaling.clone() };
     let model = || Model {
         prior: fit.prior.clone(),
+        sums_to_one: job.constraint.sums_to_one,
         ..Model::new(
             scaling,
             job.loss,
@@ -159,14 +164,16 @@ impl Job<'_> {
         report: &dyn Fn(f64) -> Result<()>,
     ) -> Result<(Fit, Vec<f64>)> {
         let (scaling, workers) = (self.working_scaling(), source.workers.clone());
-        let (components, lengths) = unit_columns(&self.constraint.components, &workers)?;
-        let constraint = &Constraint { components };
-        let fixed_scales = lengths.iter().map(|length| length.recip()).collect();
-        let normalization =
-            Normalization::new(self.strengths, scaling.factor, self.loss.beta(), fixed_scales);
+        let (ref constraint, normalization) = self.in_units(scaling.factor, &workers)?;
         let problem = self.problem(&scaling, &normalization, constraint);
-        let starter =
-            Starter { scaling: &scaling, loss: problem.loss, k: self.k, constraint, seed };
+        let starter = Starter {
+            scaling: &scaling,
+            loss: problem.loss,
+            k: self.k,
+            constraint,
+            weight: self.weight,
+            seed,
+        };
         let user_error = |loss: f64| error_of(loss) * scaling.factor.powf(-self.loss.beta() / 2.0);
         let report = |loss| report(user_error(loss));
 

@@ -6,6 +6,7 @@
 mod backgrounds;
 mod descent;
 mod fit;
+mod masked_start;
 mod minimise;
 mod nndsvd;
 mod online;
@@ -14,7 +15,9 @@ mod replay;
 mod restarts;
 mod run;
 mod search;
+mod spa;
 mod start;
+mod units;
 mod warm_up;
 
 pub use backgrounds::change_of_squares;
@@ -24,4 +27,5 @@ pub use online::{Memory, Online, Tally, Watch};
 pub use replay::{Method, Replay};
 pub use restarts::restarts;
 pub use run::{Fit, Limits, Observer};
-pub use start::Init;
+pub use spa::purest_rows;
+pub use start::{Init, rough_decomposition};

@@ -4,6 +4,7 @@
 //! and answers with sums, which are added in the order of the rows.
 
 mod batches;
+mod extremes;
 mod loudness;
 mod products;
 mod search;
@@ -13,6 +14,7 @@ mod w;
 
 pub use crate::runtime::Sums;
 pub use batches::*;
+pub use extremes::*;
 pub use loudness::*;
 pub use products::*;
 pub use search::*;
@@ -48,6 +50,7 @@ macro_rules! with_every_pass {
             RowGram: RowGram<'_> => Factor<f64>,
             ScoreTotals: ScoreTotals<'_> => ColumnTotals,
             Load: Load<'_> => Pieces<f64>,
+            FarthestRow: FarthestRow<'_> => Farthest,
             SolveW: SolveW<'_> => SolvedW,
             RescaleW: RescaleW => (),
             KeptW: KeptW => (),

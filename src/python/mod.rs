@@ -13,6 +13,7 @@ mod online;
 mod remote;
 mod source;
 mod svd;
+mod unmixing;
 mod watcher;
 
 use pyo3::prelude::*;
@@ -33,6 +34,7 @@ mod _rankfold {
         source::{PyMoments, PySource, PyStatistics},
         svd::{PySpectrum, exact_svd, quadratic_form, randomized_svd, score_squares, scores},
         svd::{orthonormal_columns, randomized_triplets},
+        unmixing::{rough_singular_values, squared_lengths, successive_projection},
     };
     use pyo3::prelude::*;
 

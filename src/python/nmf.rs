@@ -4,12 +4,13 @@ use super::arrays::{Floats, FloatsView, Output, Vector, scaling};
 use super::nmf_fit::{NmfFit, Ready};
 use super::source::{PySource, PyStatistics};
 use super::svd::sketch;
+use super::unmixing::{Flags, mask_of};
 use super::watcher::Watcher;
 use crate::exec::Source;
 use crate::exec::cpu::{Block, solve_w};
-use crate::matrix::Statistics;
+use crate::matrix::{Factor, Statistics};
 use crate::model::{
-    Constraint, Divergence, Loss, Missing, Model, Penalty, Prior, Scaling, Strengths, Terms,
+    Constraint, Divergence, Loss, Missing, Model, Penalty, Prior, Scaling, Strengths, Terms, Volume,
 };
 use crate::nmf::{
     Fit, Init, Job, Limits, Method, Observer, Replay, change_of_squares, ensure_room_for_factors,
@@ -30,13 +31,14 @@ pub struct NmfSolver {
     loss: Loss,
     strengths: Strengths,
     limits: Limits,
+    sums_to_one: bool,
 }
 
 #[pymethods]
 impl NmfSolver {
     /// `on_w` and `on_h` are each factor's L1 and L2 penalties, and `robust` is Huber's threshold.
     #[new]
-    #[pyo3(signature = (*, solver, beta, missing, on_w, on_h, max_iter, tol, robust=None))]
+    #[pyo3(signature = (*, solver, beta, missing, on_w, on_h, max_iter, tol, robust=None, sum_to_one=false))]
     #[allow(clippy::too_many_arguments)]
     fn new(
         solver: &str,
@@ -47,6 +49,7 @@ impl NmfSolver {
         max_iter: usize,
         tol: f64,
         robust: Option<f64>,
+        sum_to_one: bool,
     ) -> PyResult<Self> {
         let unknown = |name: &str| Err(PyValueError::new_err(format!("Unknown setting {name:?}.")));
         let method = match solver {
@@ -70,18 +73,20 @@ impl NmfSolver {
             },
             strengths: Strengths { on_w, on_h },
             limits,
+            sums_to_one: sum_to_one,
         })
     }
 
     /// Factorizes `X * gain`, whose statistics are given, with `weight` the sum of the rows' weights.
     ///
-    /// `init` is "nndsvd", "nndsvda", "random" or "custom", which takes `components` and perhaps
+    /// `init` is "nndsvd", "nndsvda", "spa", "random" or "custom", which takes `components` and perhaps
     /// `weights`. A replayed solver needs both. With `repeats`, which is how many repeats of a row
     /// a weight of 1 stands for, a prior is learnt. Each of the `seeds` gives a start, all but the
-    /// first a random one. If it `sorts`, the free components come in order of size.
+    /// first a random one. If it `sorts`, the free components come in order of size. `h_mask` is
+    /// transposed, and `volume` is the strength and the softness of the penalty on the components' volume.
     #[pyo3(signature = (
         source, statistics, k, *, init, weight, seeds, sorts, gain=None, fixed=None, components=None,
-        weights=None, progress=None, permutation=None, repeats=None
+        weights=None, progress=None, permutation=None, repeats=None, h_mask=None, volume=None
     ))]
     #[allow(clippy::too_many_arguments)]
     fn fit(
@@ -101,7 +106,11 @@ impl NmfSolver {
         progress: Option<Py<PyAny>>,
         permutation: Option<Py<PyAny>>,
         repeats: Option<f64>,
+        h_mask: Option<Flags>,
+        volume: Option<(f64, f64)>,
     ) -> PyResult<NmfFit> {
+        let h_mask = mask_of("H_mask.T", h_mask, (source.shape.1, k))?;
+        source.check_w_mask(k, self.sums_to_one)?;
         repeats.map(|repeats| self.check_prior(&[repeats])).transpose()?;
         expect_shape("The seeds", (seeds.len(), 1), (seeds.len().max(1), 1))?;
         let ((rows, columns), is_single) = (source.shape, source.is_single);
@@ -110,10 +119,15 @@ impl NmfSolver {
             .map(|array| array.as_ref().map(Floats::view).transpose());
         let (fixed, h, w) = (fixed?, h?, w?);
         let fixed_count = fixed.map_or(0, |fixed| fixed.shape().1);
-        let most = if init.starts_with("nndsvd") { rows.min(columns) } else { usize::MAX };
+        let most = if init.starts_with("nndsvd") || init == "spa" {
+            rows.min(columns)
+        } else {
+            usize::MAX
+        };
         expect_shape("H", (k, columns), (k.min(most).max(fixed_count).max(1), columns))?;
         h.map(|h| expect_shape("H.T", h.shape(), (columns, k))).transpose()?;
         w.map(|w| expect_shape("W", w.shape(), (rows, k))).transpose()?;
+        let w_mask = source.w_mask.view();
         let ready = source.run_at_length(py, self.loss.skips_zeros(), |source, host| {
             let (workers, observer) = (&source.workers.clone(), &Watcher(host, &callbacks));
             ensure_room_for_factors(source, k)?;
@@ -127,16 +141,17 @@ impl NmfSolver {
                 array.map(|array| array.factor("A factor", rows, workers)).transpose()
             };
             let (h, w) = (factor(h, columns)?, factor(w, rows)?);
-            let constraint =
-                &Constraint { components: factor(fixed, columns)?.unwrap_or_default() };
+            let constraint = &self.constraint(factor(fixed, columns)?).with_masks(h_mask, w_mask);
             let init = match (&h, init) {
                 (Some(components), _) => Init::Given { components, w: w.as_ref() },
                 (None, "random") => Init::Random,
+                (None, "spa") => Init::Spa,
                 (None, name) => Init::Svd { is_filled: name != "nndsvd" },
             };
             let job = Job {
                 is_single,
                 repeats,
+                volume: volume.map(|(strength, softness)| Volume { strength, softness }),
                 ..self.job(k, scaling, statistics.0, weight, constraint)
             };
             let fit = fit(source, &job, &init, &seeds, observer)?;
@@ -167,7 +182,7 @@ impl NmfSolver {
         let ready = source.run_at_length(py, self.loss.skips_zeros(), |source, host| {
             let (columns, k) = (source.shape().1, k.get());
             let fixed = fixed.map(|fixed| fixed.factor("A factor", columns, &source.workers));
-            let constraint = &Constraint { components: fixed.transpose()?.unwrap_or_default() };
+            let constraint = &self.constraint(fixed.transpose()?);
             expect_shape("H", (k, columns), (k.max(constraint.fixed()), columns))?;
             let job = Job { repeats, ..self.job(k, scaling, statistics.0, weight, constraint) };
             let fits = restarts(source, &job, &seeds, &Watcher(host, &callbacks))?;
@@ -197,6 +212,7 @@ impl NmfSolver {
         let h = components.view()?;
         let k = h.shape().1;
         expect_shape("components_.T", h.shape(), (source.shape.1, k.max(1)))?;
+        source.check_w_mask(k, self.sums_to_one)?;
         if let Some([means, barriers, springs]) = &prior {
             for values in [means, barriers, springs] {
                 expect_shape("The prior", (values.len(), 1), (k, 1))?;
@@ -219,7 +235,7 @@ impl NmfSolver {
                     Model::new(scaling, self.loss, &h, Penalty::uniform(k, self.strengths.on_w))
                 }
             };
-            let model = Model { breaks_ties, ..model };
+            let model = Model { breaks_ties, sums_to_one: self.sums_to_one, ..model };
             Ok((solved_transform(source.cpu_block("transform")?, &model, is_single)?, true))
         })
     }
@@ -283,8 +299,16 @@ impl NmfSolver {
 }
 
 impl NmfSolver {
+    fn constraint(&self, fixed: Option<Factor<f64>>) -> Constraint {
+        Constraint {
+            components: fixed.unwrap_or_default(),
+            sums_to_one: self.sums_to_one,
+            ..Constraint::default()
+        }
+    }
+
     fn check_prior(&self, sizes: &[f64]) -> PyResult<()> {
-        let is_plain = self.method.is_none() && self.strengths.are_zero();
+        let is_plain = self.method.is_none() && self.strengths.are_zero() && !self.sums_to_one;
         let is_positive = |size: &f64| *size > 0.0 && size.is_finite();
         if is_plain && self.loss.missing != Missing::None && sizes.iter().all(is_positive) {
             return Ok(());
@@ -332,6 +356,7 @@ impl NmfSolver {
             constraint,
             is_single: false,
             repeats: None,
+            volume: None,
         }
     }
 }

@@ -128,7 +128,7 @@ impl OnlineRule {
     /// `on_w` and `on_h` are each factor's L1 and L2 penalties, the latter for each row. Each row
     /// multiplies the weights of those before it by `decay`. `fixed` and `start` are transposed.
     #[new]
-    #[pyo3(signature = (columns, k, *, beta, on_w, on_h, decay, fixed, start, is_random_start, seed))]
+    #[pyo3(signature = (columns, k, *, beta, on_w, on_h, decay, fixed, start, is_random_start, seed, is_spa_start=false))]
     #[allow(clippy::too_many_arguments)]
     fn new(
         py: Python,
@@ -142,6 +142,7 @@ impl OnlineRule {
         start: Option<Floats>,
         is_random_start: bool,
         seed: u64,
+        is_spa_start: bool,
     ) -> PyResult<Self> {
         let k = k.get();
         let copy = |name, array: Option<Floats>, fewest: usize| -> PyResult<Option<Factor<f64>>> {
@@ -157,9 +158,11 @@ impl OnlineRule {
             decay,
             constraint: Constraint {
                 components: copy("fixed_components", fixed, 1)?.unwrap_or_default(),
+                ..Constraint::default()
             },
             start: copy("H", start, k)?,
             is_random_start,
+            is_spa_start,
             seed,
         };
         Ok(Self { settings, columns })

@@ -6,6 +6,7 @@ use super::call::call;
 use super::matrix::PyMatrix;
 use crate::exec::cpu::{Block, BlockState};
 use crate::exec::remote;
+use crate::model::Mask;
 use crate::runtime::{expect_shape, lock};
 use pyo3::prelude::*;
 use std::sync::Mutex;
@@ -58,6 +59,7 @@ impl PyBlockState {
                     matrix,
                     sample_weights: weights,
                     batch_labels: self.batch_labels.as_deref(),
+                    w_mask: Mask::default(),
                     first_row,
                     is_resident,
                     state,

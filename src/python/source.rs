@@ -4,9 +4,10 @@ use super::arrays::{Vector, owned, scaling, vector_field};
 use super::batches::PyBatches;
 use super::call::{Host, call};
 use super::matrix::PyMatrix;
+use super::unmixing::{Flags, mask_of};
 use crate::exec::{Moments, Source};
 use crate::matrix::{Csr, Matrix, Statistics, Storage, compress};
-use crate::model::{Batches, Scaling};
+use crate::model::{Batches, MaskBuffer, Scaling};
 use crate::passes::Describe;
 use crate::runtime::Result;
 use pyo3::prelude::*;
@@ -31,27 +32,33 @@ pub struct PySource {
     pub sparse_entries: Option<usize>,
     threads: usize,
     batches: Option<Py<PyBatches>>,
+    /// Only for a matrix in memory.
+    pub w_mask: MaskBuffer,
 }
 
 #[pymethods]
 impl PySource {
     /// Each row counts as many times as its entry of `weights` says.
     /// `entry_weights` are in the layout of the matrix, and come with each column's typical one.
+    /// W stays zero outside `w_mask`.
     #[staticmethod]
-    #[pyo3(signature = (matrix, weights, threads, entry_weights=None, batches=None))]
+    #[pyo3(signature = (matrix, weights, threads, entry_weights=None, batches=None, w_mask=None))]
     fn local(
         matrix: Bound<PyMatrix>,
         weights: Option<Vector>,
         threads: usize,
         entry_weights: Option<(Py<PyMatrix>, Vec<f64>)>,
         batches: Option<Py<PyBatches>>,
+        w_mask: Option<Flags>,
     ) -> PyResult<Self> {
         let (shape, is_single) = (matrix.get().shape(), matrix.get().is_single);
         batches.as_ref().map(|batches| batches.get().expect_for(shape)).transpose()?;
         let weights =
             weights.map(|weights| owned("sample_weight", &weights, shape.0)).transpose()?;
         let sparse_entries = matrix.get().is_sparse().then(|| matrix.get().stored());
+        let width = w_mask.as_ref().map_or(0, |mask| mask.as_array().ncols());
         Ok(Self {
+            w_mask: mask_of("W_mask", w_mask, (shape.0, width))?,
             place: Place::Here { matrix: matrix.unbind(), weights },
             entry_weights,
             shape,
@@ -82,6 +89,7 @@ impl PySource {
             sparse_entries,
             threads,
             batches,
+            w_mask: MaskBuffer::default(),
         })
     }
 
@@ -129,7 +137,8 @@ impl PySource {
                             $precision(Storage::Sparse(Csr::new(pattern.layout(), &values)?));
                         return job(
                             &mut Source::local(twin, block.sample_weights, &block.workers)
-                                .in_batches(self.batches()),
+                                .in_batches(self.batches())
+                                .with_w_mask(block.w_mask),
                             host,
                         );
                     }
@@ -155,7 +164,8 @@ impl PySource {
                 let run = |entry_weights: Option<(Matrix, &[f64])>| {
                     call(py, self.threads, |workers, host| {
                         let mut source = Source::local(matrix, weights.as_deref(), workers)
-                            .in_batches(self.batches());
+                            .in_batches(self.batches())
+                            .with_w_mask(self.w_mask.view());
                         if let Some((given, levels)) = entry_weights {
                             source.weigh_entries(given, levels)?;
                         }

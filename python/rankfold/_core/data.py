@@ -107,8 +107,14 @@ class InMemory(Data):
         matrix = from_scipy(array, threads) if sp.issparse(array) else Matrix.dense(array)
         return cls(matrix, threads)
 
-    def source(self, sample_weight: Array | None = None) -> Source:
-        return Source.local(self.matrix, sample_weight, self.threads)
+    def source(self, sample_weight: Array | None = None, W_mask: Array | None = None) -> Source:
+        flags = None if W_mask is None else W_mask.view(np.uint8)
+        return Source.local(
+            self.matrix, sample_weight, self.threads, self._entry_weights(), w_mask=flags
+        )
+
+    def _entry_weights(self) -> tuple[Matrix, Array] | None:
+        return None
 
     def open(
         self, sample_weight: Array | None = None, batches: Batches | None = None

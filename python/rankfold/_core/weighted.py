@@ -1,6 +1,6 @@
 """A matrix in memory with a weight for each entry."""
 
-from .._rankfold import Source
+from .._rankfold import Matrix
 from .data import InMemory
 from .types import Array
 
@@ -16,9 +16,8 @@ class Weighted(InMemory):
         self.levels = levels
         self.unit = unit
 
-    def source(self, sample_weight: Array | None = None) -> Source:
-        entry_weights = self.weights.matrix, self.levels
-        return Source.local(self.matrix, sample_weight, self.threads, entry_weights)
+    def _entry_weights(self) -> tuple[Matrix, Array]:
+        return self.weights.matrix, self.levels
 
     def rows(self, start: int, stop: int) -> "Weighted":
         weights = self.weights.rows(start, stop)

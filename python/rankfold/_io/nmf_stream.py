@@ -23,6 +23,7 @@ NMF_SETTINGS: Fields = {
     "seed": int,
     "block_rows": int,
     "dtype": str,
+    "is_spa_start": bool,
 }
 NMF_COUNTS: Fields = {"steps": int, "repeats": int}
 TALLY: Fields = dict.fromkeys(("rows", "weight", "positives", "squares", "loss"), float)
@@ -88,7 +89,7 @@ def write_nmf(stream: OnlineStream) -> Record:
 
 
 def read_nmf(record: Record) -> OnlineStream:
-    stored = record["settings"]
+    stored = {"is_spa_start": False, **record["settings"]}
     if "is_frobenius" in stored:
         stored = {**stored, "beta": 2.0 if stored["is_frobenius"] else 1.0}
     settings = OnlineSettings(**read_fields(stored, NMF_SETTINGS))

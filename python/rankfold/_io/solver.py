@@ -20,9 +20,10 @@ SOLVER: Fields = {
     "breaks_ties": bool,
     "robust": float | None,
     "allow_negative": bool,
+    "sum_to_one": bool,
 }
 #: What a record without these fields means.
-LATER = {"robust": None, "allow_negative": False}
+LATER = {"robust": None, "allow_negative": False, "sum_to_one": False}
 #: Each has a value for each component.
 PRIOR = ("means", "barriers", "springs")
 

@@ -2,7 +2,7 @@
 
 use super::{Prepared, Rows};
 use crate::matrix::{EntryWeights, Matrix};
-use crate::model::Scaling;
+use crate::model::{Mask, Scaling};
 use crate::passes::RowCap;
 use crate::runtime::{Real, Result, Workers};
 use std::any::Any;
@@ -41,6 +41,8 @@ pub struct Block<'a> {
     pub entry_weights: Option<EntryWeights<'a>>,
     /// Each row's batch.
     pub batch_labels: Option<&'a [u32]>,
+    /// Which entries of W may be other than zero.
+    pub w_mask: Mask<'a>,
     /// Where the block starts in the whole matrix.
     pub first_row: usize,
     /// Whether the block stays in memory between passes, so that a transpose can repay its cost.
@@ -58,6 +60,7 @@ impl<'a> Block<'a> {
             sample_weights: weights,
             entry_weights: None,
             batch_labels: None,
+            w_mask: Mask::default(),
             first_row: 0,
             is_resident: true,
             state,
@@ -71,6 +74,7 @@ impl<'a> Block<'a> {
         Self {
             entry_weights,
             batch_labels: self.batch_labels.map(|all| &all[rows.clone()]),
+            w_mask: self.w_mask.slice(rows.clone()),
             ..Self::new(self.matrix.slice_rows(rows), None, self.workers.clone())
         }
     }
@@ -110,6 +114,7 @@ impl<'a> Block<'a> {
             sample_weights,
             entry_weights,
             batch_labels,
+            w_mask,
             ref workers,
             ref mut state,
             ..
@@ -131,6 +136,7 @@ impl<'a> Block<'a> {
                 entry_weights: None,
                 batch_labels,
                 shifts: None,
+                w_mask,
                 workers,
             })
         };

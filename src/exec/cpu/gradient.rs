@@ -3,7 +3,7 @@
 use super::Rows;
 use crate::kernels::{
     EntryFactors, EntrySums, PriorTerms, Strided, Write, dense_terms, dots, gather_terms, multiply,
-    rescale, scan, scatter_terms, transpose,
+    scan, scatter_terms, transpose,
 };
 use crate::linalg::{RatioStep, inner, product};
 use crate::matrix::{ColumnTotals, Csr, Factor, Panel, PanelMut, Tallies, Weighted, padded};
@@ -158,7 +158,7 @@ impl<T: Real> Entries<'_, T> {
                 let [mut numerator, mut denominator] =
                     sums.each_mut().map(|all| all.scratch(rows.len(), k));
                 if let Some(step) = step {
-                    step.accelerate(w.reborrow(), previous);
+                    step.accelerate(w.reborrow(), previous, x.w_mask.slice(rows.clone()));
                 }
                 if component_sums.is_some() {
                     found.totals[0]
@@ -181,8 +181,8 @@ impl<T: Real> Entries<'_, T> {
                     prior.add_gradient(tiles, step.map_or(1.0, |step| step.rule.exponent));
                 }
                 if let Some(step) = step {
-                    let denominator = has_denominator.then(|| denominator.view());
-                    rescale(w.reborrow(), numerator.view(), denominator, &step.rule);
+                    let parts = [numerator.reborrow(), denominator.reborrow()];
+                    step.apply(w.reborrow(), parts, has_denominator, x.w_mask.slice(rows.clone()));
                 }
                 if let Some(prior) = prior {
                     prior.add_means(&mut found.means, w.view());

@@ -5,6 +5,7 @@ mod batches;
 mod block;
 mod covariance;
 mod evidence;
+mod extremes;
 mod gradient;
 mod gram_products;
 mod lengths;

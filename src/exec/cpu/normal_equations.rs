@@ -39,6 +39,7 @@ impl<T: Real> Run for NormalPass<'_, T> {
                 let factors = (w.view(), summed);
                 entries.sum_rows(tiles, &rows, factors, sides, Needed::Both, Some(&mut losses))?;
 
+                x.w_mask.slice(rows.clone()).bar(targets.reborrow());
                 let sides = [targets.view(), grams.view()];
                 systems.sweep(w.reborrow(), sides, &self.model.penalty, (0, self.sweeps));
                 if let Some(previous) = previous {

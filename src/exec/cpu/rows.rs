@@ -6,7 +6,7 @@ use crate::kernels::{Affine, Strided, convert};
 use crate::matrix::{
     Csr, EntryWeights, Factor, Matrix, PanelMut, Storage, Weighted, padded, transpose, with_storage,
 };
-use crate::model::Scaling;
+use crate::model::{Mask, Scaling};
 use crate::runtime::{Partition, Real, Result, TILE_ROWS, TOUCH, Workers, nothing};
 use ndarray::{ArrayView2, s};
 use std::ops::Range;
@@ -26,6 +26,7 @@ pub struct Rows<'a, 'u, T> {
     pub batch_labels: Option<&'a [u32]>,
     /// Each batch's background times the factor that the pass multiplies by, if it brought them.
     pub shifts: Option<&'u Factor<T>>,
+    pub w_mask: Mask<'a>,
     pub workers: Workers<'a>,
 }
 

@@ -1,7 +1,6 @@
 //! The multiplicative half-steps for any β, and the loss itself.
 
 use super::{Block, Entries, FusedProduct, HeldW, Rows, Run, Visited};
-use crate::kernels::extrapolate;
 use crate::linalg::{
     FactorPrior, QuadraticStep, RatioStep, StepScratch, Totals, column_totals, inner,
     quadratic_loss,
@@ -24,7 +23,8 @@ impl<T: Real> Run for GradientPass<'_, T> {
         }?;
         let entries =
             Entries { x: &x, h: self.model.components.view(), loss: *loss, terms: self.terms };
-        let step = RatioStep::new(&self.update, *loss, penalty, &self.component_sums)?;
+        let mut step = RatioStep::new(&self.update, *loss, penalty, &self.component_sums)?;
+        step.sums_to_one = self.model.sums_to_one;
         let trust = self.model.prior.as_ref().map(|_| weights.trust(&x, *loss)).transpose()?;
         let prior = self.model.prior.as_ref().zip(trust.as_deref());
         let prior = prior
@@ -96,9 +96,15 @@ impl<T: Real> QuadraticPass<'_, T> {
         (sums.w, sums.violation) =
             x.fused_product(fused, previous, scratch, zero, |scratch, sums, rows, b, out| {
                 let ((totals, violation), (mut w, previous)) = (sums, out);
-                *violation += step.apply(w.reborrow(), b, x.weights(&rows), scratch);
+                *violation += step.apply(
+                    w.reborrow(),
+                    b,
+                    x.w_mask.slice(rows.clone()),
+                    x.weights(&rows),
+                    scratch,
+                )?;
                 if let Some((previous, momentum)) = previous.zip(self.momentum) {
-                    extrapolate(w.reborrow(), previous, momentum);
+                    step.extrapolate(w.reborrow(), previous, momentum);
                 }
                 let mut buffer = scratch.tile.scratch(rows.len(), k);
                 let weighted = x.weigh_tile(&rows, w.view(), &mut buffer);

@@ -21,16 +21,18 @@ pub struct HeldW<T> {
 
 impl<T: Real> HeldW<T> {
     /// Leaves `current` with the block, in place of whatever it held.
-    pub fn put(block: &mut Block, current: Factor<T>) {
+    pub fn put(block: &mut Block, mut current: Factor<T>) {
+        block.w_mask.enforce(current.view_mut());
         Self { current, previous: None, trust: None }.put_back(block);
     }
 
     /// As [`Self::put`], and gives the column totals, with the rows' weights.
     pub fn put_and_total(
         block: &mut Block,
-        current: Factor<T>,
+        mut current: Factor<T>,
         scaling: &Scaling,
     ) -> Result<ColumnTotals> {
+        block.w_mask.enforce(current.view_mut());
         let x = block.read::<T>(scaling)?;
         let totals = column_totals(&current, &*x.weigh(&current)?, &x.workers)?;
         Self::put(block, current);
@@ -64,7 +66,7 @@ impl<T: Real> HeldW<T> {
         }
         let components = scaled(&model.components, None, &block.workers)?;
         let plain = Model::new(&model.scaling, model.loss, &components, model.penalty.clone());
-        let model = Model { prior: model.prior.clone(), ..plain };
+        let model = Model { prior: model.prior.clone(), sums_to_one: model.sums_to_one, ..plain };
         let (solved, _) = solve_w(block, &model, None, false)?;
         Ok(Self { current: scaled(&solved, None, &block.workers)?, previous: None, trust: None })
     }

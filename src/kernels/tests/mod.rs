@@ -66,6 +66,7 @@ mod products;
 mod row_model;
 mod row_systems;
 mod scan;
+mod simplex;
 mod small;
 mod tridiagonal;
 mod updates;

@@ -2,6 +2,7 @@
 
 mod hals;
 mod multiplicative;
+mod volume;
 mod weighted;
 
 use super::run::{Limits, Start};
@@ -45,7 +46,9 @@ impl Problem<'_> {
 
     /// For a pass that needs H only in case a block has lost its W.
     pub fn model<'m, T: Real>(&'m self, components: &'m Factor<T>) -> Model<'m, T> {
-        Model::new(self.scaling, self.loss, components, Penalty::none(components.width()))
+        let free =
+            Model::new(self.scaling, self.loss, components, Penalty::none(components.width()));
+        Model { sums_to_one: self.constraint.sums_to_one, ..free }
     }
 
     /// The free components whose part of the model is lost in the rounding of the rest.

@@ -34,11 +34,13 @@ impl<'a, T: Real> WeightedHals<'a, T> {
     pub fn suits(problem: &Problem, (columns, k): (usize, usize)) -> bool {
         let values = (problem.weight + columns as f64) * triangle(k) as f64;
         problem.loss.divergence.is_of_residual()
+            && !problem.constraint.sums_to_one
             && k <= MOST_COMPONENTS
             && values <= AFFORDABLE.0 * problem.statistics.positives + AFFORDABLE.1
     }
 
-    pub fn new(problem: &'a Problem, start: Start<T>, workers: &Workers) -> Result<Self> {
+    pub fn new(problem: &'a Problem, mut start: Start<T>, workers: &Workers) -> Result<Self> {
+        problem.constraint.enforce_mask(&mut start.components);
         Ok(Self {
             problem,
             ahead: scaled(&start.components, None, workers)?,
@@ -64,6 +66,7 @@ impl<T: Real> Descent<T> for WeightedHals<'_, T> {
         source.run_into(&NormalPass { model, sweeps: SWEEPS, momentum }, &mut self.sums)?;
         self.w_totals.clone_from(&self.sums.w);
 
+        constraint.movable(0..self.ahead.rows()).bar(self.sums.targets.view_mut());
         let (sides, sweeps) =
             ([&self.sums.targets, &self.sums.grams], (constraint.fixed(), SWEEPS));
         let penalty = normalization.penalties(&self.w_totals, &h_totals).on_h;

@@ -40,6 +40,7 @@ pub struct Online {
     /// Hᵀ for the first block's fit to start from.
     pub start: Option<Factor<f64>>,
     pub is_random_start: bool,
+    pub is_spa_start: bool,
     pub seed: u64,
 }
 

@@ -97,7 +97,13 @@ impl Online {
     fn fresh_start(&self, rows: &Rows) -> Init<'static> {
         let (count, columns) = rows.matrix.shape();
         let is_random = self.is_random_start || self.k > count.min(columns);
-        if is_random { Init::Random } else { Init::Svd { is_filled: false } }
+        if is_random {
+            Init::Random
+        } else if self.is_spa_start {
+            Init::Spa
+        } else {
+            Init::Svd { is_filled: false }
+        }
     }
 
     /// Hᵀ in the user's units, for rows with so many `positives`.
@@ -123,6 +129,7 @@ impl Online {
             constraint: &self.constraint,
             is_single: false,
             repeats: None,
+            volume: None,
         };
         Ok(job.find_components(&mut rows.source, init, seed, true, &|_| Ok(()))?.0.components)
     }

@@ -16,6 +16,7 @@ from .batch_effects import Effects, Projector
 from .column_scale import divisors_of
 from .entries import predicted_entries
 from .holdout import held_out_losses
+from .masks import checked_W_mask
 from .settings import Settings, gain_of
 
 #: Beyond this factor from 1, the sample weights could overflow or vanish in single precision.
@@ -86,7 +87,12 @@ class NonNegativeModel(Estimator):
     scale_: Array | None
 
     def transform(
-        self, X: MatrixLike, *, entry_weight: MatrixLike = None, batch: Any = None
+        self,
+        X: MatrixLike,
+        *,
+        entry_weight: MatrixLike = None,
+        batch: Any = None,
+        W_mask: MatrixLike = None,
     ) -> Array:
         """Find W for new rows, with the components held fixed.
 
@@ -102,6 +108,8 @@ class NonNegativeModel(Estimator):
         batch : array of shape (n_samples,), optional
             Each row's batch, if the fit had batches. A new one gets scales and a background from
             its rows here, so pass them all at once. The model does not change.
+        W_mask : boolean matrix of shape (n_samples, n_components), optional
+            W is zero where this is False, and the best that it can be elsewhere.
 
         Returns
         -------
@@ -116,8 +124,10 @@ class NonNegativeModel(Estimator):
         array([[3., 0.],
                [0., 4.]])
         """
-        data = self._corrected(self._read_new_rows(X, entry_weight), batch)
-        return self._settings_.on(data).solve_W(data, self._checked_components(), self.scale_)
+        data, components = self._read_new_rows(X, entry_weight), self._checked_components()
+        mask = checked_W_mask(W_mask, (data.shape[0], len(components)), self._settings_, batch)
+        data = self._corrected(data, batch)
+        return self._settings_.on(data).solve_W(data, components, self.scale_, mask)
 
     def inverse_transform(self, X: MatrixLike, *, batch: Any = None) -> Array:
         """Return the rows that this W stands for, in the units of the original data.

@@ -13,7 +13,7 @@ from ..._rankfold import NmfFit, Source, ensure_room
 from .base import ScaledStatistics
 from .diagnostics import check_representable
 from .settings import Settings, gain_of
-from .start import Start, completed_start, identity_start, replayed_start
+from .start import Start, completed_start, identity_start, purest_start, replayed_start
 
 
 class Batch(NamedTuple):
@@ -27,6 +27,8 @@ class Batch(NamedTuple):
     total_weight: float
     #: How many repeats a row of weight 1 stands for, if a prior is to be learnt.
     repeats: float | None = None
+    #: The strength and the softness of a penalty on the components' volume.
+    volume: tuple[float, float] | None = None
 
     def fit(
         self,
@@ -42,6 +44,8 @@ class Batch(NamedTuple):
         if start.init == "identity":
             start = identity_start(start, self.source, scale, settings)
         W, H = start.W, start.H
+        if settings.solver != "auto" and start.init == "spa":
+            H = purest_start(start, self.source, gain_of(scale), random_state)
         if settings.solver != "auto" and H is None:
             mean = self.scaled.statistics.sum / (self.total_weight * self.data.shape[1])
             W, H = replayed_start(start, self.source, mean, gain_of(scale), random_state)
@@ -57,7 +61,9 @@ class Batch(NamedTuple):
                 start.k,
                 init=start.init,
                 seeds=[seed, *self._seeds(seed, n_init - 1, start.k)],
-                sorts=sorts or H is None or n_init > 1,
+                sorts=start.masks is None and (sorts or H is None or n_init > 1),
+                h_mask=None if start.masks is None else start.masks.flags_of_H(),
+                volume=self.volume,
                 components=None if H is None else H.T,
                 weights=W,
                 progress=progress,

@@ -223,6 +223,8 @@ def _check_supported(settings: Settings, scale: str | None) -> None:
     for name in ("missing", "robust"):
         if getattr(settings, name) is not None:
             raise ParameterError(f"batch cannot be used with {name}: no solver handles both.")
+    if settings.sum_to_one:
+        raise ParameterError("batch cannot be used with sum_to_one: no solver handles both.")
     if settings.beta != 2 and scale is None:
         raise ParameterError(
             'batch needs a scale, such as scale="rms", unless beta_loss is "frobenius": under '

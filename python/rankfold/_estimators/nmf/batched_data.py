@@ -28,7 +28,8 @@ class BatchedRows(InMemory):
         super().__init__(matrix, threads)
         self.batches = batches._replace(gains=None)
 
-    def source(self, sample_weight: Array | None = None) -> Source:
+    def source(self, sample_weight: Array | None = None, W_mask: Array | None = None) -> Source:
+        assert W_mask is None, "it is refused beside batches"
         batches = self.batches.native(self.shape[1])
         return Source.local(self.matrix, sample_weight, self.threads, batches=batches)
 

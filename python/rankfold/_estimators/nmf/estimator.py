@@ -16,6 +16,7 @@ from .base import NonNegativeModel, moderated, scaled_statistics, weighted
 from .batch import Batch
 from .batch_effects import Batching
 from .diagnostics import warn_of_dead_components
+from .masks import masks_of, open_masked
 from .parameters import (
     DATA_RULES,
     NOISE_RULES,
@@ -41,11 +42,13 @@ class NMF(NonNegativeModel):
     ----------
     n_components : int, "auto" or None, default="auto"
         The number of components, fixed ones included. None means the number of features. "auto"
-        takes it from a given H or from `fixed_components`, and is otherwise as None.
-    init : {"nndsvd", "nndsvda", "nndsvdar", "random", "custom"} or None, default=None
+        takes it from a given H, a mask or `fixed_components`, and is otherwise as None.
+    init : {"nndsvd", "nndsvda", "nndsvdar", "spa", "random", "custom"} or None, default=None
         The start. None is a form of NNDSVD if `n_components` is at most the smaller dimension of
         X, and otherwise "random", or under "auto" the identity where that is an exact fit.
         With ``missing="unstored"`` it is "random". "custom" takes H, and W if given, from `fit`.
+        "spa" takes the purest rows, by successive projection, and is the default with `sum_to_one`.
+        With a mask, all but "custom" give way to a start that follows the masks.
     n_init : int, default=1
         The number of fits, of which the one of least objective is kept. All but the first are from
         random starts. They share the work of preparing X. Needs ``solver="auto"``.
@@ -76,9 +79,9 @@ class NMF(NonNegativeModel):
         Which entries are unobserved, in `fit` and `transform`: those that hold NaN (or are masked),
         or those that a sparse matrix does not store. Needs ``solver="auto"``.
     prior : "auto" or None, default="auto"
-        With `missing` and no penalty, "auto" learns a prior for each component of W and H,
-        so that a row or column with few observed entries, or none, gets a sensible prediction.
-        `transform` uses it too. None minimises the divergence alone.
+        With `missing`, "auto" learns a prior for each component of W and H, so that a row or
+        column with few observed entries, or none, gets a sensible prediction. `transform` uses it
+        too. There is none with a penalty, a mask or `sum_to_one`, or if this is None.
     robust : float or None, default=None
         Huber's loss in place of Frobenius, so that outliers do not bend the fit. The residual r,
         times the root of its `entry_weight`, costs r² up to this size and grows linearly beyond.
@@ -89,6 +92,9 @@ class NMF(NonNegativeModel):
         Components that are held as given while the rest are learnt, in the units of X. They are
         the first rows of `components_`, divided by `scale_` if there is one. Needs
         ``solver="auto"``.
+    sum_to_one : bool, default=False
+        Whether each row of W sums to 1, in `transform` too. The components are then in the units
+        of X. Needs ``solver="auto"``.
     scale : {"std", "rms"} or None, default=None
         "std" divides each column by its standard deviation, without centring, and "rms" by its
         root mean square. If `fit` is given `batch`, that is done within each batch.
@@ -100,8 +106,9 @@ class NMF(NonNegativeModel):
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_features)
-        H, for the scaled columns. Under "auto" its rows have unit length unless H is penalised,
-        and come in falling order of ``‖W[:, a]‖ ‖H[a]‖`` unless the start was given.
+        H, for the scaled columns. Under "auto" its rows have unit length unless H is penalised
+        or W sums to 1. They come in falling order of ``‖W[:, a]‖ ‖H[a]‖`` unless a start or a
+        mask was given.
     n_components_ : int
     reconstruction_err_ : float
         ``sqrt(2 * divergence)`` of the fitted factors: under Frobenius, ``‖X - W H‖``.
@@ -149,6 +156,7 @@ class NMF(NonNegativeModel):
         "n_init": integer(1),
         "shuffle": BOOLEAN,
         "warm_start": BOOLEAN,
+        "sum_to_one": BOOLEAN,
     }
 
     def __init__(
@@ -172,6 +180,7 @@ class NMF(NonNegativeModel):
         robust: float | None = None,
         allow_negative: bool = False,
         fixed_components: MatrixLike = None,
+        sum_to_one: bool = False,
         scale: str | None = None,
         warm_start: bool = False,
         n_threads: int | None = None,
@@ -194,6 +203,7 @@ class NMF(NonNegativeModel):
         self.robust = robust
         self.allow_negative = allow_negative
         self.fixed_components = fixed_components
+        self.sum_to_one = sum_to_one
         self.scale = scale
         self.warm_start = warm_start
         self.n_threads = n_threads
@@ -243,6 +253,8 @@ class NMF(NonNegativeModel):
         *,
         entry_weight: MatrixLike = None,
         batch: Any = None,
+        W_mask: MatrixLike = None,
+        H_mask: MatrixLike = None,
     ) -> Self:
         """Learn the components.
 
@@ -264,6 +276,10 @@ class NMF(NonNegativeModel):
             Each row's batch: strings, numbers or a categorical, in any order. Each batch gets its
             own scales, if there is a `scale`, and under Frobenius its own background, so that
             the components describe what varies within the batches.
+        W_mask : boolean matrix of shape (n_samples, n_components), optional
+        H_mask : boolean matrix of shape (n_components, n_features), optional
+            An entry of the factor stays zero where its mask is False. They need
+            ``solver="auto"``, and `W_mask` needs X in memory.
 
         Returns
         -------
@@ -275,7 +291,7 @@ class NMF(NonNegativeModel):
         >>> NMF(1, random_state=0).fit([[3, 4], [6, 8]]).components_.round(2)
         array([[0.6, 0.8]])
         """
-        self._fit(X, W, H, sample_weight, entry_weight, batch, wants_W=False)
+        self._fit(X, W, H, sample_weight, entry_weight, batch, (W_mask, H_mask), wants_W=False)
         return self
 
     def fit_transform(
@@ -288,13 +304,15 @@ class NMF(NonNegativeModel):
         *,
         entry_weight: MatrixLike = None,
         batch: Any = None,
+        W_mask: MatrixLike = None,
+        H_mask: MatrixLike = None,
     ) -> Array:
         """Learn the components, and return W for X. The parameters are those of `fit`.
 
         Returns
         -------
         W : ndarray of shape (n_samples, n_components)
-            Under the default solver, the same as ``fit(X).transform(X)``.
+            Under the default solver, the same as ``fit(X).transform(X)``, each with `W_mask`.
 
         Examples
         --------
@@ -303,7 +321,9 @@ class NMF(NonNegativeModel):
         array([[ 5.],
                [10.]])
         """
-        return self._fit(X, W, H, sample_weight, entry_weight, batch, wants_W=True)
+        return self._fit(
+            X, W, H, sample_weight, entry_weight, batch, (W_mask, H_mask), wants_W=True
+        )
 
     def _fit(
         self,
@@ -313,6 +333,7 @@ class NMF(NonNegativeModel):
         sample_weight: MatrixLike,
         entry_weight: MatrixLike,
         batch: Any,
+        given_masks: tuple[MatrixLike, MatrixLike],
         *,
         wants_W: bool,
     ) -> Any:
@@ -327,20 +348,21 @@ class NMF(NonNegativeModel):
         settings, entry_unit = asked.on(data), data.unit if isinstance(data, Weighted) else 1.0
         W, H = (None, self._warm_components()) if is_warm else given_factors(data, self.init, W, H)
         fixed = fixed_factor(data, self.fixed_components)
+        masks = masks_of(data, *given_masks, settings, sample_weight, batch)
         start = plan_start(
-            data.shape, self.n_components, self.init, settings, W=W, H=H, fixed=fixed
+            data.shape, self.n_components, self.init, settings, W=W, H=H, fixed=fixed, masks=masks
         )
 
         batching = Batching.of(data, batch, settings, self.scale, sample_weight, unit)
         data, settings = batching.data, batching.settings
 
-        with data.open(sample_weight) as source:
+        with open_masked(data, sample_weight, masks) as source:
             scaled = scaled_statistics(data, source, settings, batching.scale)
             if scaled.statistics.least > scaled.statistics.greatest and entry_weight is not None:
                 raise ValueError("entry_weight is zero for every observed entry of X.")
             if is_warm:
                 start = start._replace(H=resumed(H, source, scaled.scale))
-            repeats = repeats_for_prior(self.prior, asked, sample_weight, unit)
+            repeats = repeats_for_prior(None if masks else self.prior, asked, sample_weight, unit)
             runs = Batch(data, source, scaled, settings, total_weight, repeats)
             fit = runs.fit(start, self.random_state, self.verbose, n_init=int(self.n_init))
 

@@ -7,8 +7,8 @@ from ..._core.threads import resolve_threads
 from ..._core.types import Array, MatrixLike, Seed
 from ..._core.warn import warn
 from ..._input.read import as_data
+from .aligned import aligned_components
 from .estimator import NMF
-from .start import aligned_components
 
 
 def non_negative_factorization(

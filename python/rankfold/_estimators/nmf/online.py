@@ -42,10 +42,10 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
     n_components : int, "auto" or None, default="auto"
         "auto" takes the number from H or `fixed_components`, if either is given. Otherwise there is
         one for each feature.
-    init : {"nndsvd", "nndsvda", "nndsvdar", "random", "custom"} or None, default=None
+    init : {"nndsvd", "nndsvda", "nndsvdar", "spa", "random", "custom"} or None, default=None
         How the fit of the first block starts. "custom" takes the H that is passed with the first
-        rows. All the others but "random" mean a non-negative SVD, if the block has at least
-        `n_components` rows and columns.
+        rows. "spa" takes the block's purest rows, and the kinds of NNDSVD are one. Those need a
+        block with at least `n_components` rows and columns, and are otherwise "random".
     batch_size : int or None, default=None
         The rows in a block, after each of which the components move. None is 512, or fewer for
         very long dense rows. The batches given to `partial_fit` may have any size.
@@ -304,6 +304,7 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
                 l2_h=objective.l2_h,
                 decay=self._decay(is_repeated=is_repeated),
                 is_random_start=self.init == "random",
+                is_spa_start=self.init == "spa",
                 seed=seed_of(self.random_state),
                 block_rows=int(self.batch_size or block_rows_for(BLOCK_ROWS, data)),
                 dtype=data.dtype.name,

@@ -25,7 +25,7 @@ class MiniBatchNMF(OnlineNMF):
     ----------
     n_components : int, "auto" or None, default="auto"
         "auto" takes the number from H, if that is given. Otherwise there is one for each feature.
-    init : {"nndsvd", "nndsvda", "nndsvdar", "random", "custom"} or None, default=None
+    init : {"nndsvd", "nndsvda", "nndsvdar", "spa", "random", "custom"} or None, default=None
         As in `OnlineNMF`.
     batch_size : int, default=1024
         The rows in a block, after each of which the components move.

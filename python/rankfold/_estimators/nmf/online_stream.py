@@ -29,6 +29,7 @@ class OnlineSettings(NamedTuple):
     seed: int
     block_rows: int
     dtype: str
+    is_spa_start: bool
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class OnlineStream(Stream):
             fixed=None if fixed is None else (fixed if scale is None else fixed / scale).T,
             start=None if self.start is None else self.start.T,
             is_random_start=settings.is_random_start,
+            is_spa_start=settings.is_spa_start,
             seed=settings.seed,
         )
 

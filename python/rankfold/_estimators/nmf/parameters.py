@@ -36,7 +36,7 @@ NOISE_RULES: Mapping[str, Rule] = {
 #: How to start.
 START_RULES: Mapping[str, Rule] = {
     "n_components": integer(1) | one_of("auto", None),
-    "init": one_of("nndsvd", "nndsvda", "nndsvdar", "random", "custom", None),
+    "init": one_of("nndsvd", "nndsvda", "nndsvdar", "spa", "random", "custom", None),
 }
 
 
@@ -55,6 +55,8 @@ def settings_of(parameters: Mapping[str, Any], n_features: int, total_weight: fl
     for name in ("missing", "fixed_components"):
         if solver != "auto" and parameters.get(name) is not None:
             raise ParameterError(f'{name} needs solver="auto", but the solver is "{solver}".')
+    if solver != "auto" and parameters.get("sum_to_one"):
+        raise ParameterError(f'sum_to_one needs solver="auto", but the solver is "{solver}".')
     if solver != "auto" and parameters.get("n_init", 1) > 1:
         raise ParameterError(f'n_init needs solver="auto", but the solver is "{solver}".')
 
@@ -75,6 +77,7 @@ def settings_of(parameters: Mapping[str, Any], n_features: int, total_weight: fl
         shuffle=bool(parameters.get("shuffle")) and solver == "cd",
         robust=None if robust is None else float(robust),
         allow_negative=allow_negative,
+        sum_to_one=bool(parameters.get("sum_to_one")),
     )
 
 
@@ -86,7 +89,7 @@ def repeats_for_prior(
     `sample_weight` is in `unit`. Weights whose mean is under 1, such as shares that sum to 1,
     would leave H to its prior, so they count as if it were 1.
     """
-    if prior is None or settings.missing is None or settings.is_penalised:
+    if prior is None or settings.missing is None or settings.is_penalised or settings.sum_to_one:
         return None
     return unit if sample_weight is None else max(unit, 1 / sample_weight[sample_weight > 0].mean())
 

@@ -66,6 +66,7 @@ class Settings(NamedTuple):
     allow_negative: bool = False
     #: How the scales of a new batch are found, if the fit had batches.
     scale: str | None = None
+    sum_to_one: bool = False
 
     @property
     def is_penalised(self) -> bool:
@@ -115,6 +116,7 @@ class Settings(NamedTuple):
             max_iter=self.max_iter,
             tol=self.tol,
             robust=self.robust,
+            sum_to_one=self.sum_to_one,
         )
 
     def permutation(self) -> Callable[[int], Array] | None:
@@ -124,16 +126,26 @@ class Settings(NamedTuple):
         if not is_converged and self.tol > 0:
             warn_of_iteration_limit(self.max_iter)
 
-    def solve_W(self, data: Data, components: Array, scale: Array | None) -> Array:
+    def solve_W(
+        self, data: Data, components: Array, scale: Array | None, W_mask: Array | None = None
+    ) -> Array:
         """W with H held at `components`. It is a lazy Dask array if X is one."""
-        return data.map_rows(partial(self.transform, components, scale), len(components))
+        return data.map_rows(
+            partial(self.transform, components, scale, W_mask=W_mask), len(components)
+        )
 
     def transform(
-        self, components: Array, scale: Array | None, block: InMemory, first_row: int = 0
+        self,
+        components: Array,
+        scale: Array | None,
+        block: InMemory,
+        first_row: int = 0,
+        W_mask: Array | None = None,
     ) -> Array:
         """W for the rows of `block`, with H held at `components`."""
         statistics = self.domain().checked_statistics(block, first_row=first_row)
-        return self.transform_checked(components, scale, block.source(), statistics)
+        own_mask = None if W_mask is None else W_mask[first_row:][: block.shape[0]]
+        return self.transform_checked(components, scale, block.source(None, own_mask), statistics)
 
     def transform_checked(
         self, components: Array, scale: Array | None, source: Source, statistics: Statistics

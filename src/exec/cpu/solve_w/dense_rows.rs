@@ -100,7 +100,7 @@ impl DenseRows {
                 if let Some((own, all)) = weights.as_mut().zip(x.entry_weights()) {
                     all.load(&(row..row + 1), &columns, own.view_mut());
                 }
-                search.begin(setting, task.guess(row));
+                search.begin(setting, task.guess(row), task.mask.row(row));
                 (*own_row, running) = (row, running + 1);
             }
             if running == 0 {

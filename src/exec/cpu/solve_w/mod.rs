@@ -16,6 +16,8 @@ mod prior;
 mod qr;
 mod rows;
 mod shortest;
+mod simplex;
+mod simplex_step;
 mod sparse_rows;
 mod task;
 mod triangle;
@@ -37,7 +39,9 @@ pub fn solve_w(
         return prior::solve(block, model, prior);
     }
     let x = block.read::<f64>(&model.scaling)?;
-    if model.loss.is_quadratic() {
+    if model.sums_to_one {
+        simplex::solve(&x, model)
+    } else if model.loss.is_quadratic() {
         least_squares::solve(&x, model, with_loss)
     } else {
         rows::solve(&x, model, guess, with_loss)

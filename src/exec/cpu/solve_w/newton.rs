@@ -5,9 +5,10 @@
 
 use super::hessian::{Curved, Hessian, Workspace};
 use super::point::{Point, RowValues, Setting};
-use crate::kernels::{curvatures, dots, model_change, row_loss, scan};
+use super::task::leave_out_unseen;
+use crate::kernels::{combine, curvatures, dots, model_change, row_loss, scan};
 use crate::matrix::{Statistics, padded};
-use crate::model::{Divergence, Terms};
+use crate::model::{Divergence, Mask, Terms};
 use crate::runtime::Result;
 
 /// Multiplicative steps before the first of Newton's, and the momentum of those in the middle.
@@ -83,6 +84,8 @@ pub struct Search {
     /// The factor of each entry's last multiplicative step.
     velocity: Vec<f64>,
     hessian: Hessian,
+    /// The components that the row's mask holds at zero.
+    pub barred: Vec<usize>,
 }
 
 impl Search {
@@ -101,13 +104,16 @@ impl Search {
             linear: vec![0.0; k],
             velocity: vec![0.0; k],
             hessian: Hessian::new(k)?,
+            barred: Vec::new(),
         })
     }
 
     /// Starts on the row that `x` holds, from `guess` if there is one.
-    pub fn begin(&mut self, setting: &Setting, guess: Option<&[f64]>) {
+    pub fn begin(&mut self, setting: &Setting, guess: Option<&[f64]>, mask: Mask) {
         self.steps = 0;
+        self.bar(setting, mask);
         self.sum_components(setting);
+        self.barred.iter().for_each(|&a| self.observed[a] = 0.0);
         let least = FAINT * self.statistics.sum / self.observed.len() as f64;
         for (a, w) in guess.into_iter().flat_map(|guess| setting.order.sorted(guess)).enumerate() {
             let is_kept = self.observed[a] > 0.0 && w * (self.observed[a] + self.linear[a]) > least;
@@ -117,6 +123,24 @@ impl Search {
             self.stage = Stage::Guess;
         } else {
             self.start_evenly(setting);
+        }
+    }
+
+    /// Lists the components that `mask` denies, and leaves out the entries that only they have.
+    fn bar(&mut self, setting: &Setting, mask: Mask) {
+        let (order, Point { w, model, .. }) = (&setting.order.0, &mut self.trial);
+        self.barred.clear();
+        self.barred.extend((0..mask.width()).filter(|&at| !mask.allows(0, order[at])));
+        if !self.barred.is_empty() {
+            let allowed = Vec::from_iter((0..w.len()).filter(|&at| mask.allows(0, order[at])));
+            w.fill(1.0);
+            combine(model, setting.basis, w, &allowed);
+            let mut x = self.x.0.values.view_mut();
+            leave_out_unseen(
+                setting.terms.divergence,
+                &mut x.values_mut()[..setting.basis.width()],
+                model,
+            );
         }
     }
 
@@ -168,6 +192,9 @@ impl Search {
                 denominator[a]
             };
             denominator[a] = of_entries + self.linear[a] + penalty.l1[a] + penalty.l2[a] * w[a];
+        }
+        for &a in &self.barred {
+            (numerator[a], denominator[a]) = (0.0, 1.0);
         }
         match self.stage {
             Stage::Optimum => return false,

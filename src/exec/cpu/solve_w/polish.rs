@@ -48,7 +48,7 @@ impl Polish {
             None => Box::new(Steps::new(search.trial.w.len(), self.longest)?),
         };
         let (x, unit) = (search.x.view(), search.statistics.least_positive);
-        let row = Row { x, unvisited: &search.linear, unit, setting };
+        let row = Row { x, unvisited: &search.linear, barred: &search.barred, unit, setting };
         self.steps.insert(steps).run(&row, &mut search.trial, workers)
     }
 }
@@ -57,6 +57,8 @@ struct Row<'a> {
     x: Weighted<&'a [f64]>,
     /// The slope of the loss over the entries that x leaves out.
     unvisited: &'a [f64],
+    /// The components that stay at zero.
+    barred: &'a [usize],
     /// The least positive x, against which the model is measured where x is zero.
     unit: f64,
     setting: &'a Setting<'a>,
@@ -160,7 +162,7 @@ impl Steps {
         dots(numerator, *basis, &self.numerator);
         dots(denominator, *basis, &self.denominator);
         let known = self.used.len();
-        for a in 0..w.len() {
+        for a in (0..w.len()).filter(|a| !row.barred.contains(a)) {
             let is_held = numerator[a] < HELD * (denominator[a] + row.unvisited[a] + penalty.l1[a]);
             if (w[a] > 0.0 || !is_held) && self.used[..known].binary_search(&a).is_err() {
                 self.used.push(a);

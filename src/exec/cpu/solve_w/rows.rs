@@ -66,7 +66,7 @@ pub fn solve(
     let total = if let Some(sparse) = sparse {
         let scratch = || SparseRows::new(k, longest, is_weighted);
         partition.reduce(workers, out, scratch, zero, |searches, loss, rows, w| {
-            let task = &mut Task { rows, w, has_guess, row_weights, loss };
+            let task = &mut Task { rows, w, has_guess, row_weights, mask: x.w_mask, loss };
             searches.solve((sparse, h.view()), &setting, task, workers)
         })
     } else {
@@ -75,7 +75,7 @@ pub fn solve(
         let partition = partition.no_shorter_than(TASK_ROWS.min(n / FEWEST_TASKS)).untiled();
         let scratch = || DenseRows::new((n, m), k, is_weighted);
         partition.reduce(workers, out, scratch, zero, |searches, loss, rows, w| {
-            let task = &mut Task { rows, w, has_guess, row_weights, loss };
+            let task = &mut Task { rows, w, has_guess, row_weights, mask: x.w_mask, loss };
             searches.solve((x, &basis), &setting, task)
         })
     }?;

@@ -55,7 +55,7 @@ impl SparseRows {
             }
             let basis = self.basis.scratch(h.width(), entries).into_view();
             let (search, setting) = (&mut self.search, &Setting { basis, ..*setting });
-            search.begin(setting, task.guess(row));
+            search.begin(setting, task.guess(row), task.mask.row(row));
             loop {
                 let Point { w, model, numerator, denominator } = &mut search.trial;
                 let [entry_numerator, entry_denominator] = &mut self.gradient;

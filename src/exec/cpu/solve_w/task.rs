@@ -3,7 +3,7 @@
 use super::newton::Search;
 use super::point::Setting;
 use crate::matrix::PanelMut;
-use crate::model::Loss;
+use crate::model::{Divergence, Loss, Mask};
 use std::ops::Range;
 
 pub struct Task<'a> {
@@ -13,6 +13,7 @@ pub struct Task<'a> {
     pub has_guess: bool,
     /// Of all the block's rows.
     pub row_weights: Option<&'a [f64]>,
+    pub mask: Mask<'a>,
     pub loss: &'a mut f64,
 }
 
@@ -32,4 +33,11 @@ impl Task<'_> {
 /// Whether no component has this column of H. No W can explain it, so its entries are left out.
 pub fn is_unseen(loss: Loss, column: &[f64]) -> bool {
     loss.divergence.is_steep_at_zero() && column.iter().all(|&value| value == 0.0)
+}
+
+/// The same for one row, whose `model` uses every component that it may.
+pub fn leave_out_unseen(divergence: Divergence, x: &mut [f64], model: &[f64]) {
+    if divergence.is_steep_at_zero() {
+        x.iter_mut().zip(model).filter(|(_, y)| **y == 0.0).for_each(|(x, _)| *x = f64::NAN);
+    }
 }

@@ -53,9 +53,16 @@ pub fn solve(block: &mut Block, model: &Model<f64>, prior: &Prior) -> Result<(Fa
         partition.reduce(workers, w.view_mut(), scratch, zero, |scratch, loss, rows, mut w| {
             let (row, solved, values) = scratch;
             for (local, i) in rows.enumerate() {
+                let is_allowed = |at: usize| x.w_mask.allows(i, order[at]);
+                let is_reached = |j: usize| {
+                    x.w_mask.is_absent()
+                        || !divergence.is_steep_at_zero()
+                        || (0..k).any(|at| is_allowed(at) && h[(j, at)] > 0.0)
+                };
                 let observed = |(place, (j, x)): (usize, (usize, &f64))| {
                     let weight = entry_weights.map_or(1.0, |all| all.at(i, place));
-                    (is_seen[j] && !x.is_nan()).then(|| (h.view().padded_row(j), x / level, weight))
+                    (is_seen[j] && is_reached(j) && !x.is_nan())
+                        .then(|| (h.view().padded_row(j), x / level, weight))
                 };
                 if let Some(sparse) = sparse {
                     let (columns, values) = sparse.row(i);
@@ -71,9 +78,10 @@ pub fn solve(block: &mut Block, model: &Model<f64>, prior: &Prior) -> Result<(Fa
                     x.load(&(i..i + 1), &(0..m), values.view_mut());
                     row.set(values.row(0).iter().enumerate().enumerate().filter_map(observed));
                 }
+                (0..k).filter(|&at| !is_allowed(at)).for_each(|at| row.bar(at));
                 *loss += row.solve(solved, workers)? * x.weight(i);
                 for ((&a, solved), mean) in order.iter().zip(&*solved).zip(&means) {
-                    w.row_mut(local)[a] = solved * mean;
+                    w.row_mut(local)[a] = if x.w_mask.allows(i, a) { solved * mean } else { 0.0 };
                 }
             }
             Ok(())

@@ -76,6 +76,12 @@ impl<'a> Row<'a> {
         transpose(basis, self.upright.view().slice(0..self.count));
     }
 
+    /// Takes a component out of the row's model.
+    pub fn bar(&mut self, component: usize) {
+        (0..self.count).for_each(|entry| self.upright[(entry, component)] = 0.0);
+        self.basis.scratch(self.every.len(), self.count).row_mut(component).fill(0.0);
+    }
+
     /// Writes the optimum to `w`, and returns its loss.
     pub fn solve(&mut self, w: &mut [f64], workers: &Workers) -> Result<f64> {
         let Self { trusted: [ref barriers, ref springs], count, ref every, .. } = *self;
