@@ -14,6 +14,7 @@ from ._estimators.nmf.bootstrap_result import BootstrapResult
 from ._estimators.nmf.consensus import ConsensusNMF
 from ._estimators.nmf.estimator import NMF
 from ._estimators.nmf.function import non_negative_factorization
+from ._estimators.nmf.min_volume import MinVolumeNMF
 from ._estimators.nmf.online import OnlineNMF
 from ._estimators.nmf.online_minibatch import MiniBatchNMF
 from ._estimators.nmf.rank import select_rank
@@ -28,6 +29,7 @@ __all__ = [
     "ConsensusNMF",
     "CsrMatrix",
     "IncrementalPCA",
+    "MinVolumeNMF",
     "MiniBatchNMF",
     "OjaPCA",
     "OnlineNMF",
