@@ -58,7 +58,7 @@ impl Minimiser<'_> {
 
     fn run_in<T: Real>(&mut self, source: &mut Source) -> Result<Minimum<f64>> {
         let Self { problem, starter, init, limits, purpose, .. } = *self;
-        let size = sample_size(source, problem, starter.k);
+        let size = sample_size(source, problem, starter.k).filter(|_| !matches!(init, Init::Spa));
         let Some(size) = size.filter(|_| !matches!(init, Init::Given { .. })) else {
             // On all the rows of a tall matrix, the search would cost more than a whole new fit.
             self.purpose = if size.is_some() { Purpose::Trial } else { purpose };

@@ -36,7 +36,12 @@ pub fn sample_size(source: &Source, problem: &Problem, k: usize) -> Option<usize
     let per_component = if problem.loss.is_quadratic() { ROWS.0 } else { ROWS.1 };
     let size = (k as f64 * per_component.max(ENTRIES * columns as f64 / per_row)).max(FEWEST_ROWS);
     // Of what goes with a row, only its sample weight travels with a sample.
-    let is_plain = problem.loss.missing == Missing::None && source.batches.is_none();
+    let is_plain = problem.loss.missing == Missing::None
+        && source.batches.is_none()
+        && !problem.constraint.is_masked;
+    // The corners of a simplex are set by its outermost rows, which a sample lacks.
+    let is_plain =
+        is_plain && !problem.constraint.sums_to_one && problem.normalization.volume.is_none();
     (is_plain && TALL * size <= rows as f64).then_some(size as usize)
 }
 

@@ -4,6 +4,7 @@
 //! and answers with sums, which are added in the order of the rows.
 
 mod batches;
+mod extremes;
 mod loudness;
 mod products;
 mod sample;
@@ -14,6 +15,7 @@ mod w;
 
 pub use crate::runtime::Sums;
 pub use batches::*;
+pub use extremes::*;
 pub use loudness::*;
 pub use products::*;
 pub use sample::*;
@@ -29,7 +31,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// Raise this whenever a pass or its sums change their fields or their meaning.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
 
 /// One visit to every block.
 pub trait Pass: Serialize + DeserializeOwned {
@@ -50,6 +52,7 @@ macro_rules! with_every_pass {
             RowGram: RowGram<'_> => Factor<f64>,
             ScoreTotals: ScoreTotals<'_> => ColumnTotals,
             Load: Load<'_> => Pieces<f64>,
+            FarthestRow: FarthestRow<'_> => Farthest,
             SolveW: SolveW<'_> => SolvedW,
             RescaleW: RescaleW => (),
             KeptW: KeptW => (),

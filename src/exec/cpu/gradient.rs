@@ -3,7 +3,7 @@
 use super::{FusedProduct, Rows, Stored};
 use crate::kernels::{
     EntryFactors, EntrySums, PriorTerms, Strided, Write, add_outer, dense_terms, dots,
-    gather_terms, multiply, rescale, scatter_terms, transpose,
+    gather_terms, multiply, scatter_terms, transpose,
 };
 use crate::linalg::{RatioStep, inner};
 use crate::matrix::{ColumnTotals, Factor, Panel, PanelMut, Tallies, Weighted, padded};
@@ -158,7 +158,7 @@ impl<T: Real> Entries<'_, T> {
                 let [mut numerator, mut denominator] =
                     sums.each_mut().map(|all| all.scratch(rows.len(), k));
                 if let Some(step) = step {
-                    step.accelerate(w.reborrow(), previous);
+                    step.accelerate(w.reborrow(), previous, x.w_mask.slice(rows.clone()));
                 }
                 if component_sums.is_some() {
                     found.totals[0]
@@ -181,8 +181,8 @@ impl<T: Real> Entries<'_, T> {
                     prior.add_gradient(tiles, step.map_or(1.0, |step| step.rule.exponent));
                 }
                 if let Some(step) = step {
-                    let denominator = has_denominator.then(|| denominator.view());
-                    rescale(w.reborrow(), numerator.view(), denominator, &step.rule);
+                    let parts = [numerator.reborrow(), denominator.reborrow()];
+                    step.apply(w.reborrow(), parts, has_denominator, x.w_mask.slice(rows.clone()));
                 }
                 if let Some(prior) = prior {
                     prior.add_means(&mut found.means, w.view());
@@ -226,7 +226,8 @@ impl<T: Real> Entries<'_, T> {
                         [a, b, &mut *previous]
                     }
                     .map(|all| all.scratch(rows.len(), k));
-                    step.accelerate(w.reborrow(), Some(previous));
+                    let mask = self.x.w_mask.slice(rows.clone());
+                    step.accelerate(w.reborrow(), Some(previous), mask);
                     let is_last = done + 1 == steps.len();
                     if is_last && !has_denominator && self.sparse().is_some() {
                         dots(losses, w.view(), masses.view().values());
@@ -243,12 +244,7 @@ impl<T: Real> Entries<'_, T> {
                         Needed::Both,
                         is_last.then_some(&mut *losses),
                     )?;
-                    rescale(
-                        w.reborrow(),
-                        numerator.view(),
-                        has_denominator.then(|| denominator.view()),
-                        &step.rule,
-                    );
+                    step.apply(w.reborrow(), [numerator, denominator], has_denominator, mask);
                 }
                 Ok(())
             },

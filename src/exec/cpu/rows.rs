@@ -7,7 +7,7 @@ use crate::matrix::{
     Csr, EntryWeights, Factor, Index, Matrix, PanelMut, Storage, Weighted, padded, transpose,
     with_indices, with_storage,
 };
-use crate::model::Scaling;
+use crate::model::{Mask, Scaling};
 use crate::runtime::{Partition, Real, Result, TILE_ROWS, TOUCH, Workers, nothing};
 use ndarray::{ArrayView2, s};
 use std::ops::Range;
@@ -27,6 +27,7 @@ pub struct Rows<'a, 'u, T> {
     pub batch_labels: Option<&'a [u32]>,
     /// Each batch's background times the factor that the pass multiplies by, if it brought them.
     pub shifts: Option<&'u Factor<T>>,
+    pub w_mask: Mask<'a>,
     pub workers: Workers<'a>,
 }
 

@@ -47,7 +47,7 @@ impl<T: Real> RoughW<'_, T> {
         let fused = FusedProduct { row_work: step.row_work(k), forward: h, own: w, back: None };
         let (out, scratch) = (&mut losses[..], || StepScratch::new(k));
         x.fused_product(fused, out, scratch, nothing, |scratch, (), rows, b, (mut w, losses)| {
-            step.apply(w.reborrow(), b, None, scratch);
+            step.apply(w.reborrow(), b, x.w_mask.slice(rows.clone()), None, scratch)?;
             let mut fitted = scratch.tile.scratch(rows.len(), k);
             multiply(fitted.reborrow(), w.view(), gram.view(), Write::Replace);
             x.quadratic_losses(&rows, [w.view(), fitted.view(), b], losses)
