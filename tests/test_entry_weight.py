@@ -50,7 +50,7 @@ def test_transform_is_scipys_weighted_nnls(dtype, k):
     X = (X - 0.3 * np.random.default_rng(1).random(X.shape)).astype(dtype)
     weights[::3, ::4] = 0
     W = NMF.from_components(H, allow_negative=True).transform(X, entry_weight=weights)
-    expected = [nnls((H * root).T, x * root)[0] for x, root in zip(X, np.sqrt(weights))]
+    expected = [nnls((H * root).T, x * root)[0] for x, root in zip(X, weights**0.5, strict=True)]
     assert W.dtype == dtype
     np.testing.assert_allclose(W, expected, rtol=1e-8 if dtype == np.float64 else 1e-5, atol=1e-9)
 

@@ -11,6 +11,14 @@ use crate::runtime::{Real, Result, Workers};
 pub struct Limits {
     pub max_iterations: usize,
     pub tolerance: f64,
+    /// The iterations that together must gain less than the tolerance.
+    pub window: usize,
+}
+
+impl Limits {
+    pub const fn new(max_iterations: usize, tolerance: f64) -> Self {
+        Self { max_iterations, tolerance, window: 5 }
+    }
 }
 
 /// What a solver needs from its caller as it runs.
@@ -34,6 +42,8 @@ pub struct Fit {
     pub backgrounds: Option<Backgrounds>,
     /// The length of each column of W.
     pub w_lengths: Vec<f64>,
+    /// The sums of the first, second and fourth powers of each column of W.
+    pub w_powers: Option<[Vec<f64>; 3]>,
     pub error: f64,
     /// By which fits of the same X compare, on the scale of the error. It counts the penalties or,
     /// under a prior, the evidence.

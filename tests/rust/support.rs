@@ -92,7 +92,7 @@ impl Checked {
     pub fn to_sprs(&self) -> CsMat<f64> {
         let layout = self.pattern.layout();
         let pointers = (0..=layout.shape().0).map(|row| layout.entries_before(row)).collect();
-        let indices = layout.indices().iter().map(|&index| index as usize).collect();
+        let indices = layout.indices().columns().collect();
         CsMat::new(layout.shape(), pointers, indices, self.values.clone())
     }
 }

@@ -66,6 +66,7 @@ mod products;
 mod row_model;
 mod row_systems;
 mod scan;
+mod simplex;
 mod small;
 mod tridiagonal;
 mod updates;
@@ -143,7 +144,7 @@ impl<T: Real> Sparse<T> {
 
     fn get(&self, row: usize, column: usize) -> Option<f64> {
         let (columns, values) = self.view().row(row);
-        columns.binary_search(&(column as u32)).ok().map(|entry| values[entry].wide())
+        columns.columns().position(|stored| stored == column).map(|entry| values[entry].wide())
     }
 }
 
