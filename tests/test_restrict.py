@@ -24,6 +24,7 @@ NON_NEGATIVE = [
     rf.NMF(3, random_state=0),
     rf.NMF(3, scale="std", random_state=0, fixed_components=X.iloc[:1, ::-1]),
     rf.ConsensusNMF(3, n_runs=3, scale="std", random_state=0),
+    rf.MinVolumeNMF(3, random_state=0),
     rf.OnlineNMF(3, scale="std", random_state=0),
     rf.MiniBatchNMF(3, random_state=0),
 ]

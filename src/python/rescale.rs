@@ -98,9 +98,9 @@ fn mapped_values<T: Real>(
                 steps(rows, TILE_ROWS).try_for_each(|rows| {
                     for i in rows {
                         let (columns, stored) = x.row(i);
-                        let entries = columns.iter().zip(stored);
-                        for (out, (&j, x)) in out.take_rows(columns.len()).iter_mut().zip(entries) {
-                            *out = T::of(map(i, j as usize, x.wide()));
+                        let entries = columns.columns().zip(stored);
+                        for (out, (j, x)) in out.take_rows(columns.len()).iter_mut().zip(entries) {
+                            *out = T::of(map(i, j, x.wide()));
                         }
                     }
                     workers.check()
