@@ -59,13 +59,19 @@ def test_scikit_learn_checks(estimator, check):
 def with_losers(runs):
     """These runs, and as many that agree with each other and fit a little worse."""
     losers = np.tile(np.random.default_rng(3).random(runs.shape[1:]), (len(runs), 1, 1))
-    return np.concatenate([runs, losers]), np.repeat([1, 1.001], len(runs))
+    return np.concatenate([runs, losers]), np.repeat([1, 1.02], len(runs))
 
 
 def test_the_best_runs_in_any_order_give_the_medians_of_their_sets():
     runs, shuffled = shuffled_runs(H, 9, noise=0.1)
     found = medians(*with_losers(shuffled), 0.5)
     np.testing.assert_allclose(found[order_of(found, H)], unit(np.median(runs, axis=0)), atol=1e-12)
+
+
+def test_among_minima_that_tie_the_commonest_wins():
+    runs, _ = with_losers(shuffled_runs(H, 6)[0])
+    found = medians(runs[:10], np.repeat([1.001, 1], [6, 4]), 0.5)
+    np.testing.assert_allclose(found[order_of(found, H)], H, atol=0.02)
 
 
 def test_one_good_run_outvotes_any_number_of_failed_ones():

@@ -79,7 +79,9 @@ def test_a_docstring_example_gives_its_output(example):
     run_doctest(example)
 
 
-@pytest.mark.parametrize("module", [rankfold, rankfold.plot], ids=lambda module: module.__name__)
+@pytest.mark.parametrize(
+    "module", [rankfold, rankfold.plot, rankfold.tl], ids=lambda module: module.__name__
+)
 def test_every_public_class_and_function_has_an_example(module):
     public = (getattr(module, name) for name in module.__all__)
     missing = [item for item in public if callable(item) and ">>>" not in inspect.getdoc(item)]

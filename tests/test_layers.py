@@ -16,7 +16,7 @@ LAYERS = [
     {"_sources"},
     {"_input"},
     {"_estimators", "_io", "_storage"},
-    {"plot"},
+    {"plot", "tl"},
 ]
 
 

@@ -2,7 +2,7 @@
 
 import sys as _sys
 
-from . import plot
+from . import plot, tl
 from ._core.sparse import CsrMatrix
 from ._estimators.linear.incremental import IncrementalPCA
 from ._estimators.linear.oja import OjaPCA
@@ -42,6 +42,7 @@ __all__ = [
     "plot",
     "randomized_svd",
     "select_rank",
+    "tl",
 ]
 
 # A pickle names a class by its module: this one, wherever the class is defined.

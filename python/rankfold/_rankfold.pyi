@@ -27,6 +27,7 @@ __all__ = [
     "__version__",
     "add_sums",
     "available_cores",
+    "back_product",
     "batch_sums",
     "ensure_room",
     "exact_svd",
@@ -39,10 +40,12 @@ __all__ = [
     "randomized_triplets",
     "rough_singular_values",
     "scale_batches",
+    "scaled_rows",
     "score_squares",
     "scores",
     "simd_level",
     "squared_lengths",
+    "standardized",
     "successive_projection",
 ]
 
@@ -152,6 +155,11 @@ def rough_singular_values(
 def successive_projection(
     source: Source, k: int, seed: int, gain: Array | None = None
 ) -> Array: ...
+def scaled_rows(matrix: Matrix, gain: Array, threads: int) -> Matrix: ...
+def standardized(
+    matrix: Matrix, offset: Array, gain: Array, limit: float, threads: int
+) -> Matrix: ...
+def back_product(source: Source, vectors: Array) -> Array: ...
 def add_sums(earlier: bytes, later: bytes) -> bytes: ...
 
 @final
@@ -325,6 +333,7 @@ class NmfSolver:
         tol: float,
         robust: float | None = None,
         sum_to_one: bool = False,
+        stays_at_ties: bool = False,
     ) -> Self: ...
     def fit(
         self,

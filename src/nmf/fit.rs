@@ -42,6 +42,8 @@ pub struct Job<'a> {
     pub repeats: Option<f64>,
     /// Only if the loss is quadratic.
     pub volume: Option<Volume>,
+    /// Whether a minimum is left only for one that is clearly better.
+    pub stays_at_ties: bool,
 }
 
 /// Refuses at once a factorization whose factors cannot fit.
@@ -189,6 +191,7 @@ impl Job<'_> {
             limits,
             purpose,
             is_single: self.is_single,
+            stays_at_ties: self.stays_at_ties,
             tied: None,
             report: &report,
             losses: Vec::new(),

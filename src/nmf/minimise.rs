@@ -46,6 +46,8 @@ pub struct Minimiser<'a> {
     pub report: &'a dyn Fn(f64) -> Result<()>,
     /// After each iteration that counts against the limit.
     pub losses: Vec<f64>,
+    /// As [`exchange`] takes it.
+    pub stays_at_ties: bool,
     /// As [`exchange`] gives it.
     pub tied: Option<Factor<f64>>,
 }
@@ -176,7 +178,8 @@ impl Minimiser<'_> {
 
     fn exchange<T: Real>(&mut self, source: &mut Source, best: &mut Minimum<T>) -> Result<bool> {
         let mut tied = None;
-        let has_moved = exchange(source, self.problem, best, self.loose(), &mut tied)?;
+        let has_moved =
+            exchange(source, self.problem, best, self.loose(), self.stays_at_ties, &mut tied)?;
         self.tied = tied.map(|tied| tied.cast()).transpose()?;
         Ok(has_moved)
     }

@@ -11,6 +11,7 @@ mod nmf_fit;
 mod oja;
 mod online;
 mod remote;
+mod rescale;
 mod source;
 mod svd;
 mod unmixing;
@@ -31,6 +32,7 @@ mod _rankfold {
         oja::{OjaRule, OjaSummary, oja_sequential},
         online::{OnlineMemory, OnlineRule},
         remote::{PyBlockState, add_sums},
+        rescale::{back_product, scaled_rows, standardized},
         source::{PyMoments, PySource, PyStatistics},
         svd::{PySpectrum, exact_svd, quadratic_form, randomized_svd, score_squares, scores},
         svd::{orthonormal_columns, randomized_triplets},

@@ -32,13 +32,14 @@ pub struct NmfSolver {
     strengths: Strengths,
     limits: Limits,
     sums_to_one: bool,
+    stays_at_ties: bool,
 }
 
 #[pymethods]
 impl NmfSolver {
     /// `on_w` and `on_h` are each factor's L1 and L2 penalties, and `robust` is Huber's threshold.
     #[new]
-    #[pyo3(signature = (*, solver, beta, missing, on_w, on_h, max_iter, tol, robust=None, sum_to_one=false))]
+    #[pyo3(signature = (*, solver, beta, missing, on_w, on_h, max_iter, tol, robust=None, sum_to_one=false, stays_at_ties=false))]
     #[allow(clippy::too_many_arguments)]
     fn new(
         solver: &str,
@@ -50,6 +51,7 @@ impl NmfSolver {
         tol: f64,
         robust: Option<f64>,
         sum_to_one: bool,
+        stays_at_ties: bool,
     ) -> PyResult<Self> {
         let unknown = |name: &str| Err(PyValueError::new_err(format!("Unknown setting {name:?}.")));
         let method = match solver {
@@ -74,6 +76,7 @@ impl NmfSolver {
             strengths: Strengths { on_w, on_h },
             limits,
             sums_to_one: sum_to_one,
+            stays_at_ties,
         })
     }
 
@@ -357,6 +360,7 @@ impl NmfSolver {
             is_single: false,
             repeats: None,
             volume: None,
+            stays_at_ties: self.stays_at_ties,
         }
     }
 }

@@ -131,6 +131,7 @@ impl Online {
             is_single: false,
             repeats: None,
             volume: None,
+            stays_at_ties: false,
         };
         Ok(job
             .find_components(&mut rows.source, init, seed, Purpose::Answer, &|_| Ok(()))?

@@ -55,6 +55,7 @@ pub fn exchange<T: Real>(
     problem: &Problem,
     best: &mut Minimum<T>,
     Limits { max_iterations, tolerance, .. }: Limits,
+    stays_at_ties: bool,
     tied: &mut Option<Factor<T>>,
 ) -> Result<bool> {
     let (columns, k) = best.start.components.shape();
@@ -76,10 +77,17 @@ pub fn exchange<T: Real>(
             Ok::<_, Error>(reached)
         };
         let larger = iterate(source, start, iterations, 0.0)?;
+        let stays = stays_at_ties && dead.is_empty();
+        let least_gain = if stays { TIE.max(tolerance) } else { tolerance };
+        if stays && size > SMALL && !is_better(problem, &larger, best, least_gain) {
+            // What the newcomers could not gain together, fewer components will not.
+            source.run(&KeptW::Restore)?;
+            break;
+        }
         let trial = pruned(source, problem, &larger.start, k, !dead.is_empty(), insists)?
             .map(|start| iterate(source, start, max_iterations, HASTE * tolerance))
             .transpose()?;
-        if let Some(trial) = trial.filter(|trial| is_better(problem, trial, best, tolerance)) {
+        if let Some(trial) = trial.filter(|trial| is_better(problem, trial, best, least_gain)) {
             let is_tie = !is_better(problem, &trial, best, TIE);
             let left = std::mem::replace(best, trial).start.components;
             (*tied, failures, has_moved) = (is_tie.then(|| tied.take().unwrap_or(left)), 0, true);

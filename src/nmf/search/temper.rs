@@ -63,7 +63,7 @@ pub fn tempered<T: Real>(
                 warmed(source, starter, problem, init)
             }?;
             let mut reached = descend_quietly(source, problem, start, limits)?;
-            exchange(source, problem, &mut reached, limits, &mut None)?;
+            exchange(source, problem, &mut reached, limits, false, &mut None)?;
             descend_quietly(source, problem, reached.start, patient)
         })?;
         budget = budget.saturating_sub(reached.iterations);

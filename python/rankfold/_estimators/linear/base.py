@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Self
 
+import numpy as np
+
 from ..._core.data import Data
 from ..._core.types import Array, MatrixLike
 from ..base import Estimator
@@ -107,6 +109,10 @@ class LinearModel(Estimator):
 
     def _scores_of(self, data: Data) -> Array:
         projection = self._projection()
+        if self._is_restricted():
+            # Parts of orthonormal components are not orthonormal: the scores are least squares.
+            duals = np.linalg.pinv(projection.components).T
+            projection = projection._replace(components=duals)
         return data.map_rows(partial(Projection.apply, projection), len(projection.components))
 
     def _report(self, count: int, passes: int) -> None:

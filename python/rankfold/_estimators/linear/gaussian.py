@@ -27,7 +27,7 @@ class PrincipalModel(LinearModel):
         array([[4.]])
         """
         self._check_fitted()
-        return self._spectral_matrix(self._variances(), self.noise_variance_)
+        return _spectral_matrix(*self._axes_and_variances(), self.noise_variance_)
 
     def get_precision(self) -> Array:
         """Return the inverse of the model's covariance, or its pseudo-inverse if it is singular.
@@ -41,18 +41,18 @@ class PrincipalModel(LinearModel):
         """
         self._check_fitted()
         elsewhere = 1 / self.noise_variance_ if self.noise_variance_ > 0 else 0.0
-        return self._spectral_matrix(inverse_or_zero(self._variances()), elsewhere)
+        axes, variances = self._axes_and_variances()
+        return _spectral_matrix(axes, inverse_or_zero(variances), elsewhere)
 
-    def _variances(self) -> Array:
-        return np.maximum(self.explained_variance_, self.noise_variance_, dtype=np.float64)
-
-    def _spectral_matrix(self, along: Array, elsewhere: float) -> Array:
-        """The matrix with eigenvalues `along` the components, and `elsewhere` beside them."""
-        components = self._components()
-        ensure_room(float(components.itemsize) * components.shape[1] ** 2)
-        matrix = (components.T * (along - elsewhere).astype(components.dtype)) @ components
-        matrix.flat[:: len(matrix) + 1] += elsewhere
-        return matrix
+    def _axes_and_variances(self) -> tuple[Array, Array]:
+        """Orthonormal axes of the Gaussian. Those of a restricted one are not its components."""
+        components, noise = self._components(), self.noise_variance_
+        variances = np.maximum(self.explained_variance_, noise, dtype=np.float64)
+        if not self._is_restricted():
+            return components, variances
+        loadings = components * np.sqrt(variances - noise)[:, None]
+        _, values, axes = np.linalg.svd(loadings, full_matrices=False)
+        return axes, values**2 + noise
 
     def _mean(self) -> Array:
         """`mean_`, to full precision unless the user has changed it."""
@@ -69,3 +69,11 @@ class PrincipalModel(LinearModel):
             deviations if self.whiten else None,
             spread=deviations.min(initial=np.inf),
         )
+
+
+def _spectral_matrix(axes: Array, along: Array, elsewhere: float) -> Array:
+    """The matrix with eigenvalues `along` the axes, and `elsewhere` beside them."""
+    ensure_room(float(axes.itemsize) * axes.shape[1] ** 2)
+    matrix = (axes.T * (along - elsewhere).astype(axes.dtype)) @ axes
+    matrix.flat[:: len(matrix) + 1] += elsewhere
+    return matrix

@@ -144,7 +144,8 @@ class PCA(PrincipalModel):
         array([-1.61, -3.61])
         """
         data = self._read_as_fitted(X)
-        density = Density(self._components(), self._mean(), self._variances(), self.noise_variance_)
+        axes, variances = self._axes_and_variances()
+        density = Density(axes, self._mean(), variances, self.noise_variance_)
         return data.map_rows(density.logarithms, 1)[:, 0]
 
     def score(self, X: MatrixLike, y: object = None) -> float:

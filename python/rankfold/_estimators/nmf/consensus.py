@@ -36,7 +36,7 @@ from .start import Start, fixed_factor, plan_start
 class ConsensusNMF(Annotated):
     """NMF whose components are what the best of many fits from random starts agree on.
 
-    The components of the third of the runs that fit best are matched one to one, by their cosines.
+    The components of the runs within 1% of the least error are matched one to one by their cosines.
     In each matched set the outliers are dropped and the median of the rest is taken. One more fit
     starts from the medians, and every run is then compared with its result.
 
@@ -319,7 +319,10 @@ class ConsensusNMF(Annotated):
         with data.open(sample_weight) as source:
             scaled = scaled_statistics(data, source, settings, batching.scale)
             repeats = repeats_for_prior(self.prior, settings, sample_weight, unit)
-            job = Batch(data, source, scaled, settings, total_weight, repeats)
+            # Among minima that tie, the lowest tends to spend a component on one odd row. The one
+            # that most starts reach is the better answer.
+            staying = settings._replace(stays_at_ties=True)
+            job = Batch(data, source, scaled, staying, total_weight, repeats)
             fits = [] if kept else job.restarts(start, n_runs, self.random_state, self.verbose)
             runs = kept or Runs.of(fits, data.dtype, unit)
             if kept:

@@ -11,11 +11,6 @@ from ..._core.types import Array
 #: Unit vectors on this grid have inner products that float64 holds exactly, partial sums
 #: included. So the matching cannot depend on how BLAS shares a product among its threads.
 GRID = 2.0**-25
-#: The share of the runs that vote: those of least error. More would let a common minimum outvote
-#: a better one, and fewer would let a chance one decide between minima that tie.
-VOTERS = 1 / 3
-#: Errors this many times apart differ only by rounding.
-EQUAL = 1 + 1e-9
 #: A fit whose error is this many times another's has failed beside it.
 FAILED = 1.01
 #: How many runs are each tried as the pattern that the others match.
@@ -50,8 +45,7 @@ def bytes_to_combine(n_runs: int, k: int, n_features: int) -> float:
 
 def medians(runs: Array, errors: Array, outlier_distance: float) -> Array:
     """The consensus of the best of `runs`, which has shape (n_runs, k, n_features)."""
-    cutoff = min(EQUAL * np.quantile(errors, VOTERS), FAILED * errors.min())
-    voters = np.flatnonzero(errors <= cutoff)
+    voters = np.flatnonzero(errors <= FAILED * errors.min())
     _, k, n_features = runs.shape
     directions, lengths = _directions(runs[voters].reshape(-1, n_features))
     cosines = _cosines(directions)

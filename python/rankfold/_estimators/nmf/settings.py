@@ -67,6 +67,8 @@ class Settings(NamedTuple):
     #: How the scales of a new batch are found, if the fit had batches.
     scale: str | None = None
     sum_to_one: bool = False
+    #: Whether a fit leaves a minimum only for one that is clearly better.
+    stays_at_ties: bool = False
 
     @property
     def is_penalised(self) -> bool:
@@ -117,6 +119,7 @@ class Settings(NamedTuple):
             tol=self.tol,
             robust=self.robust,
             sum_to_one=self.sum_to_one,
+            stays_at_ties=self.stays_at_ties,
         )
 
     def permutation(self) -> Callable[[int], Array] | None:
