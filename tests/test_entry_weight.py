@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 from scipy.optimize import minimize, nnls
 
-from rankfold import NMF, load
+from rankfold import NMF, ConsensusNMF, load, select_rank
 
 BETAS = [2, 1, 0, 0.5, 1.5, 3]
 
@@ -172,6 +172,26 @@ def test_weights_go_with_missing_entries_and_their_prior(is_sparse):
     W = model.fit_transform(X, entry_weight=weights)
     assert worst_cosine(model.components_, H) > 0.99
     np.testing.assert_allclose(model.transform(X, entry_weight=weights), W, rtol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"robust": 4, "allow_negative": True}])
+def test_consensus_takes_weights(options):
+    X, weights, H = measured(rows=200, columns=60)
+    X[::17, ::5], weights[::17, ::5] = 1e5, 0
+    model = ConsensusNMF(3, n_runs=5, consensus_matrix=True, random_state=0, **options)
+    W = model.fit_transform(X, entry_weight=weights)
+    assert worst_cosine(model.components_, H) > 0.99
+    np.testing.assert_allclose(model.transform(X, entry_weight=weights), W, atol=1e-7)
+    loss = huber(np.sqrt(weights) * (X - W @ model.components_), options.get("robust", 1e99))
+    np.testing.assert_allclose([model.reconstruction_err_, *model.run_errors_], loss**0.5, 1e-3)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_weights_show_the_rank_that_wild_values_hide(form):
+    X, weights, _ = measured(rows=150, columns=40)
+    X[::7, ::3], weights[::7, ::3] = 1e3, 0
+    options = {"n_folds": 5, "consensus": 2, "random_state": 0}
+    assert select_rank(X, range(1, 6), entry_weight=form(weights), **options).best_rank == 3
 
 
 def test_a_frame_of_weights_is_matched_by_name():

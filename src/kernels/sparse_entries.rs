@@ -5,7 +5,7 @@
 
 use super::entries::unobserved;
 use super::indexed::{Width, with_width};
-use crate::matrix::{Csr, Indices, Panel, PanelMut, Weighted};
+use crate::matrix::{Csr, Index, Indices, Panel, PanelMut, Weighted, with_indices};
 use crate::model::{Divergence, Terms};
 use crate::runtime::{Real, Split, steps};
 use crate::simd::{Isa, MAX_LANES, Pack, dispatch};
@@ -132,7 +132,9 @@ impl<'a, T: Real> Gradient<'a, T> {
         let (indices, values) = x.at(last..x.layout().stored());
         // A matrix with any entry has a column 0.
         let (mut last_indices, mut last_values) = ([0; 2 * MAX_LANES], [T::zero(); 2 * MAX_LANES]);
-        last_indices.iter_mut().zip(indices.columns()).for_each(|(copy, at)| *copy = at as u32);
+        with_indices!(indices, all => for (copy, at) in last_indices.iter_mut().zip(all) {
+            *copy = at.at() as u32;
+        });
         last_values[..values.len()].copy_from_slice(values);
         Self {
             x,

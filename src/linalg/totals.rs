@@ -112,7 +112,7 @@ pub fn quadratic_loss(squares: f64, cross: f64, one: &Factor<f64>, other: &Facto
 }
 
 /// A row or column with a smaller share of the total counts as having this much.
-const FAINT: f64 = 1e-12;
+pub const FAINT: f64 = 1e-12;
 /// What a power costs, counted in multiply-adds.
 const POWER_WORK: usize = 256;
 

@@ -72,8 +72,8 @@ impl Minimiser<'_> {
         }
         let (start, is_settled) = sampled_start::<T>(source, self, size)?;
         if is_settled {
-            // The slow directions were followed on the sample, so one small gain shows the end.
-            self.limits.window = usize::from(purpose != Purpose::Vote);
+            // The slow directions were followed on the sample, so fewer small gains show the end.
+            self.limits.window = if purpose == Purpose::Vote { 0 } else { 2 };
         }
         self.purpose = Purpose::Trial;
         self.run_from(source, start)

@@ -23,7 +23,7 @@ const FEWEST_ROWS: f64 = 2000.0;
 /// It also has this many positive entries for each entry of H.
 const ENTRIES: f64 = 20.0;
 /// It pays if the matrix has this many times more rows.
-const TALL: f64 = 6.0;
+const TALL: f64 = 4.0;
 /// Rows of the even sample for each of the worst that join it.
 const PER_WORST: usize = 6;
 /// The first H stops at this many times the tolerance.

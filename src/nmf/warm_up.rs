@@ -5,7 +5,7 @@ use super::descent::{Problem, WeightedHals, descend_quietly};
 use super::run::{Limits, Start};
 use super::start::{Init, Starter};
 use crate::exec::{Moments, Source};
-use crate::linalg::{add_row, column_totals, scale_each_row};
+use crate::linalg::{FAINT, add_row, column_totals, scale_each_row};
 use crate::matrix::Statistics;
 use crate::model::{Divergence, Loss, Missing, Normalization, Scaling, Strengths};
 use crate::passes::{KeptW, RescaleW};
@@ -18,8 +18,6 @@ const FROBENIUS: Limits = Limits::new(30, 0.03);
 const TRIAL: Limits = Limits::new(9, 0.0);
 /// The share of the plain start's loss that the other must come under: a narrow lead does not last.
 const CLEAR_LEAD: f64 = 0.95;
-/// A column with a smaller mean is levelled as if it had this one.
-const FAINT: f64 = 1e-12;
 /// What is added to every entry after a change of loss, as a share of its component's mean.
 const LIFT: f64 = 0.05;
 

@@ -26,6 +26,8 @@ class Data(ABC):
     threads: int
     #: The names of the columns, if the input had any.
     names: Array | None = None
+    #: The weight of an entry that the solvers see as 1.
+    unit: float = 1.0
 
     @abstractmethod
     def open(

@@ -1,16 +1,14 @@
 //! The walk over a block's entries that sums a divergence's gradient, by rows or by columns.
 
-use super::{FusedProduct, Rows, Stored};
+use super::{Rows, Stored};
 use crate::kernels::{
-    EntryFactors, EntrySums, PriorTerms, Strided, Write, add_outer, dense_terms, dots,
-    gather_terms, multiply, scatter_terms, transpose,
+    EntryFactors, EntrySums, PriorTerms, Strided, Write, dense_terms, gather_terms, multiply,
+    scatter_terms, transpose,
 };
-use crate::linalg::{RatioStep, inner};
+use crate::linalg::RatioStep;
 use crate::matrix::{ColumnTotals, Factor, Panel, PanelMut, Tallies, Weighted, padded};
 use crate::model::{Loss, Terms};
-use crate::runtime::{
-    Partition, Real, Result, Sums, TILE_ROWS, TOUCH, add_fields, nothing, steps, zeros,
-};
+use crate::runtime::{Partition, Real, Result, Sums, TILE_ROWS, TOUCH, add_fields, nothing, steps};
 use ndarray::ArrayView2;
 use std::borrow::Cow;
 use std::ops::Range;
@@ -65,7 +63,7 @@ pub(super) struct Tiles<T> {
 impl<T: Real> Entries<'_, T> {
     const TILE_COLUMNS: usize = TILE_BYTES / size_of::<T>();
 
-    fn sparse(&self) -> Option<Weighted<Stored<'_, T>>> {
+    pub(super) fn sparse(&self) -> Option<Weighted<Stored<'_, T>>> {
         self.x.weighted(Rows::sparse).filter(|_| self.loss.is_sparse())
     }
 
@@ -129,7 +127,7 @@ impl<T: Real> Entries<'_, T> {
     }
 
     /// One thread's dense tiles, and room for the numerators and denominators of a tile's rows.
-    fn scratch(&self) -> Result<(Tiles<T>, [Factor<T>; 2])> {
+    pub(super) fn scratch(&self) -> Result<(Tiles<T>, [Factor<T>; 2])> {
         let sums = || Factor::zeros(TILE_ROWS, self.h.width());
         Ok((self.tiles()?, [sums()?, sums()?]))
     }
@@ -196,98 +194,6 @@ impl<T: Real> Entries<'_, T> {
                 visited.totals[0].sums.iter().zip(sums).map(|(w, h)| w * h).sum::<f64>();
         }
         Ok(visited)
-    }
-
-    /// Starts each row of W as `first`, and takes `steps` while the row is in the cache. Gives each
-    /// row's loss before the last of them, without its weight.
-    pub fn settle_rows(
-        &self,
-        w: &mut Factor<T>,
-        first: &Factor<T>,
-        steps: &[RatioStep<T>],
-    ) -> Result<Vec<f64>> {
-        let (k, has_denominator) = (w.width(), !self.loss.has_constant_denominator());
-        let masses = Factor::<T>::from_row(&ColumnTotals::of(self.h, self.h).sums)?;
-        let mut losses = zeros(w.rows())?;
-        let (out, scratch) = ((w.view_mut(), &mut losses[..]), || {
-            Ok((self.scratch()?, Factor::zeros(TILE_ROWS, k)?))
-        });
-        self.partition(k).reduce(
-            &self.x.workers,
-            out,
-            scratch,
-            nothing,
-            |scratch, (), rows, (mut w, losses)| {
-                let ((tiles, sums), previous) = scratch;
-                add_outer(w.reborrow(), |_| 1.0, first.view());
-                for (done, step) in steps.iter().enumerate() {
-                    let [mut numerator, mut denominator, previous] = {
-                        let [a, b] = &mut *sums;
-                        [a, b, &mut *previous]
-                    }
-                    .map(|all| all.scratch(rows.len(), k));
-                    let mask = self.x.w_mask.slice(rows.clone());
-                    step.accelerate(w.reborrow(), Some(previous), mask);
-                    let is_last = done + 1 == steps.len();
-                    if is_last && !has_denominator && self.sparse().is_some() {
-                        dots(losses, w.view(), masses.view().values());
-                    }
-                    let sums = EntrySums {
-                        numerator: numerator.reborrow(),
-                        denominator: has_denominator.then(|| denominator.reborrow()),
-                    };
-                    self.sum_rows(
-                        tiles,
-                        &rows,
-                        (w.view(), [self.h; 2]),
-                        sums,
-                        Needed::Both,
-                        is_last.then_some(&mut *losses),
-                    )?;
-                    step.apply(w.reborrow(), [numerator, denominator], has_denominator, mask);
-                }
-                Ok(())
-            },
-        )?;
-        Ok(losses)
-    }
-
-    /// The loss of each row, without its weight.
-    pub fn row_losses(&self, w: &Factor<T>) -> Result<Vec<f64>> {
-        let (x, k, workers) = (self.x, w.width(), &self.x.workers);
-        let mut losses = zeros(w.rows())?;
-        if x.sparse().is_some() && self.loss.is_quadratic() {
-            let (gram, mut cross) =
-                (inner(self.h, self.h, workers)?.cast()?, Factor::zeros(w.rows(), k)?);
-            let fused =
-                FusedProduct { row_work: k * k, forward: self.h, own: &mut cross, back: None };
-            x.fused_product(
-                fused,
-                &mut losses[..],
-                nothing,
-                nothing,
-                |(), (), rows, b, (mut fitted, losses)| {
-                    let w = w.view().slice(rows.clone());
-                    multiply(fitted.reborrow(), w, gram.view(), Write::Replace);
-                    x.quadratic_losses(&rows, [w, fitted.view(), b], losses)
-                },
-            )?;
-            return Ok(losses);
-        }
-        let masses = Factor::<T>::from_row(&ColumnTotals::of(self.h, self.h).sums)?;
-        let (partition, out, scratch) = (x.partition(2 * k, 0), &mut losses[..], || self.scratch());
-        partition.reduce(workers, out, scratch, nothing, |scratch, (), rows, losses| {
-            let (tiles, [numerator, denominator]) = scratch;
-            let (w, has_denominator) =
-                (w.view().slice(rows.clone()), !self.loss.has_constant_denominator());
-            if !has_denominator && self.sparse().is_some() {
-                dots(losses, w, masses.view().values());
-            }
-            let denominator = has_denominator.then(|| denominator.scratch(rows.len(), k));
-            let sums = EntrySums { numerator: numerator.scratch(rows.len(), k), denominator };
-            self.sum_rows(tiles, &rows, (w, [self.h; 2]), sums, Needed::Neither, Some(losses))
-        })?;
-        Ok(losses)
     }
 
     /// The denominators times `summed`, which has the shape of Hᵀ.

@@ -15,6 +15,7 @@ mod normal_equations;
 mod prepared;
 mod product_passes;
 mod products;
+mod row_losses;
 mod rows;
 mod sample;
 mod search;

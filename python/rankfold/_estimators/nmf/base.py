@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 
 from ..._core.data import Data, InMemory
 from ..._core.types import Array, MatrixLike
+from ..._core.weighted import Weighted
 from ..._input.entry_weight import with_entry_weight
 from ..._input.read import as_factor, as_sample_weight
 from ..._input.values import NON_NEGATIVE, check_magnitude
@@ -49,6 +50,8 @@ def scaled_statistics(
     check_storage(data, settings)
     statistics = source.statistics()
     settings.domain().check(data, statistics)
+    if isinstance(data, Weighted) and statistics.least > statistics.greatest:
+        raise ValueError("entry_weight is zero for every observed entry of X.")
     check_magnitude(max(statistics.greatest, -statistics.least))
     if scale is None:
         return ScaledStatistics(None, statistics)

@@ -13,7 +13,7 @@ from ..._rankfold import NmfFit, ensure_room
 from ..._storage import storable
 from . import consensus_samples as samples
 from .annotation import Annotated, per_component
-from .base import moderated, scaled_statistics
+from .base import moderated, scaled_statistics, weighted
 from .batch import Batch
 from .batch_effects import Batching
 from .consensus_match import FAILED, agreement, bytes_to_combine, match_runs, medians
@@ -22,6 +22,7 @@ from .diagnostics import warn_of_dead_components
 from .effective_samples import Evidence
 from .parameters import (
     DATA_RULES,
+    NOISE_RULES,
     OBJECTIVE_RULES,
     STOP_RULES,
     frozen,
@@ -66,9 +67,11 @@ class ConsensusNMF(Annotated):
     l1_ratio : float in [0, 1], default=0.0
     missing : {"nan", "unstored"} or None, default=None
     prior : "auto" or None, default="auto"
+    robust : float or None, default=None
+    allow_negative : bool, default=False
     fixed_components : matrix of shape (n_fixed, n_features) or None, default=None
     scale : {"std", "rms"} or None, default=None
-        These seven are as in `NMF`.
+        These nine are as in `NMF`.
     verbose : bool or int, default=0
         Show a progress bar.
     n_threads : int or None, default=None
@@ -150,6 +153,7 @@ class ConsensusNMF(Annotated):
         **OBJECTIVE_RULES,
         **STOP_RULES,
         **DATA_RULES,
+        **NOISE_RULES,
     }
 
     def __init__(
@@ -168,6 +172,8 @@ class ConsensusNMF(Annotated):
         l1_ratio: float = 0.0,
         missing: str | None = None,
         prior: str | None = "auto",
+        robust: float | None = None,
+        allow_negative: bool = False,
         fixed_components: MatrixLike = None,
         scale: str | None = None,
         verbose: int = 0,
@@ -186,6 +192,8 @@ class ConsensusNMF(Annotated):
         self.l1_ratio = l1_ratio
         self.missing = missing
         self.prior = prior
+        self.robust = robust
+        self.allow_negative = allow_negative
         self.fixed_components = fixed_components
         self.scale = scale
         self.verbose = verbose
@@ -197,6 +205,7 @@ class ConsensusNMF(Annotated):
         y: object = None,
         sample_weight: MatrixLike = None,
         *,
+        entry_weight: MatrixLike = None,
         batch: Any = None,
     ) -> Self:
         """Learn the components.
@@ -208,6 +217,8 @@ class ConsensusNMF(Annotated):
         y : ignored
         sample_weight : array of shape (n_samples,), optional
             How many times each row counts.
+        entry_weight : matrix of shape (n_samples, n_features), optional
+            As in `NMF.fit`.
         batch : array of shape (n_samples,), optional
             Each row's batch: strings, numbers or a categorical, in any order. Each batch gets its
             own scales, if there is a `scale`, and under Frobenius its own background, so that
@@ -223,7 +234,7 @@ class ConsensusNMF(Annotated):
         >>> ConsensusNMF(1, random_state=0).fit([[3, 4], [6, 8]]).components_.round(2)
         array([[0.6, 0.8]])
         """
-        self._fit(X, sample_weight, batch, wants_W=False)
+        self._fit(X, sample_weight, entry_weight, batch, wants_W=False)
         return self
 
     def fit_transform(
@@ -232,6 +243,7 @@ class ConsensusNMF(Annotated):
         y: object = None,
         sample_weight: MatrixLike = None,
         *,
+        entry_weight: MatrixLike = None,
         batch: Any = None,
     ) -> Array:
         """Learn the components, and return W for X. The parameters are those of `fit`.
@@ -248,7 +260,7 @@ class ConsensusNMF(Annotated):
         array([[ 5.],
                [10.]])
         """
-        return self._fit(X, sample_weight, batch, wants_W=True)
+        return self._fit(X, sample_weight, entry_weight, batch, wants_W=True)
 
     def recombine(self, outlier_distance: float, X: MatrixLike = None, **fit_params: Any) -> Self:
         """Return the model for another `outlier_distance`, from the runs that this one has kept.
@@ -293,6 +305,7 @@ class ConsensusNMF(Annotated):
         self,
         X: MatrixLike,
         sample_weight: MatrixLike = None,
+        entry_weight: MatrixLike = None,
         batch: Any = None,
         *,
         wants_W: bool,
@@ -308,26 +321,29 @@ class ConsensusNMF(Annotated):
         compares = self.consensus_matrix and kept is None
         if compares:
             samples.ensure_room_to_compare(n_samples)
-        settings = settings_of(vars(self), n_features, total_weight)
+        asked = settings_of(vars(self), n_features, total_weight)
+        data = weighted(data, X, entry_weight, asked)
+        settings, error_unit = asked.on(data), unit * data.unit
         fixed = fixed_factor(data, self.fixed_components)
         start = plan_start(data.shape, k, "random", settings, fixed=fixed)
         distance = float(self.outlier_distance)
 
         batching = Batching.of(data, batch, settings, self.scale, sample_weight, unit)
         data, settings = batching.data, batching.settings
+        asked = asked._replace(scale=settings.scale)
 
         with data.open(sample_weight) as source:
             scaled = scaled_statistics(data, source, settings, batching.scale)
-            repeats = repeats_for_prior(self.prior, settings, sample_weight, unit)
+            repeats = repeats_for_prior(self.prior, asked, sample_weight, unit)
             # Among minima that tie, the lowest tends to spend a component on one odd row. The one
             # that most starts reach is the better answer.
             staying = settings._replace(stays_at_ties=True)
             job = Batch(data, source, scaled, staying, total_weight, repeats)
             fits = [] if kept else job.restarts(start, n_runs, self.random_state, self.verbose)
-            runs = kept or Runs.of(fits, data.dtype, unit)
+            runs = kept or Runs.of(fits, data.dtype, error_unit)
             if kept:
-                self._check_same_problem(settings, scaled.scale, kept, batch)
-            fit = _consensus(job, start, runs, unit, distance)
+                self._check_same_problem(asked, scaled.scale, kept, batch)
+            fit = _consensus(job, start, runs, error_unit, distance)
         settings.warn_unless_converged(
             2 * sum(run.is_converged for run in fits or [fit]) > len(fits)
         )
@@ -336,9 +352,9 @@ class ConsensusNMF(Annotated):
         components, data = fit.components.take(order, axis=1).T, batching.after(fit)
         W = fit.weights.take(order, axis=1) if wants_W and fit.weights is not None else None
         solvers = [settings.with_prior_of(run) for run in fits]
-        settings = _reordered(frozen(settings, self.random_state).with_prior_of(fit), order)
+        settings = _reordered(frozen(asked, self.random_state).with_prior_of(fit, data.unit), order)
         if wants_W and W is None:
-            W = settings.solve_W(data, components, scaled.scale)
+            W = settings.on(data).solve_W(data, components, scaled.scale)
         if settings.is_penalised and scaled.statistics.greatest > 0:
             warn_of_dead_components([fit.is_used[a] for a in order])
         stability, support = agreement(components, runs.first_minima, distance)
@@ -353,7 +369,7 @@ class ConsensusNMF(Annotated):
             stability_=stability,
             support_=support,
             n_components_=k,
-            reconstruction_err_=fit.error * math.sqrt(unit),
+            reconstruction_err_=fit.error * math.sqrt(error_unit),
             **runs.attributes(),
             **evidence.attributes(order),
             **compared,

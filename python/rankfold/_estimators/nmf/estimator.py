@@ -7,7 +7,6 @@ import numpy as np
 
 from ..._core.params import BOOLEAN, ParameterError, integer, one_of
 from ..._core.types import Array, MatrixLike, Seed
-from ..._core.weighted import Weighted
 from ..._input.names import names_of
 from ..._input.read import as_factor, as_sample_weight
 from ..._input.values import NON_NEGATIVE
@@ -353,7 +352,7 @@ class NMF(Annotated):
         total_weight = float(data.shape[0] if sample_weight is None else sample_weight.sum())
         asked = settings_of(vars(self), data.shape[1], total_weight)
         data = weighted(data, X, entry_weight, asked)
-        settings, entry_unit = asked.on(data), data.unit if isinstance(data, Weighted) else 1.0
+        settings, entry_unit = asked.on(data), data.unit
         W, H = (None, self._warm_components()) if is_warm else given_factors(data, self.init, W, H)
         fixed = fixed_factor(data, self.fixed_components)
         masks = masks_of(data, *given_masks, settings, sample_weight, batch)
@@ -366,8 +365,6 @@ class NMF(Annotated):
 
         with open_masked(data, sample_weight, masks) as source:
             scaled = scaled_statistics(data, source, settings, batching.scale)
-            if scaled.statistics.least > scaled.statistics.greatest and entry_weight is not None:
-                raise ValueError("entry_weight is zero for every observed entry of X.")
             if is_warm:
                 start = start._replace(H=resumed(H, source, scaled.scale))
             repeats = repeats_for_prior(None if masks else self.prior, asked, sample_weight, unit)
@@ -378,7 +375,7 @@ class NMF(Annotated):
         settings = frozen(asked, self.random_state).with_prior_of(fit, entry_unit)
         components, W, data = fit.components.T, fit.weights, batching.after(fit)
         if wants_W and W is None:
-            W = settings.solve_W(data, components, scaled.scale)
+            W = settings.on(data).solve_W(data, components, scaled.scale)
         settings.warn_unless_converged(fit.is_converged)
         if settings.is_penalised and scaled.statistics.greatest > 0:
             warn_of_dead_components(fit.is_used)

@@ -13,6 +13,7 @@ from ..._core.progress import progress_bar
 from ..._core.side_by_side import side_by_side
 from ..._core.threads import interruptibly
 from ..._core.types import MatrixLike, Seed
+from .base import weighted
 from .consensus import ConsensusNMF
 from .estimator import NMF
 from .parameters import settings_of
@@ -34,6 +35,7 @@ def select_rank(
     X: MatrixLike,
     ranks: Iterable[int],
     *,
+    entry_weight: MatrixLike = None,
     batch: Any = None,
     n_folds: int | None = None,
     consensus: bool | int = False,
@@ -55,6 +57,8 @@ def select_rank(
         Non-negative and in memory. Sparse input stays sparse.
     ranks : iterable of int
         The numbers of components to try, such as ``range(2, 21)``.
+    entry_weight : matrix of shape (n_samples, n_features), optional
+        As in `NMF.fit`. The held-out loss is then a weighted mean.
     batch : array of shape (n_samples,), optional
         Each row's batch, as in `NMF.fit`.
     n_folds : int or None, default=None
@@ -101,7 +105,7 @@ def select_rank(
     scored = []
     bar = progress_bar(verbose, "select_rank", most * len(tried) + len(judges), "fit")
     with data.unchanged(), bar as progress:
-        folds = Folds.of(data, batch, settings, parameters)
+        folds = Folds.of(weighted(data, X, entry_weight, settings), batch, settings, parameters)
         for split in islice(splits(data.shape[0], seed), most):
             scored.append(folds.score(split, tried, progress))
             losses, entries, training_errors = map(np.array, zip(*scored, strict=True))
@@ -109,9 +113,13 @@ def select_rank(
             if n_folds is None and is_round and scores.steadiness(seed) >= STEADY:
                 break
         del folds
-        curve = scores.curve()
+        curve, rows = scores.curve(), data if entry_weight is None else X
+        given = {"X": rows, "entry_weight": entry_weight, "batch": batch}
         judged = side_by_side(
-            lambda judge: _judge(clone(judge).fit(data, batch=batch)), judges, 1, progress
+            lambda judge: _judge(clone(judge).fit(**given)),
+            judges,
+            1,
+            progress,
         )
 
     table = {

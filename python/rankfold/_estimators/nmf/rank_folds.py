@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core.data import InMemory
+from ..._core.data import Data, InMemory
 from ..._core.side_by_side import lanes_for, side_by_side
 from ..._core.types import Array
+from ..._core.weighted import Weighted
 from ..._input.labels import as_labels
+from ..._rankfold import Matrix
 from .base import Checked, scaled_statistics
 from .batch_effects import Batching
 from .column_scale import divided
@@ -33,6 +35,14 @@ def splits(n_rows: int, seed: int) -> Iterator[Split]:
             yield np.delete(np.arange(n_rows), held_out), held_out, int(random.integers(2**31))
 
 
+def _like(data: InMemory, matrix: Matrix) -> InMemory:
+    """Other values, without names, with the entry weights of `data` if it has any."""
+    rows = InMemory(matrix, data.threads)
+    if isinstance(data, Weighted):
+        return Weighted(rows, data.weights, data.levels, data.unit)
+    return rows
+
+
 class Folds(NamedTuple):
     """X divided by the scales of all its rows, and how that matrix is to be fitted.
 
@@ -46,20 +56,17 @@ class Folds(NamedTuple):
     parameters: dict[str, Any]
 
     @classmethod
-    def of(
-        cls, data: InMemory, batch: Any, settings: Settings, parameters: dict[str, Any]
-    ) -> "Folds":
+    def of(cls, data: Data, batch: Any, settings: Settings, parameters: dict[str, Any]) -> "Folds":
         fixed = fixed_factor(data, parameters.get("fixed_components"))
-        rows = InMemory(data.matrix, data.threads)
-        batching = Batching.of(rows, batch, settings, parameters.get("scale"), None, 1.0)
+        assert isinstance(data, InMemory)
+        rows = _like(data, data.matrix)
+        batching = Batching.of(rows, batch, settings.on(data), parameters.get("scale"), None, 1.0)
         assert isinstance(batching.data, InMemory)
-        rows = InMemory(batching.data.matrix, data.threads)
+        rows = _like(data, batching.data.matrix)
         # Before the rows are shuffled, so that a message gives the place in the caller's matrix.
-        scale = scaled_statistics(rows, rows.source(), settings, batching.scale).scale
+        scale = scaled_statistics(rows, rows.source(), settings.on(data), batching.scale).scale
         if scale is not None:
-            rows = InMemory(
-                divided(rows.matrix, scale.astype(rows.dtype), rows.threads), rows.threads
-            )
+            rows = _like(data, divided(rows.matrix, scale.astype(rows.dtype), rows.threads))
             fixed = None if fixed is None else fixed / scale
         has_backgrounds = batch is not None and settings.beta == 2
         labels = as_labels(batch, "batch", data.shape[0]).codes if has_backgrounds else None
@@ -70,18 +77,27 @@ class Folds(NamedTuple):
     ) -> tuple[Array, Array, list[float]]:
         """Each rank's losses on the hidden entries, how many those are, and its training error."""
         (training, held_out, seed), (lanes, threads) = split, lanes_for(self.data, len(ranks))
-        rows = Checked(self.data.take_rows(training), self.settings, None)
-        rows.threads, batch = threads, None if self.labels is None else self.labels[training]
+        rows, given = self._to_fit(training)
+        rows.threads = threads
         # The longest fits go first, so that the lanes end together.
         unfitted = [NMF(rank, random_state=seed, **self.parameters) for rank in reversed(ranks)]
-        models = side_by_side(methodcaller("fit", rows, batch=batch), unfitted, lanes, progress)
-        del rows
+        models = side_by_side(methodcaller("fit", rows, **given), unfitted, lanes, progress)
+        del rows, given
         models.reverse()
         return *self._losses(held_out, models), [model.reconstruction_err_ for model in models]
 
+    def _to_fit(self, training: Array) -> tuple[InMemory, dict[str, Any]]:
+        """The training rows, and what `fit` takes beside them."""
+        rows = self.data.take_rows(training)
+        if isinstance(rows, Weighted):
+            weights = rows.weights.to_array() * rows.unit
+            return InMemory(rows.matrix, rows.threads), {"entry_weight": weights}
+        batch = None if self.labels is None else self.labels[training]
+        return Checked(rows, self.settings, None), {"batch": batch}
+
     def _losses(self, held_out: Array, models: list[NMF]) -> tuple[Array, Array]:
         rows = self.data.take_rows(held_out)
-        fits = [(model._settings_, model.components_) for model in models]
+        fits = [(model._settings_.on(rows), model.components_) for model in models]
         if self.labels is None:
             return held_out_losses(rows, fits, None, hides_all=True)
         # Each rank has backgrounds of its own.
