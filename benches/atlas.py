@@ -125,6 +125,9 @@ def error(X: Any, model: Any, scores: Any, job: Job) -> float:
     """Of the approximation that the returned factors make, computed by neither build."""
     H, loss = model.components_.astype(np.float64), job.parameters.get("beta_loss", FROBENIUS)
     W = scores.astype(np.float64)
+    if getattr(model, "scale_", None) is not None:
+        # The fit's objective is in the scaled columns.
+        X = X @ sp.diags_array(1 / np.where(model.scale_ > 0, model.scale_, 1))
     if job.estimator == "PCA":
         W, H = np.column_stack([W, np.ones(len(W))]), np.vstack([H, model.mean_])
     blocks = [slice(start, start + BLOCK_ROWS) for start in range(0, len(W), BLOCK_ROWS)]
