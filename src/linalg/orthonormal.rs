@@ -1,9 +1,9 @@
 //! Orthonormal bases of tall, thin matrices.
 
-use super::{combine, inner, inner_each, inverse_cholesky, product, random};
-use crate::kernels::Write;
+use super::{combine, inner, inner_each, inverse_cholesky, random};
+use crate::kernels::{Write, multiply};
 use crate::matrix::{Factor, Panel};
-use crate::runtime::{Error, Real, Result, Workers};
+use crate::runtime::{Error, Partition, Real, Result, TILE_ROWS, TOUCH, Workers, nothing};
 
 /// The error that a rough basis may keep, and the rounding errors that a full one may.
 const ROUGH_ERROR: f64 = 1e-3;
@@ -68,7 +68,7 @@ pub fn orthonormalize<T: Real>(
         };
         let is_done =
             (0..width).all(|j| growth[j] <= allowed && removed_share(j) * growth[j] <= 0.25);
-        *block = product(block.view(), &rotation, workers)?;
+        rotate(block, &rotation.cast()?, workers)?;
         if is_done {
             return Ok(());
         }
@@ -83,6 +83,19 @@ pub fn orthonormalize<T: Real>(
         }
     }
     Err(Error::NotFinite { stage: "an orthogonalisation" })
+}
+
+/// `block = block rotation`, in place: fresh memory would cost more than the product.
+fn rotate<T: Real>(block: &mut Factor<T>, rotation: &Factor<T>, workers: &Workers) -> Result<()> {
+    let (rows, width) = block.shape();
+    let partition = Partition::even(rows, (width + 2 * TOUCH) * rotation.view().stride());
+    let spare = || Factor::zeros(rows.min(TILE_ROWS), width);
+    partition.reduce(workers, block.view_mut(), spare, nothing, |spare, (), rows, mut tile| {
+        let mut copy = spare.scratch(rows.len(), width);
+        copy.copy_from(tile.view());
+        multiply(tile.reborrow(), copy.view(), rotation.view(), Write::Replace);
+        Ok(())
+    })
 }
 
 /// The upper triangular matrix that makes columns with this Gram matrix orthonormal, and how

@@ -53,11 +53,12 @@ fn expect_count(count: usize, (rows, columns): (usize, usize)) -> Result<()> {
 }
 
 /// The leading `count` singular pairs of `(X - offset) * gain`, to a relative `tolerance`.
-/// `greatest_squares` is the largest sum of squares of one of its columns.
+/// `greatest_squares` is the largest sum of squares of one of its columns. `mean` may give the
+/// mild means of an X with no offset and no gain.
 #[pyfunction]
 #[pyo3(signature = (
     source, count, *, tolerance, max_passes, seed, greatest_squares, offset=None,
-    is_offset_mild=false, gain=None, start=None
+    is_offset_mild=false, gain=None, mean=None, start=None
 ))]
 #[allow(clippy::too_many_arguments)]
 pub fn exact_svd(
@@ -71,6 +72,7 @@ pub fn exact_svd(
     offset: Option<Vector>,
     is_offset_mild: bool,
     gain: Option<Vector>,
+    mean: Option<Vector>,
     start: Option<Floats>,
 ) -> PyResult<PySpectrum> {
     expect_count(count, source.shape)?;
@@ -80,6 +82,7 @@ pub fn exact_svd(
         &Scaling { is_offset_mild, ..scaling(offset, gain, columns)? },
         start.as_ref().map(Floats::view).transpose()?,
     );
+    let mean = mean.map(|mean| owned("The mean", &mean, columns)).transpose()?;
     let accuracy = Accuracy { tolerance, max_passes, seed };
     // With a short side, the Gram matrix takes one quick pass.
     let prefers_sparse = columns.min(source.shape.0) >= 256;
@@ -87,8 +90,8 @@ pub fn exact_svd(
         let sparse_entries = source.in_memory().map_or(sparse_entries, |x| x.sparse_entries);
         let start =
             start.map(|start| start.factor("The start", columns, &source.workers)).transpose()?;
-        let start = start.as_ref();
-        let plan = Plan { scaling, count, accuracy, is_single, sparse_entries, start };
+        let (mean, start) = (mean.as_deref(), start.as_ref());
+        let plan = Plan { scaling, count, accuracy, is_single, sparse_entries, mean, start };
         Ready::new(exact_in_enough_precision(source, &plan, greatest_squares)?, &source.workers)
     });
     ready?.into_class(py)

@@ -7,11 +7,12 @@ use super::lanczos::{Found, Lanczos, block_width, capacity};
 use super::{MEMORY_WAIT, Spectrum, fix_signs, formed_gram};
 use crate::exec::Source;
 use crate::linalg::{
-    Eigen, Orthonormal, eigen, inner, leading_pairs, orthonormalize, product, scaled,
+    Eigen, Orthonormal, Write, column_totals, combine, eigen, inner, leading_pairs, orthonormalize,
+    product, scaled,
 };
 use crate::matrix::{ENTRY_WORK, Factor, Panel, padded};
 use crate::model::Scaling;
-use crate::passes::{BackProduct, GramProduct, Operands, Product, RowGramProduct};
+use crate::passes::{BackProduct, Covariance, GramProduct, Operands, Product, RowGramProduct};
 use crate::runtime::{Real, Result, Workers, ensure_room};
 
 /// The share of a stage's largest eigenvalue down to which its values are right, in each precision.
@@ -29,6 +30,8 @@ const FORMED: f64 = 1e-12;
 const FORMED_SINGLE: f64 = 1e-7;
 /// The products that a typical search takes, however few values it is after.
 const FEWEST_PASSES: usize = 8;
+/// The stored entries that take as much memory as an entry of a Gram matrix that is being formed.
+const ENTRIES_PER_FORMED: usize = 3;
 
 /// How hard to work.
 #[derive(Clone, Copy)]
@@ -48,6 +51,8 @@ pub struct Plan<'a> {
     pub is_single: bool,
     /// How many entries are stored, if X is sparse.
     pub sparse_entries: Option<usize>,
+    /// For an uncentred X without sample weights: its columns' means, if they are mild.
+    pub mean: Option<&'a [f64]>,
     /// Guesses at the right singular vectors.
     pub start: Option<&'a Factor<f64>>,
 }
@@ -129,9 +134,10 @@ impl Gram<'_, '_> {
         let is_whole = self.dimension() <= capacity + 2 * count;
         let (mut stage, mut trusted) = if is_whole || self.is_cheaper_formed(rows * columns) {
             let is_single = self.plan.is_single;
-            let formed = formed_gram(self.source, self.plan.scaling, self.of_rows, is_single)?;
-            let trusted = if is_single { TRUSTED_SINGLE } else { TRUSTED };
+            let (formed, rounded) = self.formed()?;
             let mut pairs = leading_eigenpairs(&formed, count, is_single, &workers)?;
+            let share = (rounded / pairs.values[0]).min(1.0);
+            let trusted = if is_single { TRUSTED.max(share * TRUSTED_SINGLE) } else { TRUSTED };
             if is_whole
                 && pairs.values[count - 1] < trusted * pairs.values[0]
                 && count < self.dimension()
@@ -176,6 +182,26 @@ impl Gram<'_, '_> {
         Ok(Found { pairs, ..stage })
     }
 
+    /// The matrix, and a bound on the eigenvalues of the part of it that was rounded.
+    fn formed(&mut self) -> Result<(Factor<f64>, f64)> {
+        let Plan { scaling, is_single, mean, .. } = *self.plan;
+        let Some(mean) = mean.filter(|_| is_single && !self.of_rows) else {
+            return Ok((
+                formed_gram(self.source, scaling, self.of_rows, is_single)?,
+                f64::INFINITY,
+            ));
+        };
+        // The mean often makes most of the largest value. Added in double precision, it blurs none.
+        let centring = Scaling { is_offset_mild: true, ..Scaling::new(Some(mean.to_vec()), None) };
+        let mut formed = formed_gram(self.source, &centring, false, true)?;
+        let (rows, workers) = (self.source.shape().0 as f64, &self.source.workers);
+        let squares: f64 = column_totals(&formed, &formed, workers)?.products.iter().sum();
+        let (column, row) =
+            (Factor::from_fn(mean.len(), 1, |j, _| rows * mean[j])?, Factor::from_row(mean)?);
+        combine(&mut formed, &[column.view()], &[row.view()], Write::Add, workers)?;
+        Ok((formed, squares.sqrt()))
+    }
+
     /// Compares the multiply-adds of forming the matrix with those of a typical search.
     fn is_cheaper_formed(&self, entries: usize) -> bool {
         let count = self.plan.count;
@@ -187,7 +213,26 @@ impl Gram<'_, '_> {
             .map_or(entries as f64 * (width + MEMORY_WAIT) as f64, |stored| {
                 (stored * ENTRY_WORK * width) as f64
             });
-        entries as f64 * self.dimension() as f64 / 2.0 < 2.0 * pass * passes as f64
+        let formed = entries as f64 * self.dimension() as f64 / 2.0;
+        self.sparse_work().map_or(formed, |work| work.min(formed)) < 2.0 * pass * passes as f64
+    }
+
+    /// What it costs to form the matrix from the stored entries, if that can be done in less memory
+    /// than they take.
+    fn sparse_work(&self) -> Option<f64> {
+        let Plan { sparse_entries, is_single, .. } = *self.plan;
+        let has_room = |&stored: &usize| self.dimension().pow(2) <= stored / ENTRIES_PER_FORMED;
+        let stored = sparse_entries.filter(|_| !self.of_rows && self.is_mild()).filter(has_room)?;
+        // A register holds twice as many values in single precision, while a search is no quicker.
+        Some(
+            Covariance::sparse_work(self.source.shape(), stored)
+                / if is_single { 4.0 } else { 2.0 },
+        )
+    }
+
+    /// Whether a sparse matrix may be centred after its products, even in single precision.
+    fn is_mild(&self) -> bool {
+        self.plan.scaling.offset.is_none() || self.plan.scaling.is_offset_mild
     }
 
     fn apply<T: Real>(&mut self, vectors: &Factor<T>) -> Result<Factor<T>> {
@@ -203,8 +248,9 @@ impl Gram<'_, '_> {
     /// rough for a later stage to stay clear of.
     fn first_search(&mut self) -> Result<Found> {
         let Plan { count, is_single, sparse_entries, accuracy, .. } = *self.plan;
-        // Sparse products gain nothing from it, a block being one cache line in any case.
-        if !is_single || sparse_entries.is_some() {
+        // For sparse X it means wider blocks, which pay only if the products outweigh the basis.
+        let basis = self.dimension() * capacity(count, self.block_width(count));
+        if !is_single || sparse_entries.is_some_and(|stored| stored < basis || !self.is_mild()) {
             return self.search(count, &[], false);
         }
         let rough = self.search(count, &[], true)?;

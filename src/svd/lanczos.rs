@@ -13,8 +13,11 @@ const NARROWEST: usize = 8;
 const PER_LINE: usize = 256;
 const PER_SLOW_LINE: usize = 48;
 const MOST_LINES: usize = 4;
-/// Blocks that the basis holds beyond three times the wanted vectors.
-const SPARE_BLOCKS: usize = 14;
+/// Blocks that the basis holds beyond twice the wanted vectors. A larger basis saves few products,
+/// and every orthogonalisation and restart pays for it.
+const SPARE_BLOCKS: usize = 12;
+/// A restart keeps the wanted vectors, and one in this many of the others.
+const KEPT_OF_SPARE: usize = 6;
 /// The digits that a product is expected to gain, and the most products to wait for them.
 const DIGITS_PER_PRODUCT: f64 = 1.5;
 const LONGEST_WAIT: f64 = 8.0;
@@ -64,7 +67,7 @@ pub fn block_width(count: usize, is_product_slow: bool) -> usize {
 
 /// The most vectors held before a restart.
 pub fn capacity(count: usize, width: usize) -> usize {
-    (3 * count + SPARE_BLOCKS * width).next_multiple_of(width)
+    (2 * count + SPARE_BLOCKS * width).next_multiple_of(width)
 }
 
 impl Lanczos<'_> {
@@ -122,7 +125,8 @@ impl Lanczos<'_> {
             if products < next_check && !is_full && !is_last {
                 continue;
             }
-            let kept = usize::midpoint(count, size).min(size - width);
+            let kept =
+                (count + size.saturating_sub(count).div_ceil(KEPT_OF_SPARE)).min(size - width);
             // One pair beyond the wanted ones shows their gap, and a restart needs more.
             let needed = if is_full { kept.max(count + 1) } else { count + 1 };
             let ritz = krylov.ritz(needed.min(size), workers)?;

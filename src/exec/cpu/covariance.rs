@@ -1,9 +1,10 @@
 //! The Gram matrices `XᵀX` and `X Xᵀ`, formed whole.
 
+use super::sparse_covariance::SparseCovariance;
 use super::{Block, Run};
 use crate::kernels::{Strided, add_widened, multiply_lower, scale_rows, transpose};
 use crate::linalg::from_tiles;
-use crate::matrix::{Factor, PanelMut};
+use crate::matrix::{Factor, Layout, PanelMut};
 use crate::model::Scaling;
 use crate::passes::{Covariance, RowGram};
 use crate::runtime::{Partition, Real, Result, Workers, steps};
@@ -17,12 +18,75 @@ const MAX_GROUPS: usize = 32;
 const TERMS_PER_ROW: usize = 8;
 /// Columns that are mirrored together, so that the rows which they come from stay in the cache.
 const MIRRORED: usize = 32;
+/// What the sparse route pays to list an entry, and to put an entry of the result in its place.
+const LISTING_WORK: f64 = 400.0;
+const SORTING_WORK: f64 = 200.0;
+/// It also visits the result for each tile, at a multiply-add for this many rows.
+const ROWS_PER_VISIT: f64 = 200.0;
+
+impl Covariance<'_> {
+    /// The multiply-adds of a dense product that take as long as `XᵀX` from the stored entries.
+    pub fn sparse_work((rows, columns): (usize, usize), stored: usize) -> f64 {
+        let (rows, columns, stored) = (rows as f64, columns as f64, stored as f64);
+        stored * (columns + LISTING_WORK)
+            + columns * columns * (rows / ROWS_PER_VISIT + SORTING_WORK)
+    }
+
+    fn is_sparse_cheaper((rows, columns): (usize, usize), stored: usize) -> bool {
+        Self::sparse_work((rows, columns), stored) < rows as f64 * (columns as f64).powi(2) / 2.0
+    }
+}
 
 impl Run for Covariance<'_> {
     fn run(&self, block: &mut Block, sums: &mut Self::Sums) -> Result<()> {
-        let form = if self.is_single { column_gram::<f32> } else { column_gram::<f64> };
-        *sums = form(block, &self.scaling)?;
+        fn of<T: Real>(block: &mut Block, scaling: &Scaling) -> Result<Factor<f64>> {
+            let mut sum = CovarianceSum::<T>::default();
+            sum.add(block, scaling)?;
+            sum.finish(&block.workers)
+        }
+        *sums = if self.is_single { of::<f32> } else { of::<f64> }(block, &self.scaling)?;
         Ok(())
+    }
+}
+
+/// `XᵀX` of blocks that come in turn, each by the route that is cheaper for it.
+#[derive(Default)]
+pub struct CovarianceSum<T> {
+    sparse: Option<SparseCovariance<T>>,
+    dense: Option<Factor<f64>>,
+}
+
+impl<T: Real> CovarianceSum<T> {
+    /// Every block must have the same columns, and come with the same `scaling`.
+    pub fn add(&mut self, block: &mut Block, scaling: &Scaling) -> Result<()> {
+        // Stored entries stay uncentred, where a large mean would cost digits.
+        let is_mild = scaling.offset.is_none() || scaling.is_offset_mild;
+        let suits = |x: &Layout| is_mild && Covariance::is_sparse_cheaper(x.shape(), x.stored());
+        let Some(layout) = block.matrix.layout().filter(suits) else {
+            self.include(column_gram::<T>(block, scaling)?);
+            return Ok(());
+        };
+        let sum = match &mut self.sparse {
+            Some(sum) => sum,
+            none => none.insert(SparseCovariance::new(layout, scaling, &block.workers)?),
+        };
+        let uncentred = Scaling { offset: None, is_offset_mild: false, ..scaling.clone() };
+        let x = block.read::<T>(&uncentred)?;
+        sum.add(x.sparse().expect("the block has a layout"), x.sample_weights, &x.workers)
+    }
+
+    pub fn finish(mut self, workers: &Workers) -> Result<Factor<f64>> {
+        if let Some(sparse) = self.sparse.take() {
+            self.include(sparse.finish(workers)?);
+        }
+        Ok(self.dense.unwrap_or_default())
+    }
+
+    fn include(&mut self, gram: Factor<f64>) {
+        match &mut self.dense {
+            Some(sum) => sum.add(&gram),
+            none => *none = Some(gram),
+        }
     }
 }
 

@@ -79,10 +79,13 @@ def checked_moments(data: Data, source: Source) -> Moments:
     return moments
 
 
+def has_mild_mean(moments: Moments) -> bool:
+    return bool(np.all(moments.weight * moments.mean**2 <= MILD_MEAN**2 * moments.scatter))
+
+
 def centring(moments: Moments) -> dict[str, Any]:
     """The arguments by which a solver takes the mean off."""
-    is_mild = np.all(moments.weight * moments.mean**2 <= MILD_MEAN**2 * moments.scatter)
-    return {"offset": moments.mean, "is_offset_mild": bool(is_mild)}
+    return {"offset": moments.mean, "is_offset_mild": has_mild_mean(moments)}
 
 
 def tolerance_of(solver: str, tol: float, dtype: np.dtype[Any]) -> float:

@@ -13,7 +13,14 @@ from ..._storage import storable
 from .attributes import shares, stored_as
 from .base import LinearModel
 from .draws import RANDOMIZED_RULES, sketch_draws
-from .spectrum import Axes, checked_moments, exact_spectrum, rounding_scatter, tolerance_of
+from .spectrum import (
+    Axes,
+    checked_moments,
+    exact_spectrum,
+    has_mild_mean,
+    rounding_scatter,
+    tolerance_of,
+)
 
 
 @storable()
@@ -143,4 +150,5 @@ class TruncatedSVD(LinearModel):
             moments.scatter + moments.weight * moments.mean**2,
             tolerance=tolerance_of(self.algorithm, self.tol, data.dtype),
             seed=seed_of(self.random_state, default=0),
+            mean=moments.mean if has_mild_mean(moments) else None,
         )
