@@ -19,7 +19,7 @@ from sklearn.base import clone
 from beyond_memory import COLUMNS, ESTIMATORS, ROWS, VARIANTS, assert_same_fit, counts, nmf
 from rankfold import NMF, PCA, OjaPCA, OnlineNMF, TruncatedSVD
 from rankfold._input.read import as_data
-from rankfold._sources import stored
+from rankfold._sources import by_columns, scratch, stored
 from rankfold._sources.annotated import selection_of
 
 X = counts()
@@ -324,6 +324,7 @@ def test_a_chunk_that_goes_bad_in_a_later_pass_stops_the_fit(tmp_path, file, mon
         return read(rows, start, stop)
 
     monkeypatch.setattr(stored.DenseRows, "read", damaging)
+    monkeypatch.setattr(scratch, "MOST_OF_FREE", 0)
     with pytest.raises(RuntimeError, match="decompression"):
         model.fit(on_disk)
     assert_array_equal(model.components_, before)
@@ -374,11 +375,18 @@ def test_arrays_that_do_not_make_a_matrix_are_refused(arrays, message, file):
         PCA(2).fit(write_csr(file, X, **arrays))
 
 
-def test_csc_on_disk_is_refused(backed):
+@pytest.mark.parametrize("entries", [1000, 10**6])
+def test_csc_on_disk_gives_the_fit_in_memory(entries, backed, reads, monkeypatch):
+    monkeypatch.setattr(stored, "BLOCK_ENTRIES", entries)
+    monkeypatch.setattr(by_columns, "ENTRIES_PER_ROW", 0)
     adata = backed(sp.csc_matrix(X))
-    for form in (adata, adata[:100], adata.X, adata.file["X"]):
-        with pytest.raises(ValueError, match=r"stored by columns \(CSC\)"):
-            PCA(2).fit(form)
+    for estimator in ESTIMATORS.values():
+        model = assert_same_fit(estimator, adata, X)
+        assert_allclose(model.transform(adata), model.transform(annotated(X)), atol=1e-6)
+    assert_same_fit(PCA(3), adata.X, X)
+    assert_same_fit(PCA(3), adata.file["X"], X)
+    assert_same_fit(PCA(3), adata[200:30:-1, 5:], X[200:30:-1, 5:])
+    assert 0 < max(reads) <= entries + ROWS
 
 
 @pytest.mark.parametrize(

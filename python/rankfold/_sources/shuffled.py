@@ -87,6 +87,7 @@ class _Pieces(StoredRows):
 
     def __init__(self, whole: StoredRows, random: np.random.Generator) -> None:
         self.whole, self.shape, self.dtype = whole, whole.shape, whole.dtype
+        self.is_private = whole.is_private
         unit = whole.chunk_height
         pieces: list[tuple[int, int]] = []
         for start, stop in pairwise(whole.cuts()):

@@ -1,23 +1,21 @@
 """How rows are read from a file's arrays, and where the file is cut into blocks."""
 
-import os
 from abc import ABC, abstractmethod
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from .._core.array_like import is_instance
 from .._core.data import InMemory
 from .._core.sparse import (
     as_indices,
-    as_shape,
     checked_csr,
     converted,
     working_dtype,
 )
 from .._core.types import Array, MatrixLike
 from .._rankfold import Matrix
+from .arrays import FileArray
 from .changes import changed
 from .mapped import Guard
 
@@ -41,10 +39,20 @@ class StoredRows(ABC):
     pointers: Array | None = None
     #: A compressed chunk is unpacked whole for every read that reaches into it.
     chunk_height = 1
+    #: Whether a read costs far more than a copy of what it gives.
+    is_packed = False
+    #: Whether nothing else can write to where the rows are.
+    is_private = False
+    #: The arrays of the user's file that the rows come from.
+    arrays: tuple[FileArray, ...] = ()
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Matrix:
         """These rows, checked, using one thread."""
+
+    def stamp(self) -> list[int]:
+        """What changes with the file's contents, and costs less than unpacking them."""
+        return [array.stamp() for array in self.arrays]
 
     def entries_before(self, rows: Array) -> Array:
         return rows * self.shape[1] if self.pointers is None else self.pointers[rows]
@@ -56,14 +64,8 @@ class StoredRows(ABC):
             height, unit = max(1, BLOCK_ENTRIES // n_columns), self.chunk_height
             height = height - height % unit or min(unit, MAX_GROWTH * height)
             return [*range(0, n_rows, height), n_rows]
-        entries = min(
-            max(BLOCK_ENTRIES, ENTRIES_PER_COLUMN * n_columns), MAX_GROWTH * BLOCK_ENTRIES
-        )
-        total = int(self.pointers[-1])
-        starts = np.searchsorted(
-            self.pointers, np.linspace(0, total, -(-total // entries) + 1)[:-1]
-        )
-        return np.union1d(starts, [0, n_rows]).tolist()
+        entries = min(ENTRIES_PER_COLUMN * n_columns, MAX_GROWTH * BLOCK_ENTRIES)
+        return sparse_cuts(self.pointers, entries)
 
 
 class DenseRows(StoredRows):
@@ -73,15 +75,15 @@ class DenseRows(StoredRows):
         if array.ndim != 2:
             raise ValueError(f"Expected a 2D matrix, got an array of shape {array.shape}.")
         self.guard = Guard(array) if isinstance(array, np.memmap) else None
-        self.array = array if self.guard is None else self.guard.array()
-        self.shape = array.shape
+        self.array = FileArray.of(array if self.guard is None else self.guard.array())
+        self.shape, self.arrays, self.is_packed = array.shape, (self.array,), self.array.is_packed
         self.dtype, self.chunk_height = working_dtype(array.dtype), _chunk_height(array)
 
     def read(self, start: int, stop: int) -> Matrix:
-        matrix = dense_matrix(self.array[start:stop], self.dtype)
+        matrix = dense_matrix(self.array.read(start, stop), self.dtype)
         if self.guard is not None:
             self.guard.check()
-        if matrix.shape != (stop - start, self.shape[1]) or _is_cut_short(self.array):
+        if matrix.shape != (stop - start, self.shape[1]) or self.array.is_cut_short():
             raise changed()
         return matrix
 
@@ -91,25 +93,27 @@ class CsrRows(StoredRows):
 
     pointers: Array
 
-    def __init__(self, group: MatrixLike) -> None:
-        self.shape = _csr_shape(group)
-        self.values, self.indices = group["data"], group["indices"]
-        self.dtype = working_dtype(self.values.dtype)
-        if len(self.values.shape) != 1 or self.values.shape != self.indices.shape:
+    def __init__(self, group: MatrixLike, shape: tuple[int, int]) -> None:
+        values, indices, indptr = group["data"], group["indices"], group["indptr"]
+        self.shape, self.dtype = shape, working_dtype(values.dtype)
+        if len(values.shape) != 1 or values.shape != indices.shape:
             raise ValueError(
-                f"data has shape {self.values.shape} and indices has shape {self.indices.shape}; "
+                f"data has shape {values.shape} and indices has shape {indices.shape}; "
                 "they must be vectors of one length."
             )
-        self.indptr = group["indptr"]
-        self.pointers = as_indices(self.indptr[...], "indptr")
-        _check_pointers(self.pointers, self.shape[0], self.values.shape[0])
+        self.pointers = as_indices(indptr[...], "indptr")
+        _check_pointers(self.pointers, shape[0], values.shape[0])
+        self.arrays = tuple(map(FileArray.of, (values, indices, indptr)))
+        self.values, self.indices, self.indptr = self.arrays
+        self.is_packed = self.values.is_packed or self.indices.is_packed
 
     def read(self, start: int, stop: int) -> Matrix:
         pointers, n_columns = self.pointers[start : stop + 1], self.shape[1]
         first, last = int(pointers[0]), int(pointers[-1])
-        values, indices = self.values[first:last], as_indices(self.indices[first:last], "indices")
-        is_whole = len(values) == len(indices) == last - first and not _is_cut_short(self.values)
-        if not (is_whole and np.array_equal(self.indptr[start : stop + 1], pointers)):
+        values = self.values.read(first, last)
+        indices = as_indices(self.indices.read(first, last), "indices")
+        is_whole = len(values) == len(indices) == last - first and not self.values.is_cut_short()
+        if not (is_whole and np.array_equal(self.indptr.read(start, stop + 1), pointers)):
             raise changed()
         try:
             return checked_csr((stop - start, n_columns), values, indices, pointers - first, 1)
@@ -130,6 +134,8 @@ class SelectedRows(StoredRows):
     def __init__(self, whole: StoredRows, rows: Array) -> None:
         self.whole, self.rows = whole, rows
         self.shape, self.dtype = (len(rows), whole.shape[1]), whole.dtype
+        self.arrays, self.is_packed = whole.arrays, whole.is_packed
+        self.is_private = whole.is_private
         self.whole_cuts = np.array(whole.cuts())
         if whole.pointers is not None:
             lengths = whole.pointers[rows + 1] - whole.pointers[rows]
@@ -149,30 +155,22 @@ class SelectedRows(StoredRows):
         return InMemory(span, 1).take_rows(rows - rows[0]).matrix
 
 
-def stored_rows(X: MatrixLike) -> StoredRows | None:
-    """The rows of X if it is an array or a sparse matrix in a file, and otherwise None."""
-    if any(is_instance(X, "anndata.abc", name) for name in ("CSRDataset", "CSCDataset")):
-        X = X.group
-    if is_instance(X, "h5py", "Group") or is_instance(X, "zarr", "Group"):
-        return CsrRows(X)
-    is_array = is_instance(X, "h5py", "Dataset") or is_instance(X, "zarr", "Array")
-    return DenseRows(X) if is_array or isinstance(X, np.memmap) else None
+def sparse_cuts(pointers: Array, entries: int) -> list[int]:
+    """Cuts into blocks of about this many entries, or `BLOCK_ENTRIES` if that is more."""
+    total = int(pointers[-1])
+    count = -(-total // max(entries, BLOCK_ENTRIES))
+    starts = np.searchsorted(pointers, np.linspace(0, total, count + 1)[:-1])
+    return np.union1d(starts, [0, len(pointers) - 1]).tolist()
+
+
+def index_dtype(length: int) -> np.dtype[Any]:
+    """The narrowest type that is checked without a conversion, for indices below `length`."""
+    return np.dtype(np.int32 if length <= 2**31 else np.int64)
 
 
 def dense_matrix(values: MatrixLike, dtype: np.dtype[Any]) -> Matrix:
     """`values` as they are if they are aligned and of this type, and otherwise a copy."""
     return Matrix.dense(converted(np.asarray(values), dtype))
-
-
-def _is_cut_short(array: MatrixLike) -> bool:
-    """HDF5 checks a file's length when it opens it, and later reads what is missing as zeros."""
-    if not is_instance(array, "h5py", "Dataset"):
-        return False
-    file = array.file
-    # A file that is being written may be shorter than it will be once it is flushed.
-    if file.driver != "sec2" or file.mode != "r" or file.swmr_mode:
-        return False
-    return os.fstat(file.id.get_vfd_handle()).st_size < file.id.get_filesize()
 
 
 def _chunk_height(array: MatrixLike) -> int:
@@ -182,29 +180,6 @@ def _chunk_height(array: MatrixLike) -> int:
         # zarr's answer if the chunks are uneven. No height of block suits them all.
         return 1
     return chunks[0] if chunks else 1
-
-
-def _csr_shape(group: MatrixLike) -> tuple[int, int]:
-    attributes = group.attrs
-    layout = attributes.get("encoding-type", attributes.get("h5sparse_format"))
-    layout = layout.decode() if isinstance(layout, bytes) else layout
-    if layout in ("csc_matrix", "csc"):
-        raise ValueError(
-            "X is stored by columns (CSC), so it cannot be read a block of rows at a time. "
-            "Write it as CSR, or load it into memory, where CSC is accepted."
-        )
-    shape = attributes.get("shape", attributes.get("h5sparse_shape"))
-    has_arrays = all(name in group for name in ("data", "indices", "indptr"))
-    if layout not in ("csr_matrix", "csr") or shape is None or not has_arrays:
-        raise ValueError(
-            f"The group {group.name!r} is not a CSR matrix, which has the arrays data, indices and "
-            'indptr, and the attributes shape and encoding-type="csr_matrix". In an AnnData file, '
-            'pass file["X"].'
-        )
-    rows, columns = as_shape(shape)
-    if min(rows, columns) < 0:
-        raise ValueError(f"shape is {(rows, columns)}, but a dimension cannot be negative.")
-    return rows, columns
 
 
 def _check_pointers(pointers: Array, n_rows: int, stored: int) -> None:
