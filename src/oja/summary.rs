@@ -3,7 +3,7 @@
 use super::block_rule::{Stack, shorten};
 use super::pooling::{blur_extremes, pool, side_by_side};
 use crate::exec::{Moments, Source};
-use crate::linalg::{pooled_scatter, scale_each_row, transposed};
+use crate::linalg::{inner, pooled_scatter, scale_each_row, transposed};
 use crate::matrix::{Factor, Matrix};
 use crate::model::{Scaling, decayed_weights};
 use crate::passes::{Covariance, Load};
@@ -14,6 +14,9 @@ use std::borrow::Cow::Borrowed;
 const SPARE: usize = 10;
 /// Up to this many columns for each one of the sketch, the whole covariance is cheaper to keep.
 const WHOLE: usize = 20;
+/// It is kept only if it is small, or has so few that the sketch would need as much memory.
+const SMALL_WHOLE: usize = 2048;
+const NARROW_WHOLE: usize = 3;
 /// Entries of a block, zeros included, from which single precision saves time worth having.
 const SINGLE_FROM: usize = 1 << 20;
 /// The most that the squared mean may be, as a multiple of the variance, in single precision.
@@ -58,8 +61,10 @@ impl Settings {
         (self.components + SPARE.max(self.components.saturating_sub(12))).next_multiple_of(8)
     }
 
+    /// Whether a new stream keeps the whole covariance. One that has begun keeps its form.
     pub fn keeps_whole(&self, columns: usize) -> bool {
-        columns <= WHOLE * self.sketch_width()
+        let width = self.sketch_width();
+        columns <= (WHOLE * width).min(SMALL_WHOLE.max(NARROW_WHOLE * width))
     }
 
     /// What each column is multiplied by, if anything; 0 for a constant column.
@@ -84,12 +89,13 @@ impl Settings {
         workers: &Workers,
     ) -> Result<Summary> {
         let (rows, columns) = matrix.shape();
-        let width = if self.keeps_whole(columns) { columns } else { self.sketch_width() };
+        let is_whole = earlier.map_or(self.keeps_whole(columns), Summary::is_whole);
+        let width = if is_whole { columns } else { self.sketch_width() };
         ensure_room(8.0 * 5.0 * columns as f64 * (width + 4) as f64)?;
         let weights = decayed_weights(self.decay, rows);
         let mut source = Source::local(matrix, weights.as_deref(), workers);
         let mut later = Summary::without_scatter(&mut source, weights.as_deref())?;
-        if self.keeps_whole(columns) {
+        if is_whole {
             let scaling = Scaling::new(Some(later.moments.mean.clone()), None);
             let covariance = Covariance { scaling: Borrowed(&scaling), is_single: false };
             later.scatter = Scatter::Whole(source.run(&covariance)?);
@@ -127,7 +133,11 @@ impl Settings {
         workers: &Workers,
     ) -> Result<Summary> {
         let kept = if is_later { self.decay.powf(b.rows as f64) } else { 1.0 };
-        self.join(Some((a, kept)), b, None, workers)
+        match (a.is_whole(), b.is_whole()) {
+            (true, false) => self.join(Some((a, kept)), &b.as_whole(workers)?, None, workers),
+            (false, true) => self.join(Some((&a.as_whole(workers)?, kept)), b, None, workers),
+            _ => self.join(Some((a, kept)), b, None, workers),
+        }
     }
 
     /// `a` with its weights times `kept`, then `b`, whose sketch is yet to get the rows of `block`,
@@ -217,6 +227,17 @@ fn roots(sample_weights: Option<&[f64]>) -> Option<Vec<f64>> {
 }
 
 impl Summary {
+    pub fn is_whole(&self) -> bool {
+        matches!(self.scatter, Scatter::Whole(_))
+    }
+
+    /// With the matrix that its sketch stands for.
+    fn as_whole(&self, workers: &Workers) -> Result<Self> {
+        let rows = transposed(self.scatter.matrix())?;
+        let scatter = Scatter::Whole(inner(rows.view(), rows.view(), workers)?);
+        Ok(Self { moments: self.moments.clone(), scatter, ..*self })
+    }
+
     /// Of a block with these weights, but with an empty sketch.
     fn without_scatter(source: &mut Source, weights: Option<&[f64]>) -> Result<Self> {
         let (rows, columns) = source.shape();

@@ -57,7 +57,7 @@ impl OjaSummary {
     /// Whether `scatter` is the whole matrix, rather than a sketch S that stands for it as `S Sᵀ`.
     #[getter]
     fn is_whole(&self) -> bool {
-        matches!(self.0.scatter, Scatter::Whole(_))
+        self.0.is_whole()
     }
 
     fn moments(&self, py: Python) -> PyMoments {
@@ -204,12 +204,12 @@ impl OjaRule {
         expect_shape("The stream's scatter", sketch.shape(), expected).map(|()| &summary.0)
     }
 
-    /// The summary, if it has the form that these settings make.
+    /// The summary, if it is whole, or else the sketch that these settings make.
     fn checked<'s>(&self, OjaSummary(summary): &'s OjaSummary) -> Result<&'s Summary> {
-        let is_whole = matches!(summary.scatter, Scatter::Whole(_));
-        let width = if self.keeps_whole() { self.columns } else { self.settings.sketch_width() };
+        let is_whole = summary.is_whole() || self.keeps_whole();
+        let width = if is_whole { self.columns } else { self.settings.sketch_width() };
         let found =
-            if is_whole == self.keeps_whole() { summary.scatter.matrix().shape() } else { (0, 0) };
+            if is_whole == summary.is_whole() { summary.scatter.matrix().shape() } else { (0, 0) };
         expect_shape("The stream's scatter", found, (self.columns, width)).map(|()| summary)
     }
 }

@@ -1,11 +1,11 @@
 """The state of an `OjaPCA`, and the fitted attributes that follow from it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core.data import Data
+from ..._core.data import Data, InMemory
 from ..._core.types import Array
 from ..._input.values import FINITE
 from ..._rankfold import Matrix, OjaRule, OjaSummary
@@ -13,6 +13,12 @@ from ..stream_state import Stream
 from .attributes import scaled_attributes
 from .signs import note_of, oriented, rows_to_next_note
 from .spectrum import Axes
+
+#: A read takes in the waiting rows up to a multiple of each of these in turn, and leaves what it
+#: got for the next read. So it seldom goes over many rows, and its bits follow from the rows alone.
+STRIDES = (1024, 256, 64, 1)
+#: A whole covariance of more columns is too large to keep a copy for each stride.
+WIDEST_IN_STEPS = 1024
 
 
 class StreamSettings(NamedTuple):
@@ -37,6 +43,10 @@ class OjaStream(Stream):
     summary: OjaSummary | None = None
     #: The components as last noted, whose signs the later ones keep.
     noted: Array | None = None
+    #: `STRIDES`, unless the waiting rows came from a file, whose results were read in one.
+    strides: tuple[int, ...] = STRIDES
+    #: What the last read got, by the count of waiting rows that each summary covers.
+    steps: dict[int, OjaSummary] = field(default_factory=dict)
 
     def rows(self) -> int:
         return self.pending.count + (0 if self.summary is None else self.summary.rows)
@@ -63,6 +73,12 @@ class OjaStream(Stream):
             stream = stream.followed_by(block)
         return stream
 
+    def followed_by(self, rows: InMemory) -> "OjaStream":
+        stream = super().followed_by(rows)
+        # A copy of the model may go on from this stream with other rows.
+        vars(stream)["steps"] = dict(stream.steps)
+        return stream
+
     def flushed(self, threads: int) -> "OjaStream":
         # An older note, set beside the summary, would tell of the few rows between the two.
         return super().flushed(threads)._noting(threads) if self.pending.count else self
@@ -80,9 +96,20 @@ class OjaStream(Stream):
 
     def summary_to_read(self, threads: int) -> OjaSummary:
         """As `whole_summary`, but for a short stream in a form that no stream can go on from."""
-        if not self.is_short():
+        rule, summary = self.settings.rule(), self.summary
+        if self.is_short():
+            return rule.hold(self.pending.matrix(threads), threads)
+        if summary is None or (summary.is_whole and self.settings.n_features > WIDEST_IN_STEPS):
             return self.whole_summary(threads)
-        return self.settings.rule().hold(self.pending.matrix(threads), threads)
+        start, known = 0, dict(self.steps)
+        self.steps.clear()
+        for stride in self.strides:
+            if (stop := self.pending.count // stride * stride) > start:
+                summary = known.get(stop) or rule.absorb(
+                    summary, self.pending.rows(start, stop, threads), threads
+                )
+                self.steps[stop], start = summary, stop
+        return summary
 
     def joined(self, other: "OjaStream", *, is_later: bool, threads: int) -> "OjaStream":
         """Both streams as one. If `is_later`, the rows of `other` age those of this one."""
