@@ -20,6 +20,8 @@ from rankfold import PCA, OnlineNMF
 from rankfold._input.read import as_data
 from rankfold._sources import by_columns, scratch, stored
 from rankfold._sources.arrays import FileArray
+from rankfold._sources.disk import OnDisk
+from rankfold._sources.formats import stored_rows
 from suite import assert_same_bits
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="looks into /proc")
@@ -178,6 +180,22 @@ def test_a_change_to_a_block_that_was_just_decoded_is_noticed(kind, packed, monk
         PCA(2, n_threads=1).fit(on_disk)
 
 
+def test_a_view_decodes_and_watches_only_what_it_selects(packed, spans, monkeypatch):
+    (on_disk, values), rows, columns = packed("h5py CSR"), np.arange(200, 70, -1), [7, 2, 29, 11]
+
+    def view():
+        selected = stored.SelectedRows(stored_rows(on_disk), rows)
+        return OnDisk(selected, 1).take_columns(np.array(columns))
+
+    assert_same_fit(nmf(n_components=2), view(), X[rows][:, columns])
+    assert sum(stop - start for start, stop in spans) == len(rows)
+    monkeypatch.setattr(
+        scratch.ScratchArray, "append", lambda *_: values.__setitem__(2000, values[2000] + 1)
+    )
+    with pytest.raises(ValueError, match="X changed while it was being read"):
+        PCA(2).fit(view())
+
+
 def test_a_change_after_the_decoding_leaves_the_first_contents(packed):
     on_disk, values = packed("h5py CSR")
     expected, data = PCA(2).fit_transform(on_disk), as_data(on_disk, 1)
@@ -199,9 +217,10 @@ def test_chunks_are_unpacked_as_hdf5_unpacks_them(dtype, options, tmp_path):
         array, reader = file["X"], FileArray.of(file["X"])
         for start, stop in [(0, 100), (3, 5), (6, 23), (9, 9), (99, 110), (120, 240)]:
             assert_array_equal(reader.read(start, stop), array[start:stop], strict=True)
-        before = reader.stamp()
+        before = reader.stamp(0, 50), reader.stamp(200, 240)
         array[-1, -1] = 0
-        assert reader.stamp() != before
+        assert reader.stamp(0, 50) == before[0]
+        assert reader.stamp(200, 240) != before[1]
 
 
 def test_a_damaged_chunk_is_an_error(packed):

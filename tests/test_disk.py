@@ -378,6 +378,7 @@ def test_arrays_that_do_not_make_a_matrix_are_refused(arrays, message, file):
 @pytest.mark.parametrize("entries", [1000, 10**6])
 def test_csc_on_disk_gives_the_fit_in_memory(entries, backed, reads, monkeypatch):
     monkeypatch.setattr(stored, "BLOCK_ENTRIES", entries)
+    monkeypatch.setattr("rankfold._sources.arrays.HASHED_BYTES", 4 * entries)
     monkeypatch.setattr(by_columns, "ENTRIES_PER_ROW", 0)
     adata = backed(sp.csc_matrix(X))
     for estimator in ESTIMATORS.values():

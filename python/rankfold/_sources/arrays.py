@@ -16,6 +16,8 @@ from .._rankfold import checksum, inflate
 DEFLATE, SHUFFLE, FLETCHER32 = 1, 2, 3
 #: The bytes that are hashed at once.
 HASHED_BYTES = 1 << 24
+#: Unpacking some rows takes about as long as hashing the files of this many times more.
+UNPACKING_COST = 8
 
 #: The position of a chunk's first entry.
 Corner = tuple[int, ...]
@@ -43,15 +45,16 @@ class FileArray:
         """Whether reads may have given zeros for what the file has lost."""
         return False
 
-    def stamp(self) -> int:
-        """A hash that changes with the contents."""
-        return hash((self.array.shape, *map(checksum, self._contents())))
+    def stamp(self, start: int, stop: int) -> int:
+        """A hash that changes with these rows."""
+        shape = self.array.shape
+        return hash((shape, *map(checksum, self._contents(start, min(stop, shape[0])))))
 
-    def _contents(self) -> Iterator[bytes]:
-        n_rows, *others = self.array.shape
-        height = max(1, HASHED_BYTES // max(1, self.array.dtype.itemsize * math.prod(others)))
-        for start in range(0, n_rows, height):
-            yield self.read(start, min(start + height, n_rows)).tobytes()
+    def _contents(self, start: int, stop: int) -> Iterator[bytes]:
+        row_bytes = self.array.dtype.itemsize * math.prod(self.array.shape[1:])
+        height = max(1, HASHED_BYTES // max(1, row_bytes))
+        for first in range(start, stop, height):
+            yield self.read(first, min(first + height, stop)).tobytes()
 
 
 class Hdf5Array(FileArray):
@@ -98,10 +101,10 @@ class Hdf5Array(FileArray):
             return False
         return bool(os.fstat(file.id.get_vfd_handle()).st_size < file.id.get_filesize())
 
-    def _contents(self) -> Iterator[bytes]:
+    def _contents(self, start: int, stop: int) -> Iterator[bytes]:
         if not self.is_packed:
-            return super()._contents()
-        return (self._stored(corner)[1] for corner in self._corners(0, self.array.shape[0]))
+            return super()._contents(start, stop)
+        return (self._stored(corner)[1] for corner in self._corners(start, stop))
 
     def _corners(self, start: int, stop: int) -> Iterator[Corner]:
         """Of the chunks that hold these rows."""
@@ -113,7 +116,7 @@ class Hdf5Array(FileArray):
     def _stored(self, corner: Corner) -> tuple[int, bytes]:
         """A mask of the filters that a chunk skipped, and its bytes: none if it is unwritten."""
         try:
-            return self.array.id.read_direct_chunk(corner)  # type: ignore[no-any-return]
+            return self.array.id.read_direct_chunk(corner)
         except (OSError, RuntimeError, ValueError):
             if self.array.id.get_chunk_info_by_coord(corner).byte_offset is not None:
                 raise
@@ -124,9 +127,10 @@ class ZarrArray(FileArray):
     #: Even without a compressor, each chunk is a request to the store.
     is_packed = True
 
-    def _contents(self) -> Iterator[bytes]:
-        if not is_instance(self.array.store, "zarr.storage", "LocalStore"):
-            yield from super()._contents()
+    def _contents(self, start: int, stop: int) -> Iterator[bytes]:
+        is_local = is_instance(self.array.store, "zarr.storage", "LocalStore")
+        if not is_local or (stop - start) * UNPACKING_COST < self.array.shape[0]:
+            yield from super()._contents(start, stop)
             return
         for path in sorted(Path(self.array.store.root, self.array.path).rglob("*")):
             if path.is_file():

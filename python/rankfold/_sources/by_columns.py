@@ -18,7 +18,7 @@ ENTRIES_PER_ROW = 16
 def rows_of_transpose(columns: CsrRows) -> StoredRows:
     """Read the file once, in bands of columns, and turn each."""
     bands = list(pairwise(sparse_cuts(columns.pointers, ENTRIES_PER_ROW * columns.shape[1])))
-    with same_throughout(columns.stamp):
+    with same_throughout(lambda: columns.stamp(0, columns.shape[0])):
         if len(bands) > 1:
             return BandedRows(columns, bands)
         return HeldRows(columns.read(0, columns.shape[0]).transposed(1))

@@ -98,7 +98,8 @@ class OnDisk(Data):
             matrix = self._read_whole(span) if is_known else self.rows.read(*span)
             return decoded.parts_of(self._selected(matrix))
 
-        with same_throughout(self.rows.stamp), self._each(parts, self.threads) as blocks:
+        stamp = partial(self.rows.stamp, 0, self.shape[0])
+        with same_throughout(stamp), self._each(parts, self.threads) as blocks:
             is_whole = decoded.fill(blocks)
         if is_whole:
             self.rows, self.columns = decoded, None

@@ -43,16 +43,14 @@ class StoredRows(ABC):
     is_packed = False
     #: Whether nothing else can write to where the rows are.
     is_private = False
-    #: The arrays of the user's file that the rows come from.
-    arrays: tuple[FileArray, ...] = ()
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Matrix:
         """These rows, checked, using one thread."""
 
-    def stamp(self) -> list[int]:
-        """What changes with the file's contents, and costs less than unpacking them."""
-        return [array.stamp() for array in self.arrays]
+    def stamp(self, start: int, stop: int) -> list[int]:
+        """What changes with these rows of the user's file, and costs less than unpacking them."""
+        return []
 
     def entries_before(self, rows: Array) -> Array:
         return rows * self.shape[1] if self.pointers is None else self.pointers[rows]
@@ -76,7 +74,7 @@ class DenseRows(StoredRows):
             raise ValueError(f"Expected a 2D matrix, got an array of shape {array.shape}.")
         self.guard = Guard(array) if isinstance(array, np.memmap) else None
         self.array = FileArray.of(array if self.guard is None else self.guard.array())
-        self.shape, self.arrays, self.is_packed = array.shape, (self.array,), self.array.is_packed
+        self.shape, self.is_packed = array.shape, self.array.is_packed
         self.dtype, self.chunk_height = working_dtype(array.dtype), _chunk_height(array)
 
     def read(self, start: int, stop: int) -> Matrix:
@@ -86,6 +84,9 @@ class DenseRows(StoredRows):
         if matrix.shape != (stop - start, self.shape[1]) or self.array.is_cut_short():
             raise changed()
         return matrix
+
+    def stamp(self, start: int, stop: int) -> list[int]:
+        return [self.array.stamp(start, stop)]
 
 
 class CsrRows(StoredRows):
@@ -103,8 +104,7 @@ class CsrRows(StoredRows):
             )
         self.pointers = as_indices(indptr[...], "indptr")
         _check_pointers(self.pointers, shape[0], values.shape[0])
-        self.arrays = tuple(map(FileArray.of, (values, indices, indptr)))
-        self.values, self.indices, self.indptr = self.arrays
+        self.values, self.indices, self.indptr = map(FileArray.of, (values, indices, indptr))
         self.is_packed = self.values.is_packed or self.indices.is_packed
 
     def read(self, start: int, stop: int) -> Matrix:
@@ -127,6 +127,11 @@ class CsrRows(StoredRows):
                 f"dimension of {n_columns}."
             ) from None
 
+    def stamp(self, start: int, stop: int) -> list[int]:
+        # Each read compares its part of `indptr` with the first reading.
+        first, last = int(self.pointers[start]), int(self.pointers[stop])
+        return [self.values.stamp(first, last), self.indices.stamp(first, last)]
+
 
 class SelectedRows(StoredRows):
     """Some rows of a stored matrix, in any order."""
@@ -134,8 +139,7 @@ class SelectedRows(StoredRows):
     def __init__(self, whole: StoredRows, rows: Array) -> None:
         self.whole, self.rows = whole, rows
         self.shape, self.dtype = (len(rows), whole.shape[1]), whole.dtype
-        self.arrays, self.is_packed = whole.arrays, whole.is_packed
-        self.is_private = whole.is_private
+        self.is_packed, self.is_private = whole.is_packed, whole.is_private
         self.whole_cuts = np.array(whole.cuts())
         if whole.pointers is not None:
             lengths = whole.pointers[rows + 1] - whole.pointers[rows]
@@ -149,6 +153,10 @@ class SelectedRows(StoredRows):
         breaks = np.flatnonzero((gaps > GAP_ENTRIES) | (np.diff(blocks) > 0)) + 1
         parts = [self._read_span(rows[a:b]) for a, b in pairwise([0, *breaks, len(rows)])]
         return InMemory(Matrix.stack(parts, 1), 1).take_rows(order).matrix
+
+    def stamp(self, start: int, stop: int) -> list[int]:
+        rows = self.rows[start:stop]
+        return self.whole.stamp(int(rows.min()), int(rows.max()) + 1)
 
     def _read_span(self, rows: Array) -> Matrix:
         span = self.whole.read(int(rows[0]), int(rows[-1]) + 1)

@@ -12,7 +12,7 @@ use std::ops::Range;
 
 /// The stored entries that are converted at once: enough for every thread, and to dwarf the work
 /// on the vectors.
-const ROUND_ENTRIES: usize = 1 << 21;
+const ROUND_ENTRIES: usize = 1 << 20;
 const ROUND_ENTRIES_PER_COLUMN: usize = 64;
 
 impl<T: Real> Operands<'_, T> {

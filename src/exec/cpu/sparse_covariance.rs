@@ -18,7 +18,7 @@ const ENTRIES_PER_COLUMN: usize = 12;
 /// A dense panel of the fewest rows stays in the first-level cache, and of the most in the second.
 const TILE_ROWS: Range<usize> = 64..1024;
 /// Entries that are listed together, and summed in the working precision.
-const ROUND_ENTRIES: usize = 1 << 21;
+const ROUND_ENTRIES: usize = 1 << 20;
 /// The rows of a patch: enough to repay its dense panels, and few enough for the cache.
 const PATCH_ROWS: Range<usize> = 64..1024;
 /// Patches differ in their work, so each thread needs a few.
@@ -36,8 +36,8 @@ struct Patch {
 pub struct SparseCovariance<T> {
     /// Each column's place in the order of the sums.
     places: Vec<u32>,
-    /// In that order, and padded to whole panels.
-    offset: Vec<T>,
+    /// In that order, with a row for each panel.
+    offset: Factor<T>,
     /// For each panel, the patches from the diagonal down.
     panels: Vec<Vec<Patch>>,
     /// The rows of a full patch, which are a power of two.
@@ -51,9 +51,10 @@ impl<T: Real> SparseCovariance<T> {
     pub fn new(sample: Layout, scaling: &Scaling, workers: &Workers) -> Result<Self> {
         let (size, width) = (sample.shape().1, panel_width::<T>());
         let places = places_by_entries(sample)?;
-        let mut offset = zeros::<T>(size.next_multiple_of(width))?;
+        let mut offset = Factor::zeros(size.div_ceil(width), width)?;
         for (column, value) in scaling.offset.iter().flatten().enumerate() {
-            offset[places[column] as usize] = T::of(value * scaling.total_gain(column));
+            offset.view_mut().into_values()[places[column] as usize] =
+                T::of(value * scaling.total_gain(column));
         }
         // The count of patches may follow the threads, since no sum does.
         let height = size * size.div_ceil(width) / 2 / (PATCHES_PER_THREAD * workers.threads());
@@ -90,7 +91,7 @@ impl<T: Real> SparseCovariance<T> {
                 sums.clear();
                 for tile in &*tiles {
                     let mut dense = dense.scratch(tile.height(), width);
-                    let offset = &offset[patch.columns.start..];
+                    let offset = offset.row(patch.columns.start / width);
                     tile.expand(dense.reborrow(), patch.columns.clone(), offset);
                     tile.add_products(sums.reborrow(), patch.rows.start, dense.view());
                 }
@@ -105,6 +106,7 @@ impl<T: Real> SparseCovariance<T> {
     pub fn finish(self, workers: &Workers) -> Result<Factor<f64>> {
         let Self { places, offset, panels, height, tiles } = self;
         drop(tiles);
+        let offset = offset.view().values();
         let (size, width) = (places.len(), panel_width::<T>());
         let sum = |row: usize, column: usize| {
             let patch = &panels[column / width][(row - column / width * width) >> height.ilog2()];
