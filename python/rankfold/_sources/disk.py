@@ -8,6 +8,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
+from .._core.batches import Batches
 from .._core.data import Data, InMemory
 from .._core.types import Array
 from .._rankfold import Matrix, Source, fingerprint, summed_covariance
@@ -34,19 +35,24 @@ class OnDisk(Data):
         self.should_decode = rows.is_packed
 
     @contextmanager
-    def open(self, sample_weight: Array | None = None) -> Iterator[Source]:
+    def open(
+        self, sample_weight: Array | None = None, batches: Batches | None = None
+    ) -> Iterator[Source]:
         spans = self._spans()
         with self.unchanged():
             if len(spans) == 1:
-                yield InMemory(self._read(spans[0]), self.threads).source(sample_weight)
+                block = InMemory(self._read(spans[0]), self.threads)
+                with block.open(sample_weight, batches) as source:
+                    yield source
                 return
-            # Whole blocks share out better than the work within one does.
-            lanes = len(spans)
-            with closing(LocalPasses(self._read, sample_weight, lanes, self.threads, 1)) as passes:
+            # A lane for each block, since whole blocks share out better than the work within one.
+            passes = LocalPasses(self._read, sample_weight, batches, len(spans), self.threads, 1)
+            with closing(passes):
                 for span in spans:
                     passes.add(span, is_resident=False)
-                run = partial(self._run, passes.run) if sample_weight is None else passes.run
-                yield self._remote(run, self.sparse_entries)
+                is_plain = sample_weight is None and batches is None
+                run = partial(self._run, passes.run) if is_plain else passes.run
+                yield self._remote(run, self.sparse_entries, batches)
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
@@ -78,7 +84,7 @@ class OnDisk(Data):
         return OnDisk(self.rows, self.threads, kept)
 
     def _run(self, by_block: Callable[[bytes], bytes], request: bytes) -> bytes:
-        """The answer to a pass over unweighted rows."""
+        """The answer to a pass over rows with no weights and no batches."""
         with self._each(self._read, self.threads) as blocks:
             return summed_covariance(request, blocks, self.threads) or by_block(request)
 
