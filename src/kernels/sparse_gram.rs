@@ -76,7 +76,7 @@ impl<T: Real> ColumnLists<T> {
         (&self.rows[entries.clone()], &self.values[entries])
     }
 
-    /// Writes these columns to a dense panel, less `offset`, which is a row of a factor.
+    /// Writes these columns to a dense panel, less the row `offset`.
     pub fn expand(&self, mut panel: PanelMut<T>, columns: Range<usize>, offset: &[T]) {
         let width = panel_width::<T>();
         assert!(panel.rows() == self.height() && panel.stride() == width);
