@@ -107,7 +107,7 @@ fn number(bytes: &mut Unstructured) -> Result<i64> {
 fn assert_holds<T: Real>(x: Csr<T>, entries: &Entries) {
     let found = (0..x.layout().shape().0).flat_map(|row| {
         let (columns, values) = x.row(row);
-        columns.iter().zip(values).map(move |(&j, value)| ((row, j as usize), value.wide()))
+        columns.columns().zip(values).map(move |(j, value)| ((row, j), value.wide()))
     });
     assert!(found.eq(entries.iter().map(|(&place, &value)| (place, value))));
 }

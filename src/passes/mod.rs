@@ -4,8 +4,10 @@
 //! and answers with sums, which are added in the order of the rows.
 
 mod batches;
+mod extremes;
 mod loudness;
 mod products;
+mod sample;
 mod search;
 mod statistics;
 mod updates;
@@ -13,8 +15,10 @@ mod w;
 
 pub use crate::runtime::Sums;
 pub use batches::*;
+pub use extremes::*;
 pub use loudness::*;
 pub use products::*;
+pub use sample::*;
 pub use search::*;
 pub use statistics::*;
 pub use updates::*;
@@ -27,7 +31,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// Raise this whenever a pass or its sums change their fields or their meaning.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
 
 /// One visit to every block.
 pub trait Pass: Serialize + DeserializeOwned {
@@ -48,6 +52,7 @@ macro_rules! with_every_pass {
             RowGram: RowGram<'_> => Factor<f64>,
             ScoreTotals: ScoreTotals<'_> => ColumnTotals,
             Load: Load<'_> => Pieces<f64>,
+            FarthestRow: FarthestRow<'_> => Farthest,
             SolveW: SolveW<'_> => SolvedW,
             RescaleW: RescaleW => (),
             KeptW: KeptW => (),
@@ -69,6 +74,8 @@ macro_rules! with_every_pass {
             TotalLoss => f64,
             EvidencePass => Evidence<T>,
             WorstRows => Residuals<T>,
+            TakeRows => Taken<T>,
+            RoughW => Screened,
             GramOfW => Factor<f64>,
         }
     };

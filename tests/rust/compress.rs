@@ -26,7 +26,12 @@ fn the_twin_holds_every_entry_other_than_zero_from_any_layout() {
             for (i, row) in dense.outer_iter().enumerate() {
                 let expected =
                     (0..).zip(row).filter(|(_, x)| **x != 0.0).map(|(j, x)| (j, x.to_bits()));
-                let found = twin.row(i).0.iter().zip(twin.row(i).1).map(|(&j, x)| (j, x.to_bits()));
+                let found = twin
+                    .row(i)
+                    .0
+                    .columns()
+                    .zip(twin.row(i).1)
+                    .map(|(j, x)| (j as u32, x.to_bits()));
                 assert!(found.eq(expected), "row {i}");
             }
         }

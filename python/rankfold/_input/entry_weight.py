@@ -117,7 +117,7 @@ def _on(pattern: Any, matrix: Any) -> Any:
 
 
 def _like(x: Any, values: Array, kept: Array | None = None) -> Any:
-    """A matrix in the layout of `x`. If it is sparse, it stores only the entries that are `kept`."""
+    """A matrix in the layout of `x`. If sparse, it stores only the entries that are `kept`."""
     if not sp.issparse(x):
         return values
     if kept is None or kept.all():

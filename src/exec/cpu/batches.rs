@@ -2,7 +2,7 @@
 
 use super::{Block, HeldW, Rows, Run};
 use crate::linalg::{inner, scaled};
-use crate::matrix::{Factor, Panel, PanelMut, Storage, with_storage};
+use crate::matrix::{Factor, Index, Panel, PanelMut, Storage, with_indices, with_storage};
 use crate::passes::{BatchPass, BatchSums, BatchTotals, BatchTotalsOfW};
 use crate::runtime::{Packed, Partition, Real, Result, Split, TOUCH, Workers, expect_shape, zeros};
 use ndarray::ArrayView2;
@@ -100,9 +100,9 @@ fn add_row<U: Real>(
         }
         Storage::Sparse(x) => {
             let (columns, values) = x.row_within(row, band);
-            for (&column, value) in columns.iter().zip(values) {
-                add(&mut sums[column as usize - band.start], value);
-            }
+            with_indices!(columns, columns => for (column, value) in columns.iter().zip(values) {
+                add(&mut sums[column.at() - band.start], value);
+            });
         }
     }
 }
@@ -186,8 +186,9 @@ pub fn times_batch_gains<U: Real>(
                 for row in rows {
                     let ((columns, values), gains) = (x.row(row), gains_of(row));
                     let own = out.take_rows(columns.len());
-                    for ((out, &column), value) in own.iter_mut().zip(columns).zip(values) {
-                        *out = U::of(value.wide() * gains[column as usize]);
+                    for ((out, column), value) in own.iter_mut().zip(columns.columns()).zip(values)
+                    {
+                        *out = U::of(value.wide() * gains[column]);
                     }
                 }
                 workers.check()

@@ -5,6 +5,7 @@ mod batches;
 mod block;
 mod covariance;
 mod evidence;
+mod extremes;
 mod gradient;
 mod gram_products;
 mod lengths;
@@ -15,9 +16,11 @@ mod prepared;
 mod product_passes;
 mod products;
 mod rows;
+mod sample;
 mod search;
 mod solve_w;
 mod statistics;
+mod stored;
 mod updates;
 mod w;
 
@@ -30,6 +33,7 @@ pub use products::*;
 pub use rows::*;
 pub use solve_w::*;
 pub use statistics::*;
+pub use stored::*;
 pub use w::*;
 
 use crate::passes::Pass;

@@ -3,7 +3,7 @@
 use super::solve_w;
 use super::{Block, Rows, Run, trust_of_rows};
 use crate::kernels::add_outer;
-use crate::linalg::{clip, column_totals, from_array, product, scaled};
+use crate::linalg::{clip, column_totals, from_array, product, scaled, squares};
 use crate::matrix::{ColumnTotals, Factor};
 use crate::model::{Loss, Model, Scaling};
 use crate::passes::{KeptW, MixW, Pieces, RescaleW, SetW, SolveW, SolvedW, StartW, TakeW};
@@ -21,16 +21,18 @@ pub struct HeldW<T> {
 
 impl<T: Real> HeldW<T> {
     /// Leaves `current` with the block, in place of whatever it held.
-    pub fn put(block: &mut Block, current: Factor<T>) {
+    pub fn put(block: &mut Block, mut current: Factor<T>) {
+        block.w_mask.enforce(current.view_mut());
         Self { current, previous: None, trust: None }.put_back(block);
     }
 
     /// As [`Self::put`], and gives the column totals, with the rows' weights.
     pub fn put_and_total(
         block: &mut Block,
-        current: Factor<T>,
+        mut current: Factor<T>,
         scaling: &Scaling,
     ) -> Result<ColumnTotals> {
+        block.w_mask.enforce(current.view_mut());
         let x = block.read::<T>(scaling)?;
         let totals = column_totals(&current, &*x.weigh(&current)?, &x.workers)?;
         Self::put(block, current);
@@ -64,7 +66,7 @@ impl<T: Real> HeldW<T> {
         }
         let components = scaled(&model.components, None, &block.workers)?;
         let plain = Model::new(&model.scaling, model.loss, &components, model.penalty.clone());
-        let model = Model { prior: model.prior.clone(), ..plain };
+        let model = Model { prior: model.prior.clone(), sums_to_one: model.sums_to_one, ..plain };
         let (solved, _) = solve_w(block, &model, None, false)?;
         Ok(Self { current: scaled(&solved, None, &block.workers)?, previous: None, trust: None })
     }
@@ -139,7 +141,9 @@ impl Run for SolveW<'_> {
             .transpose()?;
         block.state.rows = None;
         let (solved, loss) = solve_w(block, &self.model, guess, true)?;
-        *sums = SolvedW { loss, w: HeldW::put_and_total(block, solved, &self.model.scaling)? };
+        let scaling = &self.model.scaling;
+        let squared = HeldW::put_and_total(block, squares(&solved, &block.workers)?, scaling)?;
+        *sums = SolvedW { loss, squared, w: HeldW::put_and_total(block, solved, scaling)? };
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 mod hals;
 mod multiplicative;
+mod volume;
 mod weighted;
 
 use super::run::{Limits, Start};
@@ -13,9 +14,6 @@ use crate::runtime::{Error, Real, Result, Workers};
 use hals::Hals;
 use multiplicative::Multiplicative;
 pub use weighted::WeightedHals;
-
-/// The solver stops when this many iterations together gain less than the tolerance.
-const WINDOW: usize = 5;
 
 /// What is being fitted, in units where the values of X are of order 1.
 pub struct Problem<'a> {
@@ -45,7 +43,9 @@ impl Problem<'_> {
 
     /// For a pass that needs H only in case a block has lost its W.
     pub fn model<'m, T: Real>(&'m self, components: &'m Factor<T>) -> Model<'m, T> {
-        Model::new(self.scaling, self.loss, components, Penalty::none(components.width()))
+        let free =
+            Model::new(self.scaling, self.loss, components, Penalty::none(components.width()));
+        Model { sums_to_one: self.constraint.sums_to_one, ..free }
     }
 
     /// The free components whose part of the model is lost in the rounding of the rest.
@@ -172,7 +172,7 @@ pub fn iterate<T: Real>(
             continue;
         }
         objectives.push(reached.objective);
-        let Some(&earlier) = objectives.iter().rev().nth(WINDOW) else { continue };
+        let Some(&earlier) = objectives.iter().rev().nth(limits.window) else { continue };
         let (error, gain) = (error_of(reached.objective), earlier - reached.objective);
         // A gain within the noise proves convergence only if the noise is within the tolerance.
         if error_of(earlier.max(reached.objective + noise)) - error < limits.tolerance * error {
