@@ -7,7 +7,6 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 from rankfold import PCA, OjaPCA, TruncatedSVD
-from rankfold._estimators.linear import projection
 from rankfold._sources import stored
 from suite import assert_same_bits
 
@@ -64,21 +63,3 @@ def test_a_large_mean_costs_an_uncentred_float32_matrix_no_second_search(capsys)
     model = TruncatedSVD(K, verbose=1).fit(X)
     assert " in 1 passes" in capsys.readouterr().out
     assert_allclose(model.singular_values_, exact_values(sp.csr_array(X), False), rtol=2e-6)
-
-
-def test_variances_are_summed_over_millions_of_entries():
-    X = sp.csr_array(np.random.default_rng(0).random((300_000, 16), "f4"))
-    model = TruncatedSVD(3).fit(X)
-    assert_allclose(model.explained_variance_, model.transform(X).var(axis=0, dtype="f8"), 1e-5)
-
-
-def test_scores_that_need_converted_values_are_the_same_in_slabs(monkeypatch):
-    X = tall_counts("f4", rows=1000)
-    model = OjaPCA(3, scale="std").fit(X)
-    expected = model.transform(X)
-    monkeypatch.setattr(projection, "SLAB_ENTRIES", X.nnz // 7)
-    monkeypatch.setattr(projection, "SLAB_ENTRIES_PER_COLUMN", 0)
-    assert_same_bits(model.transform(X), expected)
-    X.data[X.indptr[900]] = np.nan
-    with pytest.raises(ValueError, match="NaN at row 900"):
-        model.transform(X)

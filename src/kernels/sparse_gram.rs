@@ -1,6 +1,6 @@
 //! The Gram matrix of a sparse tile: each stored entry times a dense copy of its row.
 
-use crate::matrix::{Csr, Panel, PanelMut};
+use crate::matrix::{Csr, Index, Panel, PanelMut, with_indices};
 use crate::runtime::{Real, Result, zeros};
 use crate::simd::{Isa, Pack, dispatch};
 use std::ops::Range;
@@ -39,9 +39,9 @@ impl<T: Real> ColumnLists<T> {
         }
         self.rows.resize(stored + height, 0);
         let mut next = zeros::<usize>(width)?;
-        for &column in x.layout().indices() {
-            next[column as usize] += 1;
-        }
+        with_indices!(x.layout().indices(), columns => for column in columns {
+            next[column.at()] += 1;
+        });
         self.starts.resize(width + 2, 0);
         for (&place, &count) in places.iter().zip(&next) {
             self.starts[place as usize + 1] = count;
@@ -56,11 +56,11 @@ impl<T: Real> ColumnLists<T> {
         let (rows, values) = (&mut self.rows[..], &mut self.values[..stored + height]);
         for (row, &root) in (0..last).zip(&self.roots) {
             let (columns, own) = x.row(row.into());
-            for (&column, &value) in columns.iter().zip(own) {
-                let at = next[column as usize];
-                next[column as usize] += 1;
+            with_indices!(columns, columns => for (column, &value) in columns.iter().zip(own) {
+                let at = next[column.at()];
+                next[column.at()] += 1;
                 (rows[at], values[at]) = (row, root * value);
-            }
+            });
             (rows[stored + usize::from(row)], values[stored + usize::from(row)]) = (row, root);
         }
         Ok(())

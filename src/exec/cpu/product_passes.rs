@@ -7,13 +7,7 @@ use crate::passes::{
     BackProduct, GramProduct, Load, Operands, Pieces, Product, RowGramProduct, ScoreTotals,
     SignedScores,
 };
-use crate::runtime::{Partition, Real, Result, Sums};
-use std::ops::Range;
-
-/// The stored entries that are converted at once: enough for every thread, and to dwarf the work
-/// on the vectors.
-const ROUND_ENTRIES: usize = 1 << 20;
-const ROUND_ENTRIES_PER_COLUMN: usize = 64;
+use crate::runtime::{Real, Result};
 
 impl<T: Real> Operands<'_, T> {
     fn rows<'a>(&self, block: &mut Block<'a>) -> Result<Rows<'a, '_, T>> {
@@ -54,30 +48,10 @@ impl<T: Real> Run for RowGramProduct<'_, T> {
 
 impl Run for ScoreTotals<'_> {
     fn run(&self, block: &mut Block, sums: &mut ColumnTotals) -> Result<()> {
-        let (rows, columns) = block.matrix.shape();
-        let layout = block.matrix.layout();
-        let before = |row| layout.map_or(0, |layout| layout.entries_before(row));
-        let rounds = before(rows) / ROUND_ENTRIES.max(ROUND_ENTRIES_PER_COLUMN * columns);
-        if rounds < 2 {
-            *sums = self.of(block)?;
-            return Ok(());
-        }
-        // A round at a time, so that the stored values are never all held in double precision.
-        let of_round = |rows: Range<usize>| {
-            let weights = block.sample_weights.map(|weights| &weights[rows.clone()]);
-            self.of(&mut Block::new(block.matrix.slice_rows(rows), weights, block.workers.clone()))
-        };
-        let rounds = Partition::balanced(rows, rounds, before);
-        *sums = Sums::total(rounds.tasks().map(of_round).collect::<Result<Vec<_>>>()?);
-        Ok(())
-    }
-}
-
-impl ScoreTotals<'_> {
-    fn of(&self, block: &mut Block) -> Result<ColumnTotals> {
         let x = self.0.rows(block)?;
         let scores = x.times(self.0.vectors.view())?;
-        Ok(ColumnTotals::of(scores.view(), x.weigh(&scores)?.view()))
+        *sums = ColumnTotals::of(scores.view(), x.weigh(&scores)?.view());
+        Ok(())
     }
 }
 

@@ -4,9 +4,10 @@
 //! falling order of their entries, so that of any two the sparser does the multiplying. Tasks own
 //! patches of the result and all see the rows in order, so no partial sums are needed.
 
+use super::Stored;
 use crate::kernels::{ColumnLists, add_widened, panel_width};
 use crate::linalg::from_tiles;
-use crate::matrix::{Csr, Factor, Layout};
+use crate::matrix::{Factor, Layout};
 use crate::model::Scaling;
 use crate::runtime::{Partition, Real, Result, TOUCH, Workers, steps, zeros};
 use std::ops::Range;
@@ -71,7 +72,7 @@ impl<T: Real> SparseCovariance<T> {
     }
 
     /// Adds rows that have yet to lose the offset.
-    pub fn add(&mut self, x: Csr<T>, weights: Option<&[f64]>, workers: &Workers) -> Result<()> {
+    pub fn add(&mut self, x: Stored<T>, weights: Option<&[f64]>, workers: &Workers) -> Result<()> {
         let Self { places, offset, panels, height, tiles } = self;
         let ((rows, size), stored) = (x.layout().shape(), x.layout().stored());
         let (width, workers) = (panel_width::<T>(), &workers.for_work(stored * size));
@@ -83,7 +84,7 @@ impl<T: Real> SparseCovariance<T> {
         for round in rounds.tasks() {
             tiles.resize_with(round.len().div_ceil(depth), ColumnLists::default);
             workers.map(steps(round, depth).zip(&mut *tiles), |(rows, tile)| {
-                tile.fill(x.slice_rows(rows.clone()), weights.map(|all| &all[rows]), places)
+                tile.fill(x.tile(&rows)?.csr(), weights.map(|all| &all[rows]), places)
             })?;
             let buffers = || Ok([Factor::zeros(depth, width)?, Factor::zeros(*height, width)?]);
             workers.map_with(panels.iter_mut().flatten(), buffers, |[dense, sums], patch| {
@@ -136,8 +137,8 @@ fn places_by_entries(layout: Layout) -> Result<Vec<u32>> {
     let (rows, columns) = layout.shape();
     let (mut counts, mut places) = (zeros::<u32>(columns)?, zeros(columns)?);
     for row in (0..rows).step_by(rows.div_ceil(SAMPLED_ROWS)) {
-        for &column in &layout.indices()[layout.entries(row)] {
-            counts[column as usize] += 1;
+        for column in layout.indices().slice(layout.entries(row)).columns() {
+            counts[column] += 1;
         }
     }
     let mut order = Vec::from_iter(0..columns);

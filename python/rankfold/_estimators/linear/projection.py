@@ -1,7 +1,5 @@
 """The affine map from rows to scores, and back."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,31 +13,11 @@ from ..product import product
 #: By bytes in a value: how many times the spread a mean may be, and still be taken off after the
 #: product without loss. That saves centring each entry.
 HARMLESS_MEAN = {4: 30.0, 8: 1e4}
-#: The stored entries that are converted at once: in all, and for each column if that is more.
-SLAB_ENTRIES, SLAB_ENTRIES_PER_COLUMN = 1 << 21, 128
 
 
 def inverse_or_zero(values: Array) -> Array:
     values = np.asarray(values, dtype=np.float64)
     return np.divide(1, values, out=np.zeros_like(values), where=values > 0)
-
-
-def _in_slabs(
-    project: Callable[[_rankfold.Source], tuple[Array, bool]], block: InMemory, width: int
-) -> tuple[Array, bool]:
-    """`project` of some rows at a time, so that it never holds a copy of all the stored values."""
-    (n_rows, n_columns), stored = block.shape, block.matrix.stored
-    entries = max(SLAB_ENTRIES, SLAB_ENTRIES_PER_COLUMN * n_columns)
-    if stored <= entries:
-        return project(block.source())
-    _rankfold.ensure_room(float(block.dtype.itemsize) * n_rows * width)
-    scores, height = np.empty((n_rows, width), block.dtype), -(-n_rows * entries // stored)
-    for start in range(0, n_rows, height):
-        rows = block.rows(start, start + height)
-        scores[start : start + height], is_finite = project(rows.source())
-        if not is_finite:
-            return scores, False
-    return scores, True
 
 
 class Projection(NamedTuple):
@@ -66,12 +44,9 @@ class Projection(NamedTuple):
             size = np.sqrt(np.einsum("j,j", offset, offset))
             if size < HARMLESS_MEAN[block.dtype.itemsize] * self.spread:
                 shift, offset = np.einsum("j,jk", offset, vectors), None
-        project = partial(_rankfold.scores, vectors=vectors, offset=offset, gain=gain, shift=shift)
-        is_copied = gain is not None or (offset is not None and block.dtype == np.float32)
-        if block.is_sparse and is_copied:
-            scores, is_finite = _in_slabs(project, block, vectors.shape[1])
-        else:
-            scores, is_finite = project(block.source())
+        scores, is_finite = _rankfold.scores(
+            block.source(), vectors, offset=offset, gain=gain, shift=shift
+        )
         # A bad value spoils its row's scores, so X itself needs no pass of its own.
         if not is_finite:
             FINITE.refuse_first_bad(block, first_row=first_row)
