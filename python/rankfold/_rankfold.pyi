@@ -4,7 +4,7 @@ A factor here has a row for each row (W) or each column (H, singular vectors) of
 contiguous float64.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, final
 
 from ._core.types import Array
@@ -52,6 +52,9 @@ def simd_level() -> str: ...
 def available_cores() -> int: ...
 def ensure_room(n_bytes: float) -> None: ...
 def fingerprint(matrix: Matrix, threads: int) -> int: ...
+def summed_covariance(request: bytes, blocks: Iterator[Matrix], threads: int) -> bytes | None: ...
+def checksum(data: bytes) -> int: ...
+def inflate(packed: bytes, size: int, planes: int) -> bytes | None: ...
 
 @final
 class Mapping:
@@ -204,6 +207,7 @@ def exact_svd(
     offset: Array | None = None,
     is_offset_mild: bool = False,
     gain: Array | None = None,
+    mean: Array | None = None,
     start: Array | None = None,
 ) -> Spectrum: ...
 def randomized_svd(

@@ -28,7 +28,17 @@ pub fn add_answers(earlier: &[u8], later: &[u8]) -> Result<Vec<u8>> {
     (handler.add)(earlier, later)
 }
 
-fn message<P: Pass>(body: &impl serde::Serialize) -> Result<Vec<u8>> {
+/// The pass that a request carries, if it is a `P` on the rows as they are.
+pub fn plain_pass<P: Pass>(request: &[u8]) -> Result<Option<P>> {
+    let (handler, body) = open(request)?;
+    if handler.name != P::NAME {
+        return Ok(None);
+    }
+    let (cap, pass) = from_bytes::<(Option<RowCap>, P)>(body)?;
+    Ok(cap.is_none().then_some(pass))
+}
+
+pub fn message<P: Pass>(body: &impl serde::Serialize) -> Result<Vec<u8>> {
     Ok(to_stdvec(&(VERSION, P::NAME, body))?)
 }
 

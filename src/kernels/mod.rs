@@ -16,6 +16,7 @@ mod simplex;
 mod small;
 mod sparse;
 mod sparse_entries;
+mod sparse_gram;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -39,6 +40,7 @@ pub use simplex::{SimplexScratch, balance_ratios, normalize_rows, raise, sweep_s
 pub use small::{residual, secant_update, solve_definite};
 pub use sparse::{Centring, gather, gather_and_scatter, scatter};
 pub use sparse_entries::{EntryFactors, EntrySums, gather_terms, scatter_terms};
+pub use sparse_gram::{ColumnLists, panel_width};
 pub use sweep::{Quadratic, SWEEP_ROWS, SweepScratch, sweep, sweep_with_history};
 pub use totals::{add_row_squares, add_widened};
 pub use tridiagonal::{BISECTED, Tridiagonal};

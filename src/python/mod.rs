@@ -24,7 +24,7 @@ mod _rankfold {
     use super::{
         batches::{PyBatches, batch_sums, scale_batches},
         entries::product_entries,
-        files::{PyMapping, fingerprint},
+        files::{PyMapping, checksum, fingerprint, inflate, summed_covariance},
         matrix::PyMatrix,
         nmf::NmfSolver,
         nmf_fit::NmfFit,

@@ -3,7 +3,6 @@
 use super::Isa;
 use crate::runtime::Real;
 use bytemuck::{Zeroable, bytes_of, cast, cast_slice};
-use std::marker::PhantomData;
 use std::ops::{Add, AddAssign, BitAnd, BitOr, Div, Mul, Sub};
 
 /// The most lanes that any [`Pack`] has.
@@ -14,7 +13,8 @@ pub const MAX_LANES: usize = 16;
 pub struct Pack<T, S: Isa> {
     isa: S,
     bits: S::f32s,
-    lane: PhantomData<T>,
+    /// Aligns the bits for `T`: pulp aligns them only for `f32`.
+    _lane: [T; 0],
 }
 
 /// Calls pulp's single- or double-precision form of an operation, whichever `T` is.
@@ -66,7 +66,7 @@ impl<T: Real, S: Isa> Pack<T, S> {
 
     #[inline(always)]
     pub fn zero(isa: S) -> Self {
-        Self { isa, bits: Zeroable::zeroed(), lane: PhantomData }
+        Self { isa, bits: Zeroable::zeroed(), _lane: [] }
     }
 
     #[inline(always)]

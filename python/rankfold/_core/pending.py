@@ -45,6 +45,16 @@ class Pending(NamedTuple):
             pieces.append(piece)
         return pieces[0] if len(pieces) == 1 else Matrix.stack(pieces[::-1], threads)
 
+    def rows(self, start: int, stop: int, threads: int) -> Matrix:
+        """Some of the waiting rows, at a cost that does not follow the earlier ones."""
+        pieces, link, first = [], self.link, self.count
+        while first > start:
+            piece, link = link
+            first -= piece.shape[0]
+            if first < stop:
+                pieces.append(piece.rows(max(start - first, 0), stop - first))
+        return pieces[0] if len(pieces) == 1 else Matrix.stack(pieces[::-1], threads)
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Flat, because pickle would follow the links by recursion.
         return (_of, (InMemory(self.matrix(1), 1).to_array(),)) if self.count else (Pending, ())

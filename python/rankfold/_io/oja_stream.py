@@ -2,7 +2,7 @@
 
 import copyreg
 
-from .._estimators.linear.oja_stream import OjaStream, StreamSettings
+from .._estimators.linear.oja_stream import STRIDES, OjaStream, StreamSettings
 from .._estimators.linear.signs import note_of
 from .._rankfold import OjaSummary
 from .records import Fields, Record, doubles, read_fields, write_fields
@@ -60,4 +60,5 @@ def read_oja(record: Record) -> OjaStream:
     noted = None if record.get("noted") is None else note_of(record["noted"])
     if noted is not None and noted.shape[1:] != (settings.n_features,):
         raise ValueError("the noted components do not fit the stream")
-    return OjaStream(settings, summary, noted, pending=read_waiting(record["waiting"], settings))
+    pending = read_waiting(record["waiting"], settings)
+    return OjaStream(settings, summary, noted, (1,) if pending.count else STRIDES, pending=pending)

@@ -13,8 +13,8 @@ from .._core.types import MatrixLike
 from .._rankfold import Matrix
 from .annotated import is_annotated, open_view
 from .disk import OnDisk
+from .formats import stored_rows
 from .mapped import Guard, Mapped, is_mapped
-from .stored import stored_rows
 
 
 def open_external(X: MatrixLike, threads: int) -> Data | None:

@@ -6,7 +6,8 @@ from .._core.array_like import is_instance
 from .._core.data import Data
 from .._core.types import Array, MatrixLike
 from .disk import OnDisk
-from .stored import SelectedRows, stored_rows
+from .formats import stored_rows
+from .stored import SelectedRows
 
 
 def is_annotated(X: object) -> bool:

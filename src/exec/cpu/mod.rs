@@ -19,6 +19,7 @@ mod rows;
 mod sample;
 mod search;
 mod solve_w;
+mod sparse_covariance;
 mod statistics;
 mod stored;
 mod updates;
@@ -26,6 +27,7 @@ mod w;
 
 pub use batches::*;
 pub use block::*;
+pub use covariance::CovarianceSum;
 pub use evidence::*;
 pub use gradient::*;
 pub use prepared::*;

@@ -68,6 +68,7 @@ mod row_systems;
 mod scan;
 mod simplex;
 mod small;
+mod sparse_gram;
 mod tridiagonal;
 mod updates;
 

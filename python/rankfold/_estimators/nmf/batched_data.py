@@ -13,7 +13,6 @@ from ..._core.data import Data, InMemory
 from ..._core.types import Array
 from ..._input.values import Domain
 from ..._rankfold import Matrix, Source
-from ..._sources.disk import MAX_LANES
 from ..._sources.local import LocalPasses, Span
 from ..._sources.mapped import Mapped
 
@@ -122,9 +121,8 @@ def _slabs(block: InMemory) -> list[Span]:
 def _open_in_slabs(data: Mapped, sample_weight: Array | None, batches: Batches) -> Iterator[Source]:
     """A memory map may be too large for a scaled copy, so it is read as a file is."""
     spans = _slabs(data)
-    lanes = min(len(spans), MAX_LANES)
     passes = LocalPasses(
-        lambda span: data.matrix.rows(*span), sample_weight, batches, lanes, data.threads
+        lambda span: data.matrix.rows(*span), sample_weight, batches, len(spans), data.threads
     )
     with data.unchanged(), closing(passes):
         for span in spans:
