@@ -20,6 +20,7 @@ mod rows;
 mod sample;
 mod search;
 mod solve_w;
+mod sparse_covariance;
 mod statistics;
 mod stored;
 mod updates;
@@ -27,6 +28,7 @@ mod w;
 
 pub use batches::*;
 pub use block::*;
+pub use covariance::CovarianceSum;
 pub use evidence::*;
 pub use gradient::*;
 pub use prepared::*;
