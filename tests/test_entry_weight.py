@@ -190,7 +190,7 @@ def test_consensus_takes_weights(options):
 def test_weights_show_the_rank_that_wild_values_hide(form):
     X, weights, _ = measured(rows=150, columns=40)
     X[::7, ::3], weights[::7, ::3] = 1e3, 0
-    options = {"n_folds": 5, "consensus": 2, "random_state": 0}
+    options = {"n_folds": 5, "consensus": 2, "tol": 1e-2, "random_state": 0}
     assert select_rank(X, range(1, 6), entry_weight=form(weights), **options).best_rank == 3
 
 

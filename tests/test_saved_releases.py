@@ -1,6 +1,6 @@
 """Models that earlier releases wrote still give their results.
 
-Never change or remove a file under saved. Running this file adds the folder of a new format.
+Never change or remove a file under saved. Running this file adds what the current format lacks.
 """
 
 import copy
@@ -22,10 +22,13 @@ from rankfold import (
     ConsensusNMF,
     IncrementalPCA,
     MiniBatchNMF,
+    MinVolumeNMF,
     OjaPCA,
     OnlineNMF,
     TruncatedSVD,
+    bootstrap,
     load,
+    select_rank,
 )
 from rankfold._storage import FORMAT_VERSION
 from suite import SUBJECTS, assert_close, fitted_attributes
@@ -43,9 +46,9 @@ def results(model, X):
     """What a release must reproduce: stored attributes exactly, and computed results closely."""
     stored = {name: value for name, value in fitted_attributes(model).items() if value is not None}
     found = {name: np.asarray(value) for name, value in stored.items()}
-    for name in {"feature_names_in_", "feature_labels_in_"} & found.keys():
-        found[name] = found[name].astype(str)
-    found["scores"] = np.asarray(model.transform(as_input(model, X)))
+    found |= {name: value.astype(str) for name, value in found.items() if value.dtype == object}
+    given = {"batch": np.resize(model.batches_, len(X))} if "batches_" in found else {}
+    found["scores"] = np.asarray(model.transform(as_input(model, X), **given))
     found["restored"] = model.inverse_transform(found["scores"])
     if hasattr(model, "partial_fit"):
         # Enough rows to complete a block.
@@ -118,6 +121,20 @@ def test_every_estimator_is_kept_in_the_current_format():
     assert {type(load(path)).__name__ for path in paths} == {s.name for s in SUBJECTS}
 
 
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*/*.result.npz")), ids=lambda path: path.name)
+def test_a_kept_result_reads_as_it_did(path):
+    assert str(load(path)) == path.with_suffix(".txt").read_text("utf-8")
+
+
+def results_to_keep():
+    X = np.random.default_rng(0).gamma(1, 1, (40, 2)) @ [[3, 0, 1, 2, 5], [0, 4, 1, 3, 1]]
+    X = np.random.default_rng(0).poisson(X)
+    return {
+        "rank-selection": select_rank(X, [1, 2], n_folds=5, consensus=2, random_state=0),
+        "bootstrap": bootstrap(NMF(2, random_state=0).fit(X), X, random_state=0),
+    }
+
+
 def models_to_keep():
     """Between them they use every part and tag of the format. Each comes with rows for it."""
     rng = np.random.default_rng(0)
@@ -139,6 +156,13 @@ def models_to_keep():
         "nmf-prior": NMF(2, missing="nan", **seeded).fit(np.where(X % 3 == 1, np.nan, X)),
         "nmf-replayed": NMF(2, solver="cd", shuffle=True, max_iter=2000, **seeded).fit(X),
         "consensus": ConsensusNMF(2, n_runs=3, consensus_matrix=True, **seeded).fit(X[:9]),
+        "nmf-measured": NMF(2, robust=4, allow_negative=True, sum_to_one=True, **seeded)
+        .fit(X - 0.1, entry_weight=1 / (X + 1))
+        .name_components(["road", "sea"]),
+        "nmf-batches": NMF(2, scale="rms", tol=1e-2, **seeded).fit(X, batch=["a", "b"] * 20),
+        "nmf-restricted": NMF(2, **seeded).fit(frame).restrict(frame.columns[1:]),
+        "min-volume": MinVolumeNMF(2, **seeded).fit(X),
+        "consensus-runs": ConsensusNMF(2, n_runs=3, **seeded).fit(X),
         "online": streamed(OnlineNMF(2, half_life=5000, **seeded), 8, np.array),
         "online-kl": streamed(
             OnlineNMF(2, beta_loss="kullback-leibler", **seeded), 8, sp.csr_array
@@ -158,8 +182,14 @@ def models_to_keep():
 
 if __name__ == "__main__":
     folder = SAVED / f"format-{FORMAT_VERSION}"
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, result in results_to_keep().items():
+        if not (path := folder / f"{name}.result.npz").exists():
+            result.save(path)
+            path.with_suffix(".txt").write_text(str(result), "utf-8")
     for name, (model, X) in models_to_keep().items():
+        if (folder / f"{name}.pickle").exists():
+            continue
         model.save(folder / f"{name}.model.npz")
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(model, protocol=4))
         np.savez_compressed(folder / f"{name}.results.npz", X=X, **results(model, X))

@@ -86,10 +86,7 @@ impl<'a, T: Real> Hals<'a, T> {
         let products =
             2.0 * (problem.weight * columns as f64).min(5.0 * problem.statistics.positives);
         let sweeps = |rows: f64| {
-            (SWEEP_SHARE * products / (rows * k as f64)).clamp(
-                std::env::var("RF_SW").map_or(FEWEST_SWEEPS, |v| v.parse().unwrap()),
-                MOST_SWEEPS,
-            ) as usize
+            (SWEEP_SHARE * products / (rows * k as f64)).clamp(FEWEST_SWEEPS, MOST_SWEEPS) as usize
         };
         Ok(Self {
             problem,

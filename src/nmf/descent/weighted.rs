@@ -6,7 +6,7 @@ use super::{Descent, Problem, Reached};
 use crate::exec::Source;
 use crate::linalg::{column_totals, extrapolate, scaled, sweep_each_row, triangle};
 use crate::matrix::{ColumnTotals, Factor};
-use crate::model::Model;
+use crate::model::{Missing, Model};
 use crate::nmf::run::Start;
 use crate::passes::{NormalPass, NormalSums};
 use crate::runtime::{Real, Result, Workers};
@@ -14,8 +14,12 @@ use crate::runtime::{Real, Result, Workers};
 const SWEEPS: usize = 3;
 /// With more components, the Gram matrices cost more than the multiplicative updates they save.
 const MOST_COMPONENTS: usize = 32;
-/// The values that the Gram matrices may take: for each positive entry, and in any case.
+/// The values that the Gram matrices may take: for each observed entry, and in any case.
 const AFFORDABLE: (f64, f64) = (4.0, 1e6);
+
+/// Where most entries are missing, it takes this many for each entry of the factors. With fewer,
+/// exact steps run off to huge values that fit them, which ratios are too slow to reach.
+const DETERMINED: f64 = 5.0;
 
 pub struct WeightedHals<'a, T: Real> {
     problem: &'a Problem<'a>,
@@ -32,11 +36,17 @@ pub struct WeightedHals<'a, T: Real> {
 impl<'a, T: Real> WeightedHals<'a, T> {
     /// Whether this descent suits the problem, for an Hᵀ of this shape.
     pub fn suits(problem: &Problem, (columns, k): (usize, usize)) -> bool {
-        let values = (problem.weight + columns as f64) * triangle(k) as f64;
-        problem.loss.divergence.is_of_residual()
+        let Problem { loss, statistics, weight, .. } = *problem;
+        let (lines, entries) = (weight + columns as f64, weight * columns as f64);
+        let observed = match loss.missing {
+            Missing::Unstored => statistics.positives,
+            _ => statistics.positives.max(entries - statistics.nans),
+        };
+        loss.divergence.is_of_residual()
             && !problem.constraint.sums_to_one
             && k <= MOST_COMPONENTS
-            && values <= AFFORDABLE.0 * problem.statistics.positives + AFFORDABLE.1
+            && lines * triangle(k) as f64 <= AFFORDABLE.0 * observed + AFFORDABLE.1
+            && observed >= (0.5 * entries).min(DETERMINED * k as f64 * lines)
     }
 
     pub fn new(problem: &'a Problem, mut start: Start<T>, workers: &Workers) -> Result<Self> {
