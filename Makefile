@@ -3,11 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml Cargo.toml Cargo.lock $(shell find src -name '*.rs' -not -path '*/tests/*')
 
-.PHONY: demo test test-rust test-python lint format
+.PHONY: demo docs test test-rust test-python lint format
 .NOTPARALLEL:
 
 demo: .venv/installed
 	$(BIN)/python examples/quickstart.py
+	$(BIN)/python examples/two_batches.py
+
+# From scratch, since Sphinx checks the links of only those pages that it reads.
+docs: .venv/installed-with-tools
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs site
 
 test: test-rust test-python
 
@@ -37,10 +42,10 @@ $(BIN)/pip:
 # Editable installs: a change to the Python counts at once, and one to the Rust is rebuilt here.
 .venv/installed: $(BUILD_INPUTS) | $(BIN)/pip
 	@echo "Building rankfold, which takes a few minutes the first time."
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --editable '.[plot]'
 	touch $@
 
 .venv/installed-with-tools: $(BUILD_INPUTS) | $(BIN)/pip
 	@echo "Building rankfold, which takes a few minutes the first time."
-	$(BIN)/pip install --quiet --editable '.[test,lint]'
+	$(BIN)/pip install --quiet --editable '.[test,lint,docs]'
 	touch $@ .venv/installed

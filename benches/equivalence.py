@@ -130,16 +130,12 @@ def main() -> None:
     groups = defaultdict(list)
     for case in cases():
         ours, theirs = run(rankfold.NMF, case), run(decomposition.NMF, case)
-        start = "same W and H" if case.init == "custom" else "same `random_state`"
-        method = f"`{case.solver}`, β = {case.beta}"
-        key = (
-            ("float32", "all", "either") if case.dtype == "float32" else ("float64", method, start)
-        )
-        groups[key].append([ours.n_iter == theirs.n_iter, *differences(ours, theirs).values()])
+        figures = [ours.n_iter == theirs.n_iter, *differences(ours, theirs).values()]
+        groups[case.dtype, case.solver].append(figures)
     print(f"scikit-learn {sklearn.__version__}, NumPy {np.__version__}\n")
-    print("| dtype | solver | start | cases | same `n_iter_` | W | H | error | `transform` |")
-    print("|---" * 9 + "|")
-    for key, rows in sorted(groups.items(), key=lambda item: item[0][0], reverse=True):
+    print("| dtype | solver | cases | same `n_iter_` | W | H | error | `transform` |")
+    print("|---" * 8 + "|")
+    for key, rows in sorted(groups.items(), reverse=True):
         table = np.array(rows)
         worst = (f"{value:.0e}" for value in table[:, 1:].max(axis=0))
         print("|", " | ".join([*key, str(len(rows)), str(int(table[:, 0].sum())), *worst]), "|")

@@ -1,8 +1,8 @@
-"""What the benchmarks share: the matrices, the clock, and one formula for NMF's error."""
+"""What the benchmarks share: the matrices, the clock, NMF's error and the tables."""
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +11,6 @@ import numpy as np
 import scipy.sparse as sp
 
 FROBENIUS, KL, IS = "frobenius", "kullback-leibler", "itakura-saito"
-#: An error within this share of the peer's counts as equal.
-EQUAL = 1e-3
-#: A peer that stops within this many iterations has quit, not converged.
-QUITS_WITHIN = 10
 ROUNDS = 3
 #: A peer that takes more seconds than this is run only once.
 LONG = 5.0
@@ -33,6 +29,9 @@ SHAPES = {
     "speech_stft": (1_956, 513, None),
 }
 STAND_IN_RANK = 40
+
+#: A row of a table, by heading.
+Row = dict[str, Any]
 
 
 class Workload(NamedTuple):
@@ -144,6 +143,24 @@ def race(peers: Sequence[Call], ours: Sequence[Call], long: float = LONG) -> Non
             call.run()
 
 
-def first_rows(X: Any, count: int) -> Any:
-    """`count` rows of X, going round again if it has fewer."""
-    return X[np.arange(count) % X.shape[0]]
+def digits(value: float, count: int) -> str:
+    """At least `count` significant digits, with no exponent."""
+    exponent = int(f"{value:.{count - 1}e}".partition("e")[2])
+    return f"{value:,.{max(count - 1 - exponent, 0)}f}"
+
+
+def duration(seconds: float) -> str:
+    return f"{digits(seconds, 3)} s" if seconds >= 1 else f"{digits(1e3 * seconds, 3)} ms"
+
+
+def speed_up(theirs: float, ours: float) -> str:
+    return f"{digits(theirs / ours, 2)}x"
+
+
+def print_table(rows: Iterable[Row]) -> None:
+    """As Markdown, each row as it comes. The first row gives the headings."""
+    for number, row in enumerate(rows):
+        if not number:
+            print("|", " | ".join(row), "|\n" + "|---" * len(row) + "|")
+        print("|", " | ".join(map(str, row.values())), "|", flush=True)
+    print()

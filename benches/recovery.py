@@ -6,13 +6,15 @@
 A fit succeeds if its error is within 5% of what a start from the planted components reaches.
 "Cosine" is that of the worst-matched planted component, as a median over the seeds.
 Where many components fit equally well, `MinVolumeNMF` stands for `NMF`, and a fit succeeds if its
-components are within 1° of the planted ones on average.
+components are within 1° of the planted ones on average. The last table sums up the first.
 """
 
 import argparse
 import warnings
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import tee
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +24,7 @@ from scipy.special import kl_div
 from sklearn import decomposition
 
 import rankfold
+from harness import Row, print_table
 from planted import KINDS, Problem, draw
 
 NEAR = 1.05
@@ -98,14 +101,45 @@ def judged(problem: Problem, W: Any, H: Any, background: Any = 0) -> Outcome:
     return Outcome(error_of(problem, W, H, background), float(cosines.min()), degrees)
 
 
-def summary(outcomes: list[Any], planted: list[Any]) -> list[str]:
-    if outcomes[0] is None:
-        return ["", ""]
-    near = sum(
+def successes(outcomes: list[Any], planted: list[Any]) -> int:
+    return sum(
         own.error <= NEAR * best.error if own.degrees is None else own.degrees <= NEAR_DEGREES
         for own, best in zip(outcomes, planted, strict=True)
     )
-    return [str(near), f"{np.median([own.cosine for own in outcomes]):.2f}"]
+
+
+def median_cosine(outcomes: list[Any]) -> str:
+    return f"{np.median([own.cosine for own in outcomes]):.2f}"
+
+
+def row_of(kind: str, fits: dict[str, Any], seeds: range) -> Row:
+    problems = [draw(kind, seed) for seed in seeds]
+    planted = list(map(from_planted, problems, seeds))
+    row: Row = {"kind": kind}
+    for name, fit in fits.items():
+        outcomes = list(map(fit, problems, seeds))
+        has_model = outcomes[0] is not None
+        row[name] = successes(outcomes, planted) if has_model else ""
+        row[f"{name}, cosine"] = median_cosine(outcomes) if has_model else ""
+    return row | {"cosine from the planted start": median_cosine(planted)}
+
+
+def totals(rows: list[Row], names: list[str], seeds: int) -> Iterator[Row]:
+    """Kinds are pooled with those for which the same estimators have a model."""
+    pools = defaultdict(list)
+    for row in rows:
+        pools[tuple(name for name in names if row[name] != "")].append(row)
+    for able, pool in pools.items():
+        worst = min(pool, key=lambda row: row["NMF"])
+        yield {
+            "kinds": len(pool),
+            "fits": len(pool) * seeds,
+            **{
+                name: sum(row[name] for row in pool) if name in able else "no model"
+                for name in names
+            },
+            "NMF's worst kind": f"{worst['kind']}: {worst['NMF']} of {seeds}",
+        }
 
 
 def main() -> None:
@@ -124,15 +158,10 @@ def main() -> None:
         fits["scikit-learn"] = peer
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     warnings.simplefilter("ignore")
-    titles = [title for name in fits for title in (f"{name}, of {len(seeds)}", "cosine")]
-    print("| " + " | ".join(["kind", *titles, "cosine from the planted start"]) + " |")
-    print("|---" * (len(titles) + 2) + "|")
-    for kind in (kind for kind in KINDS if any(word in kind for word in options.only)):
-        problems = [draw(kind, seed) for seed in seeds]
-        planted = list(map(from_planted, problems, seeds))
-        figures = [summary(list(map(fit, problems, seeds)), planted) for fit in fits.values()]
-        row = [kind, *(each for pair in figures for each in pair), summary(planted, planted)[1]]
-        print("| " + " | ".join(row) + " |", flush=True)
+    kinds = [kind for kind in KINDS if any(word in kind for word in options.only)]
+    shown, kept = tee(row_of(kind, fits, seeds) for kind in kinds)
+    print_table(shown)
+    print_table(totals(list(kept), list(fits), len(seeds)))
 
 
 if __name__ == "__main__":

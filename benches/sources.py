@@ -10,12 +10,13 @@ import argparse
 import os
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from harness import Call, race
+from harness import Call, Row, duration, print_table, race, speed_up
 from rankfold import NMF
 
 SITES = ("baltimore", "baton_rouge", "st_louis")
@@ -57,26 +58,36 @@ def esat(python: str, path: Path) -> tuple[float, Any]:
             return float(file["seconds"]), file["models"]
 
 
+def rows_of(path: Path, python: str | None) -> Iterator[Row]:
+    with np.load(path) as file:
+        X, uncertainty = file["X"].astype(float), file["uncertainty"].astype(float)
+    peer = python and esat(python, path)
+    for measure, threshold in ((plain, None), (robust, THRESHOLD)):
+        call = Call(ours, X, uncertainty, threshold)
+        race([], [call])
+        row = {
+            "site": path.stem,
+            "measure": measure.__name__,
+            "Q": f"{measure((X - call.result) / uncertainty):,.0f}",
+            "rankfold": duration(call.seconds),
+        }
+        if peer:
+            seconds, models = peer
+            row |= {
+                "ESAT's Q": f"{min(measure((X - model) / uncertainty) for model in models):,.0f}",
+                "ESAT": duration(seconds),
+                "speed-up": speed_up(seconds, call.seconds),
+            }
+        yield row
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--esat")
     options = parser.parse_args()
-    print("| site | measure | ours | ms | ESAT | s | speed-up |\n|---|---|---|---|---|---|---|")
-    for site in SITES:
-        path = options.folder / f"{site}.npz"
-        with np.load(path) as file:
-            X, uncertainty = file["X"].astype(float), file["uncertainty"].astype(float)
-        peer = options.esat and esat(options.esat, path)
-        for measure, threshold in ((plain, None), (robust, THRESHOLD)):
-            call = Call(ours, X, uncertainty, threshold)
-            race([], [call])
-            row = [f"{measure((X - call.result) / uncertainty):,.0f}", f"{1e3 * call.seconds:.0f}"]
-            if peer:
-                seconds, models = peer
-                best = min(measure((X - model) / uncertainty) for model in models)
-                row += [f"{best:,.0f}", f"{seconds:.1f}", f"{seconds / call.seconds:.0f}x"]
-            print("|", " | ".join([site, measure.__name__, *row]), "|")
+    paths = (options.folder / f"{site}.npz" for site in SITES)
+    print_table(row for path in paths for row in rows_of(path, options.esat))
 
 
 if __name__ == "__main__":

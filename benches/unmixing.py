@@ -3,29 +3,45 @@
     python benches/unmixing.py --data DATA
 
 DATA holds samson.npz and jasper.npz, each with the pixels "X" and the reference "endmembers".
-The angle is the mean over the matched endmembers: its median over the seeds, and its range.
+The angle is the mean over the matched endmembers: its median over the seeds, and its range over
+random halves of the pixels.
 """
 
 import argparse
 import warnings
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from sklearn import decomposition
 
 import rankfold
-from harness import load, timed
+from harness import Row, load, print_table
 from recovery import matched_cosines
 
 MODELS = {
-    "MinVolumeNMF": rankfold.MinVolumeNMF,
-    "MinVolumeNMF, `average_pure=False`": partial(rankfold.MinVolumeNMF, average_pure=False),
-    "MinVolumeNMF, `sum_to_one=True`": partial(rankfold.MinVolumeNMF, sum_to_one=True),
-    'NMF, `init="spa"`': partial(rankfold.NMF, init="spa"),
-    "NMF": rankfold.NMF,
+    "`MinVolumeNMF`": rankfold.MinVolumeNMF,
+    "with `average_pure=False`": partial(rankfold.MinVolumeNMF, average_pure=False),
+    "`NMF`": rankfold.NMF,
     "scikit-learn": decomposition.NMF,
 }
+
+
+def angles(make: Any, folder: Path, name: str, seeds: int) -> Row:
+    X = load(folder, name)
+    with np.load(folder / f"{name}.npz") as file:
+        reference = file["endmembers"]
+
+    def angle(rows: Any, seed: int) -> float:
+        found = make(len(reference), random_state=seed).fit(rows).components_
+        return np.degrees(np.arccos(matched_cosines(reference, found))).mean()
+
+    whole = np.median([angle(X, seed) for seed in range(seeds)])
+    halves = [
+        angle(X[np.random.default_rng(seed).random(len(X)) < 0.5], seed) for seed in range(seeds)
+    ]
+    return {name: f"{whole:.1f}° ({min(halves):.1f}° to {max(halves):.1f}°)"}
 
 
 def main() -> None:
@@ -35,25 +51,14 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     options = parser.parse_args()
 
-    warnings.simplefilter("ignore")
-    print("| scene | model | angle | range | on random halves | ms |\n|---|---|---|---|---|---|")
-    for name in options.scenes:
-        X = load(options.data, name)
-        with np.load(options.data / f"{name}.npz") as file:
-            reference = file["endmembers"]
+    def row(title: str) -> Row:
+        figures = {"model": title}
+        for name in options.scenes:
+            figures |= angles(MODELS[title], options.data, name, options.seeds)
+        return figures
 
-        for title, make in MODELS.items():
-            angles, seconds = np.empty((2, options.seeds)), []
-            for seed in range(options.seeds):
-                half = X[np.random.default_rng(seed).random(len(X)) < 0.5]
-                for part, rows in enumerate((X, half)):
-                    took, model = timed(make(len(reference), random_state=seed).fit, rows)
-                    cosines = matched_cosines(reference, model.components_)
-                    angles[part, seed] = np.degrees(np.arccos(cosines)).mean()
-                    seconds.append(took)
-            ranges = " | ".join(f"{each.min():.1f}° to {each.max():.1f}°" for each in angles)
-            middle, fastest = np.median(angles[0]), 1000 * min(seconds[::2])
-            print(f"| {name} | {title} | {middle:.1f}° | {ranges} | {fastest:.0f} |", flush=True)
+    warnings.simplefilter("ignore")
+    print_table(map(row, MODELS))
 
 
 if __name__ == "__main__":
