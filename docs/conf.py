@@ -11,13 +11,11 @@ myst_heading_anchors = 3
 default_role = "literal"
 
 # What comes from scikit-learn's base classes is documented there, in its own markup.
+_routed = ("fit", "partial_fit", "transform", "inverse_transform", "score")
 autodoc_default_options = {
     "members": True,
     "inherited-members": "BaseEstimator, _MetadataRequester, object, tuple",
-    "exclude-members": ", ".join(
-        f"set_{method}_request"
-        for method in ("fit", "partial_fit", "transform", "inverse_transform", "score")
-    ),
+    "exclude-members": ", ".join(["set_output", *(f"set_{name}_request" for name in _routed)]),
 }
 autodoc_typehints = "none"
 numpydoc_show_class_members = False

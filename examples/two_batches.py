@@ -12,7 +12,7 @@ PICTURE = "two-batches.png"
 
 
 def sequence(random):
-    """Counts, and each cell's batch and use of the programs, sorted by batch and leading program."""
+    """Counts, and each cell's batch and usage, sorted by batch and leading program."""
     markers = np.kron(np.eye(N_PROGRAMS), np.ones(N_GENES // N_PROGRAMS))
     programs = markers * random.gamma(2, 1, N_GENES)
     usage = random.dirichlet([0.15] * N_PROGRAMS, N_CELLS)
