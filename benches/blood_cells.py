@@ -45,7 +45,9 @@ def main() -> None:
     ax.vlines(sizes.cumsum()[:-1], 0, 1, color="white", linewidth=2)
     ax.set_xticks(sizes.cumsum() - sizes / 2, names)
     ax.set(xlim=(0, len(order)), ylim=(0, 1), yticks=[0, 0.5, 1], ylabel="share of the cell")
-    figure.legend(title="leading genes of each program", loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(
+        title="leading genes of each program", loc="outside lower center", ncols=3, frameon=False
+    )
     figure.savefig(options.picture, dpi=100)
 
 

@@ -4,13 +4,14 @@
 
 DATA holds pbmc3k and pbmc_facs, each as NAME.npz with NAME.features.txt. Both sides go from an
 .h5ad file to the scores of all genes, with the same number of runs. Each picks its own 2,000 genes.
+The table is of the programs that cNMF finds steadily. Each program's figures go to stderr.
 """
 
 import argparse
 import os
 import subprocess
+import sys
 import tempfile
-import time
 import warnings
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ import scipy.sparse as sp
 from scipy.optimize import linear_sum_assignment
 
 import rankfold
-from harness import ROUNDS, Call, load
+from harness import Call, Row, duration, load, print_table, race, speed_up
 
 RANKS = {"pbmc3k": 7, "pbmc_facs": 10}
 N_RUNS = 20
@@ -39,11 +40,9 @@ def write_counts(folder: Path, name: str, path: Path) -> None:
     anndata.AnnData(X, var=var)[:, X.getnnz(axis=0) >= 3].copy().write_h5ad(path)
 
 
-def pipeline(path: Path, k: int) -> tuple[Any, Any, float]:
-    start = time.process_time()
+def pipeline(path: Path, k: int) -> tuple[Any, Any]:
     cells = anndata.read_h5ad(path)
-    model = rankfold.tl.programs(cells, k, n_runs=N_RUNS)
-    return cells, model, time.process_time() - start
+    return cells, rankfold.tl.programs(cells, k, n_runs=N_RUNS)
 
 
 def cosines(first: Any, second: Any) -> Any:
@@ -51,22 +50,29 @@ def cosines(first: Any, second: Any) -> Any:
     return first @ second.T
 
 
-def compare(cells: Any, model: Any, peer: Any) -> None:
+def agreement(cells: Any, model: Any, peer: Any) -> Row:
     own = pd.DataFrame(model.components_, columns=model.feature_names_in_)
-    print(f"  genes in common: {own.columns.isin(peer['genes']).sum()} of {len(peer['genes'])}")
     alike = cosines(peer["programs"], own.reindex(columns=peer["genes"], fill_value=0).to_numpy())
     runs = cosines(peer["programs"], peer["runs"]).reshape(len(alike), N_RUNS, -1).max(axis=2)
-    print("  cNMF's program             in its runs  cosine  markers  TPM cosine")
+    steady = []
     for theirs, ours in zip(*linear_sum_assignment(-alike), strict=True):
         scores = peer["scores"][theirs], cells.varm["programs"][:, ours]
         leading = [np.argsort(-each)[:MARKERS] for each in scores]
-        share = np.mean(runs[theirs] >= SAME)
+        share, markers = np.mean(runs[theirs] >= SAME), len(np.intersect1d(*leading))
         tpm = cosines(peer["tpm"][[theirs]], cells.varm["programs_tpm"].T[[ours]]).item()
         print(
-            f"  {' '.join(cells.var_names[leading[0][:3]]):30.30}{share:8.0%}"
-            f"{alike[theirs, ours]:8.3f}{len(np.intersect1d(*leading)):9}{tpm:12.3f}"
-            + ("  (not steady)" if share < STEADY_SHARE else "")
+            f"{' '.join(cells.var_names[leading[0][:3]])}: in {share:.0%} of cNMF's runs, cosine "
+            f"{alike[theirs, ours]:.3f}, in TPM {tpm:.3f}, {markers} markers",
+            file=sys.stderr,
         )
+        if share >= STEADY_SHARE:
+            steady.append((alike[theirs, ours], markers))
+    cosine, markers = np.min(steady, axis=0)
+    return {
+        "steady programs": len(steady),
+        "least cosine": f"{cosine:.3f}",
+        f"fewest markers, of {MARKERS}": int(markers),
+    }
 
 
 def kept_leaders(cells: Any, model: Any) -> list[float]:
@@ -80,6 +86,28 @@ def kept_leaders(cells: Any, model: Any) -> list[float]:
     return shares
 
 
+def row_of(name: str, scratch: str, arguments: argparse.Namespace) -> Row:
+    k, counts = RANKS[name], Path(scratch, f"{name}.h5ad")
+    result = Path(arguments.cache or scratch, f"{name}.npz")
+    write_counts(arguments.data, name, counts)
+    if not result.exists():
+        script = Path(__file__).with_name("programs_cnmf.py")
+        command = [arguments.cnmf_python, script, counts, k, N_RUNS, 0, result]
+        # It starts a process for each core, and their threads would compete.
+        environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+        subprocess.run(list(map(str, command)), check=True, env=environment)
+    peer, ours = dict(np.load(result)), Call(pipeline, counts, k)
+    race([], [ours])
+    return {
+        "data": f"{name}, k={k}",
+        "cNMF": duration(peer["seconds"]),
+        "rankfold": duration(ours.seconds),
+        "speed-up": speed_up(peer["seconds"], ours.seconds),
+        **agreement(*ours.result, peer),
+        "kept": f"{np.mean(kept_leaders(*ours.result)):.1%}",
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -87,32 +115,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, help="keeps cNMF's results, and its times, for reuse")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        for name, k in RANKS.items():
-            counts = Path(scratch, f"{name}.h5ad")
-            result = Path(arguments.cache or scratch, f"{name}.npz")
-            write_counts(arguments.data, name, counts)
-            if not result.exists():
-                script = Path(__file__).with_name("programs_cnmf.py")
-                command = [arguments.cnmf_python, script, counts, k, N_RUNS, 0, result]
-                # It starts a process for each core, and their threads would compete.
-                environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-                subprocess.run(list(map(str, command)), check=True, env=environment)
-            peer, ours = dict(np.load(result)), Call(pipeline, counts, k)
-            for _ in range(ROUNDS):
-                ours.run()
-            cells, model, cpu_seconds = ours.result
-            print(f"{name}, k={k}, {N_RUNS} runs")
-            for clock, theirs, own in (
-                ("wall", peer["seconds"], ours.seconds),
-                ("CPU", peer["cpu_seconds"], cpu_seconds),
-            ):
-                print(f"  {clock}: cNMF {theirs:.1f} s, ours {own:.2f} s: {theirs / own:.0f} times")
-            compare(cells, model, peer)
-            kept = kept_leaders(cells, model)
-            print(
-                f"  with {ABSENT:.0%} of the genes absent, {np.mean(kept):.1%} of the cells keep "
-                f"their leading program (at worst {min(kept):.1%} in {DRAWS} draws)"
-            )
+        print_table([row_of(name, scratch, arguments) for name in RANKS])
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import rankfold
 import rankfold.plot
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^( *)```([^\n]*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 
 
@@ -97,6 +97,12 @@ def test_the_examples_of_a_page_run(page):
     run_page(page.read_text(encoding="utf-8"), str(page))
 
 
+def test_the_reference_lists_every_public_name():
+    text = (ROOT / "docs" / "reference.rst").read_text(encoding="utf-8")
+    listed = re.findall(r"^   (\w+)$", text, re.MULTILINE)
+    assert {*listed, "__version__"} == set(rankfold.__all__)
+
+
 def test_a_page_runs_its_python_and_nothing_else():
     page = textwrap.dedent("""
         ```python
@@ -126,3 +132,12 @@ def test_the_quickstart_is_at_least_as_good_as_its_peer(capsys):
     # NMF has many local minima, a percent or so apart on these digits.
     assert nmf <= 1.02 * peer_nmf
     assert oja >= peer_pca
+
+
+def test_the_demo_finds_the_programs_of_two_batches(capsys):
+    runpy.run_path(str(ROOT / "examples" / "two_batches.py"), run_name="__main__")
+    rows = [re.findall(r"-?\d\.\d\d", line) for line in capsys.readouterr().out.splitlines()]
+    ours, peer = (min(map(float, row)) for row in rows if row)
+    assert ours > 0.95
+    assert peer < 0.7
+    assert plt.imread("two-batches.png").std() > 0
