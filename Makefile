@@ -12,7 +12,8 @@ demo: .venv/installed
 
 # From scratch, since Sphinx checks the links of only those pages that it reads.
 docs: .venv/installed-with-tools
-	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs site
+	rm -rf site docs/api
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs site
 
 test: test-rust test-python
 

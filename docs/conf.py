@@ -9,6 +9,8 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "nu
 exclude_patterns = templates_path = ["_templates"]
 myst_heading_anchors = 3
 default_role = "literal"
+# A quoted word in a docstring is a value to be typed.
+smartquotes = False
 
 # What comes from scikit-learn's base classes is documented there, in its own markup.
 _routed = ("fit", "partial_fit", "transform", "inverse_transform", "score")
