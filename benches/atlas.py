@@ -14,8 +14,6 @@ import re
 import shlex
 import subprocess
 import sys
-import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,12 +22,12 @@ import numpy as np
 import scipy.sparse as sp
 
 import rankfold
-from harness import FROBENIUS, KL, load, nmf_error, timed
+from harness import FROBENIUS, KL, Row, duration, load, nmf_error, print_table, speed_up, timed
 
 #: Rows that are made, or judged, together.
 BLOCK_ROWS = 10_000
 #: A rare program adds Poisson counts of this mean to these columns, in every so many rows.
-RARE_MEAN, RARE_COLUMNS, RARE_PERIOD = 6, slice(1000, 1400, 10), 1000
+RARE_MEAN, RARE_COLUMNS, RARE_PERIOD = 6, slice(600, 1800, 10), 1000
 
 
 class Atlas(NamedTuple):
@@ -159,20 +157,19 @@ def measure(path: Path, job: Job, threads: int | None) -> dict[str, float]:
 
     # Resets the peak to what is resident now.
     Path("/proc/self/clear_refs").write_text("5")
-    before, clock = resident("VmRSS"), time.process_time()
+    before = resident("VmRSS")
     seconds, scores = timed(call)
-    cpu, peak = time.process_time() - clock, resident("VmHWM") - before
+    peak = resident("VmHWM") - before
     X = matrix(path, job) if X is None else X
     return {
         "seconds": seconds,
-        "cpu": cpu,
         "memory": peak / (X.data.nbytes + X.indices.nbytes + X.indptr.nbytes),
         "error": error(X, model, scores, job),
         "rare": rare_match(model.components_),
     }
 
 
-def rows_of(atlas: str, name: str, options: argparse.Namespace) -> Iterator[str]:
+def row_of(atlas: str, name: str, options: argparse.Namespace) -> Row:
     path, job = cached(atlas, options.data, options.cache), JOBS[name]
     job = job._replace(rows=options.rows or job.rows)
     if job.file:
@@ -187,14 +184,19 @@ def rows_of(atlas: str, name: str, options: argparse.Namespace) -> Iterator[str]
             answer = subprocess.check_output([*command, __file__, "--measure", task])
             runs[build].append(json.loads(answer))
     best = {build: min(own, key=lambda run: run["seconds"]) for build, own in runs.items()}
-    base = best.get("other", best["this"])
-    for build, run in best.items():
-        rare = f"{run['rare']:.2f}" if ATLASES[atlas].has_rare_program else ""
-        yield (
-            f"| {atlas} | {name} | {build} | {run['seconds']:.2f} s | "
-            f"{base['seconds'] / run['seconds']:.2f}x | {run['cpu']:.2f} s | {run['memory']:.2f} | "
-            f"{run['error']:.2f} ({run['error'] / base['error'] - 1:+.3%}) | {rare} |"
-        )
+    this, other = best["this"], best.get("other")
+    row = {"atlas": atlas, "job": name, "time": duration(this["seconds"])}
+    row["peak beyond X"] = f"{this['memory']:.2f} X"
+    if other:
+        row |= {
+            "the other's time": duration(other["seconds"]),
+            "its peak": f"{other['memory']:.2f} X",
+            "speed-up": speed_up(other["seconds"], this["seconds"]),
+            "error": f"{this['error'] / other['error'] - 1:+.3%}",
+        }
+    if "rare" in options.atlas:
+        row["rare program's cosine"] = f"{this['rare']:.2f}" if atlas == "rare" else ""
+    return row
 
 
 def main() -> None:
@@ -212,11 +214,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int)
     parser.add_argument("--rounds", type=int, default=1, help="the best of this many counts")
     options = parser.parse_args()
-    print("| atlas | job | build | time | speed-up | CPU | peak beyond X, in Xs | error | rare |")
-    print("|---" * 9 + "|")
-    for atlas in options.atlas:
-        for job in options.job:
-            print(*rows_of(atlas, job, options), sep="\n", flush=True)
+    print_table(row_of(atlas, job, options) for atlas in options.atlas for job in options.job)
 
 
 if __name__ == "__main__":
