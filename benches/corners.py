@@ -25,7 +25,11 @@ from sklearn.utils import gen_batches
 from threadpoolctl import threadpool_limits
 
 import rankfold
-from harness import EQUAL, QUITS_WITHIN, SPIN, Call, drawn_entries, nmf_error, timed
+from compare import QUITS_WITHIN
+from harness import SPIN, Call, drawn_entries, nmf_error, timed
+
+#: An error within this share of the peer's counts as equal.
+EQUAL = 1e-3
 
 #: Seconds of the peer's time that one NMF call may take, roughly; and one with its defaults.
 BUDGET, DEFAULT_BUDGET = 0.25, 1.5
