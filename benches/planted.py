@@ -25,6 +25,7 @@ class Problem(NamedTuple):
     #: Whether many components fit equally well, so that it takes `MinVolumeNMF` to find these.
     is_enclosed: bool = False
     batch: Any = None
+    entry_weight: Any = None
 
 
 def gamma_factors(random: Random, most_rank: int = 8) -> tuple[Any, Any]:
@@ -228,6 +229,34 @@ def batches(count: int, random: Random) -> Problem:
     return Problem(sp.csr_array(X.astype(float)), H, 2, batch=batch)
 
 
+def air_samples(outliers: float, random: Random) -> Problem:
+    """Species of very unequal size, with uncertainties, values below zero and perhaps outliers."""
+    W, H = gamma_factors(random, 6)
+    H = H[:, :30] * (random.random((len(H), 30)) < 0.6) * random.lognormal(0, 2, 30)
+    mean = W @ H
+    limits = 0.05 * mean.mean(axis=0) + 1e-6
+    uncertainty = np.hypot(0.1 * mean, limits) * random.lognormal(0, 0.5, mean.shape)
+    X = random.normal(mean, uncertainty)
+    X += (random.random(X.shape) < outliers) * random.uniform(10, 50, X.shape) * uncertainty
+    parameters = {"allow_negative": True, "robust": 4 if outliers else None}
+    return Problem(X, H, 2, parameters=parameters, entry_weight=uncertainty**-2)
+
+
+def uneven_exposure(random: Random) -> Problem:
+    """Rates from counts whose exposure differs a thousandfold from entry to entry."""
+    W, H = gamma_factors(random)
+    exposure = 10 ** random.uniform(-2, 1, (len(W), H.shape[1]))
+    return Problem(random.poisson(W @ H * exposure) / exposure, H, 1, entry_weight=exposure)
+
+
+def spiked(random: Random) -> Problem:
+    """One entry in fifty is far too large, and nothing says which."""
+    W, H = gamma_factors(random)
+    X = random.normal(W @ H, 0.1)
+    X += (random.random(X.shape) < 0.02) * random.uniform(5, 20) * X.mean()
+    return Problem(X, H, 2, parameters={"allow_negative": True, "robust": 0.4})
+
+
 def holed(kind: Callable[[Random], Problem], random: Random) -> Problem:
     """Another kind, with three entries in ten unobserved."""
     problem = kind(random)
@@ -280,6 +309,10 @@ KINDS: dict[str, Callable[[Random], Problem]] = {
     "no pure pixel, uneven light": partial(no_pure_pixel, 0.3, 1),
     "no pure pixel, a dark material": partial(no_pure_pixel, 0, 0.2),
     "sources with a score and holes": partial(holed, partial(scored, 2)),
+    "air samples": partial(air_samples, 0),
+    "air samples with outliers": partial(air_samples, 0.02),
+    "uneven exposure, KL": uneven_exposure,
+    "spikes": spiked,
     "parts with holes": partial(holed, partial(parts, 2)),
     "loud columns with holes": partial(holed, partial(loud, "columns", 2)),
     "loud rows with holes": partial(holed, partial(loud, "rows", 2)),

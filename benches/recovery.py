@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import linear_sum_assignment
-from scipy.special import kl_div
+from scipy.special import huber, kl_div
 from sklearn import decomposition
 
 import rankfold
@@ -50,6 +50,9 @@ def error_of(problem: Problem, W: Any, H: Any, background: Any) -> float:
         losses = x / y - np.log(x / y) - 1
     else:
         losses = (x**beta + (beta - 1) * y**beta - beta * x * y ** (beta - 1)) / (beta * (beta - 1))
+    losses = losses if problem.entry_weight is None else problem.entry_weight * losses
+    if threshold := problem.parameters.get("robust"):
+        losses = huber(threshold, np.sqrt(2 * losses))
     weights = 1 if problem.sample_weight is None else problem.sample_weight
     return float(np.sqrt(2 * np.sum(weights * np.nansum(losses, axis=1))))
 
@@ -73,7 +76,10 @@ def ours(
     )
     model = make(len(problem.H), random_state=seed, **problem.parameters, **init)
     given = problem.masks if problem.batch is None else {"batch": problem.batch}
-    W = model.fit_transform(problem.X, sample_weight=problem.sample_weight, **given, **start)
+    weights = {"sample_weight": problem.sample_weight}
+    if problem.entry_weight is not None:
+        weights["entry_weight"] = problem.entry_weight
+    W = model.fit_transform(problem.X, **weights, **given, **start)
     background = 0 if problem.batch is None else model.backgrounds_[problem.batch]
     return judged(problem, W, model.components_, background)
 
@@ -84,7 +90,8 @@ def from_planted(problem: Problem, seed: int) -> Outcome | None:
 
 def peer(problem: Problem, seed: int) -> Outcome | None:
     """None where it has no such model. Scaling a row is the same as weighting it."""
-    if problem.parameters or problem.masks or problem.batch is not None:
+    has_more = problem.batch is not None or problem.entry_weight is not None
+    if problem.parameters or problem.masks or has_more:
         return None
     weights = problem.sample_weight
     gains = 1 if weights is None else weights[:, None] ** (1 / problem.beta)

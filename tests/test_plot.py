@@ -77,7 +77,7 @@ def test_matplotlib_is_not_needed_until_something_is_drawn():
         "rankfold.plot.top_features(rankfold.NMF.from_components([[1.0]]))"
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert 'ImportError: Plots need matplotlib: pip install "rankfold[plot]"' in run.stderr
+    assert "ImportError: Plots need matplotlib: pip install matplotlib" in run.stderr
 
 
 def test_loss_curve():

@@ -12,7 +12,7 @@ def axes_or_new(ax: "Axes | None", size: tuple[float, float] | None = None) -> "
     try:
         from matplotlib import pyplot
     except ModuleNotFoundError as error:
-        raise ImportError('Plots need matplotlib: pip install "rankfold[plot]".') from error
+        raise ImportError("Plots need matplotlib: pip install matplotlib") from error
     return pyplot.subplots(figsize=size, layout="constrained")[1]
 
 

@@ -1,4 +1,4 @@
-"""A model's state under the names of the saved format, which docs/saving.md describes.
+"""A model's state under the names of the saved format, which docs/format.md describes.
 
 The names in this package are a promise to every file and pickle that exists. When a private
 class changes, change how it is built from them, and leave the names alone.

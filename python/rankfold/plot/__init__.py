@@ -1,4 +1,4 @@
-"""Pictures of a fit. They need matplotlib: ``pip install "rankfold[plot]"``.
+"""Pictures of a fit. They need matplotlib, which the `plot` extra installs.
 
 Each function draws on the `ax` that it is given, or on a new figure, and returns the axes. Names
 and labels are drawn as they are, never read as mathematics. A component goes by the name that
