@@ -267,6 +267,12 @@ def test_nothing_but_negative_values_gives_a_model_of_zeros(options):
     assert np.abs(product(NMF(2, allow_negative=True, random_state=0, **options), X)).max() < 1e-9
 
 
+def test_noise_below_zero_gets_no_prior():
+    X = np.random.default_rng(0).normal(-1, 1, (29, 5))
+    W = NMF(2, allow_negative=True, missing="nan", random_state=0).fit_transform(X)
+    assert np.isfinite(W).all()
+
+
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
 def test_threads_and_saving_change_no_bit(form, tmp_path):
     X, weights, _ = measured(rows=900, columns=300, k=5)

@@ -197,8 +197,8 @@ impl Job<'_> {
             losses: Vec::new(),
         };
         let starts_single = self.starts_single(&scaling);
-        // Zeros alone have no scale for a prior to take.
-        let (minimum, mut prior) = match self.repeats.filter(|_| self.statistics.positives > 0.0) {
+        // Zeros, or noise about them, have no scale for a prior to take.
+        let (minimum, mut prior) = match self.repeats.filter(|_| self.statistics.sum > 0.0) {
             Some(_) => prior::learn(source, &mut run, starts_single)
                 .map(|(minimum, prior)| (minimum, Some(prior)))?,
             None => (run.run(source, starts_single)?, None),
