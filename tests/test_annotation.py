@@ -129,3 +129,19 @@ def test_bad_names_are_refused_and_change_nothing(names, message):
     assert not hasattr(model, "component_names_")
     with pytest.raises(NotFittedError):
         NMF().name_components(names)
+
+
+def test_frames_are_matched_to_the_rows_and_to_the_components_by_their_labels():
+    random, names = np.random.default_rng(0), [*"abc"]
+    rows = pd.DataFrame(random.random((30, 6)), index=[f"day{i}" for i in range(30)])
+    W_mask = pd.DataFrame(random.random((30, 3)) < 0.7, rows.index, names)
+    H_mask = pd.DataFrame(random.random((3, 6)) < 0.8, names)
+    model, turned = NMF(random_state=0).set_output(transform="pandas"), W_mask.iloc[::-1, ::-1]
+    W = model.fit_transform(rows, W_mask=turned, H_mask=H_mask)
+    assert W.columns.tolist() == names
+    assert not W.to_numpy()[~W_mask].any()
+    np.testing.assert_allclose(model.transform(rows, W_mask=turned), W, atol=1e-6)
+    expected = W.to_numpy() @ model.components_
+    np.testing.assert_allclose(model.inverse_transform(W[names[::-1]]), expected)
+    np.testing.assert_allclose(model.predict_entries(W[names[::-1]], 2, range(6)), expected[2])
+    assert model.fit(rows, W_mask=turned).component_names_.tolist() == names[::-1]

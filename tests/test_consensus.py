@@ -405,3 +405,20 @@ def test_runs_of_another_problem_are_not_recombined():
     released = load(Path(__file__).parent / "saved/format-1/consensus.model.npz")
     with pytest.raises(ValueError, match="holds no runs"):
         released.recombine(0.1)
+
+
+def test_a_few_runs_that_miss_a_component_do_not_spoil_the_score_of_the_others():
+    alike = unit(np.r_[H[:1], H[:1] + H[1:2], H[2:3]])
+    runs = np.array([alike] * 8 + [np.r_[H[3:], alike[1:]]] * 2)
+    np.testing.assert_allclose(agreement(alike, runs, 0.5).stability, [0.6, 1, 1], atol=1e-5)
+
+
+def test_a_recombination_needs_the_weights_of_the_fit():
+    weights = np.random.default_rng(0).gamma(2, 1, X.shape)
+    for given in ({"entry_weight": weights}, {"sample_weight": weights[:, 0]}):
+        model = ConsensusNMF(4, n_runs=2, random_state=0).fit(X, **given)
+        np.testing.assert_equal(vars(model.recombine(0.5, X, **given)), vars(model))
+        with pytest.raises(ValueError, match="other arguments"):
+            model.recombine(0.5, X)
+        with pytest.raises(ValueError, match="_weight only if it is given X"):
+            model.recombine(0.5, **given)

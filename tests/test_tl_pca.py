@@ -102,3 +102,20 @@ def test_what_is_no_whole_anndata_is_refused(tmp_path, monkeypatch):
         tl.pca(in_form(CELLS, "backed", tmp_path, monkeypatch)[:50])
     with pytest.raises(ValueError, match="NaN at row 1, column 0"):
         tl.pca(anndata.AnnData(np.array([[1, 2], [np.nan, 3], [0, 1]])), scale=True, max_value=1)
+
+
+@pytest.mark.parametrize("form", ["dense", "backed", "dask"])
+def test_a_bad_value_is_placed_among_all_the_cells_and_genes(form, tmp_path, monkeypatch):
+    cells = CELLS.copy()
+    X = cells.X.toarray().astype(float)
+    X[31, 9] = np.nan
+    cells.X = sp.csr_matrix(X)
+    cells, mask = in_form(cells, form, tmp_path, monkeypatch), np.arange(len(X)) % 2 == 1
+    for tool, options in ((tl.pca, {}), (tl.pca, {"scale": True}), (tl.programs, {})):
+        with pytest.raises(ValueError, match=r"adata\.X holds NaN at row 31, column 9\."):
+            tool(cells, 2, mask_obs=mask, **options)
+
+
+def test_n_components_is_not_silently_overridden():
+    with pytest.raises(ValueError, match="n_comps, not n_components"):
+        tl.pca(CELLS.copy(), n_components=2)

@@ -304,3 +304,15 @@ def test_the_rank_is_chosen_on_what_is_factorized(form, tmp_path, monkeypatch):
     expected = rf.select_rank(genes, [2, 3, 4], scale="std", random_state=0, n_folds=2)
     assert selection.best_rank == cells.uns["ranks"]["best_rank"] == K
     np.testing.assert_allclose(cells.uns["ranks"]["table"], pd.DataFrame(expected.table))
+
+
+def test_a_recombined_model_projects_as_the_first_does():
+    cells = sequenced()
+    cells.obs["batch"] = np.arange(cells.n_obs) % 2
+    model = tl.programs(cells, K, "batch", **OPTIONS)
+    X = cells.X.toarray()
+    X = (1e4 * X / X.sum(axis=1, keepdims=True))[:, cells.var_names.isin(model.feature_names_in_)]
+    with pytest.warns(UserWarning, match="feature names"):
+        again = model.recombine(0.5, X, batch=cells.obs["batch"])
+    tl.project(new := cells.copy(), again, "batch")
+    assert_same_results(new, cells, atol=1e-3)

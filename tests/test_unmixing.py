@@ -166,3 +166,23 @@ def test_sparse_and_dask_rows_give_what_dense_ones_give():
     )
     for other in others:
         assert_close(other.components_, dense.components_, 2e-3)
+
+
+@pytest.mark.parametrize("X", [scene(SPECTRA - 0.2), varied_scene()], ids=["mixed", "pure"])
+def test_negative_noise_in_dark_bands_is_accepted_on_request(X):
+    noisy = np.c_[X, np.random.default_rng(0).normal(0, 0.01, (len(X), 10))]
+    with pytest.raises(ValueError, match=r"allow_negative=True .* MinVolumeNMF"):
+        MinVolumeNMF(4).fit(noisy)
+    H = MinVolumeNMF(4, allow_negative=True, random_state=0).fit(noisy).components_
+    assert H.min() >= 0
+    assert H[:, -10:].max() < 0.002
+    assert degrees(H[:, :-10], MinVolumeNMF(4, random_state=0).fit(X).components_) < 0.5
+
+
+def test_endmembers_have_names_and_effective_samples():
+    X, counts = scene()[:300], np.arange(300) % 3
+    model = MinVolumeNMF(4, random_state=0)
+    squares = np.repeat(model.fit_transform(X, sample_weight=counts), counts, axis=0) ** 2
+    table = model.name_components([*"abcd"]).component_table()
+    assert table["name"].tolist() == [*"abcd"]
+    assert_close(table["effective_samples"], squares.sum(0) ** 2 / (squares**2).sum(0), 1e-9)

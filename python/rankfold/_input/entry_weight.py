@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._core.array_like import is_instance
 from .._core.data import Data, InMemory
 from .._core.types import Array, MatrixLike
 from .._core.weighted import Weighted
 from .._rankfold import ensure_room
-from .._sources.annotated import is_annotated
-from .names import match_columns, names_of
+from .names import match_columns, names_of, with_rows_of
 from .read import as_data
 from .values import Domain
 
@@ -27,7 +25,7 @@ def with_entry_weight(
     """`data`, which was read from X, with these weights if there are any."""
     if entry_weight is None:
         return data
-    given = _read(_with_rows_of(X, entry_weight), data, names_of(X, may_mix=True))
+    given = _read(with_rows_of(X, entry_weight, NAME), data, names_of(X, may_mix=True))
     if not isinstance(data, InMemory) or not isinstance(given, InMemory):
         raise ValueError(f"{NAME} needs X and itself in memory. Load them first.")
     x, weights = _aligned(data, given, domain)
@@ -55,25 +53,6 @@ def with_entry_weight(
     weighted = Weighted(next(parts), next(parts), levels, unit)
     weighted.names = data.names
     return weighted
-
-
-def _with_rows_of(X: MatrixLike, weights: MatrixLike) -> MatrixLike:
-    """A frame of weights, with its rows in the order of X's if both have labels."""
-    if not is_instance(weights, "pandas", "DataFrame"):
-        return weights
-    if not is_annotated(X) and not is_instance(X, "pandas", "DataFrame"):
-        return weights
-    labels, own = X.obs_names if is_annotated(X) else X.index, weights.index
-    if own.equals(labels):
-        return weights
-    if own.is_unique and labels.isin(own).all():
-        return weights.loc[labels]
-    if any(np.array_equal(index, np.arange(len(index))) for index in (own, labels)):
-        return weights
-    raise ValueError(
-        f"The row labels of {NAME} do not match those of X. Give it each of them once, or pass "
-        "an array to match the rows by position."
-    )
 
 
 def _read(weights: MatrixLike, data: Data, names: Array | None) -> Data:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.array_like import is_instance
 from .._core.types import Array, MatrixLike
 from .._sources.annotated import is_annotated
 from .frames import Frame
@@ -109,6 +110,25 @@ def match_columns(wanted: Array, given: Array) -> Array | None:
         raise ValueError(" ".join([lead, *problems]))
     position = {name: column for column, name in enumerate(given)}
     return np.array([position[name] for name in wanted])
+
+
+def with_rows_of(X: MatrixLike, given: MatrixLike, name: str) -> MatrixLike:
+    """A frame that goes with X, with its rows in the order of X's if both have labels."""
+    if not is_instance(given, "pandas", "DataFrame"):
+        return given
+    if not is_annotated(X) and not is_instance(X, "pandas", "DataFrame"):
+        return given
+    labels, own = X.obs_names if is_annotated(X) else X.index, given.index
+    if own.equals(labels):
+        return given
+    if own.is_unique and labels.isin(own).all():
+        return given.loc[labels]
+    if any(np.array_equal(index, np.arange(len(index))) for index in (own, labels)):
+        return given
+    raise ValueError(
+        f"The row labels of {name} do not match those of X. Give it each of them once, or pass "
+        "an array to match the rows by position."
+    )
 
 
 def listed(names: Sequence[Any], most: int = LISTED) -> str:

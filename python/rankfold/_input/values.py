@@ -26,6 +26,9 @@ class Domain(NamedTuple):
     nan_advice: str = "Fill or drop such entries first."
     #: What else can be done about a negative value.
     negative_advice: str = ""
+    #: The positions of the rows and of the columns in the user's matrix, if these are some of it.
+    rows: Array | None = None
+    columns: Array | None = None
 
     def check(
         self, data: Data, statistics: Statistics, *, name: str = "X", first_row: int = 0
@@ -62,7 +65,9 @@ class Domain(NamedTuple):
             found = block.matrix.find(self._least(), LARGEST, not self.allows_nan)
             if found is not None:
                 row, column, value = found
-                return self._message(name, value, f"at row {start + row}, column {column}")
+                row = start + row if self.rows is None else self.rows[start + row]
+                column = column if self.columns is None else self.columns[column]
+                return self._message(name, value, f"at row {row}, column {column}")
         return None
 
     def _shows_bad_value(self, statistics: Statistics) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core.data import Data, InMemory
 from .._core.types import Array
-from .._input.values import FINITE, check_magnitude
+from .._input.values import Domain, check_magnitude
 from .._rankfold import Matrix, scaled_rows, scores
 from .._sources.derived import derived
 from ._fields import Cells, layers_of
@@ -58,7 +58,7 @@ def quotient(above: Array | float, below: Array) -> Array:
 
 def surveyed(cells: Cells, *, must_be_counts: bool) -> Survey:
     """Refuses negative values always, and what was made from counts if `must_be_counts`."""
-    survey = cells.data.summarize(partial(_survey, cells.name), Survey.followed_by)
+    survey = cells.data.summarize(partial(_survey, cells.domain(), cells.name), Survey.followed_by)
     advice = (
         f"Pass the layer that holds the raw counts, as in layer='counts'. {layers_of(cells.adata)}"
     )
@@ -83,14 +83,16 @@ def surveyed(cells: Cells, *, must_be_counts: bool) -> Survey:
     return survey
 
 
-def _survey(name: str, data: Data, first_row: int) -> Survey:
+def _survey(domain: Domain, name: str, data: Data, first_row: int) -> Survey:
     blocks = data.numbered_blocks(first_row)
-    return reduce(Survey.followed_by, (_of_block(name, block, row) for row, block in blocks))
+    return reduce(
+        Survey.followed_by, (_of_block(domain, name, block, row) for row, block in blocks)
+    )
 
 
-def _of_block(name: str, block: InMemory, first_row: int) -> Survey:
+def _of_block(domain: Domain, name: str, block: InMemory, first_row: int) -> Survey:
     (n_rows, n_columns), sums = block.shape, np.zeros((2, block.shape[1]))
-    statistics = FINITE.checked_statistics(block, name=name, first_row=first_row)
+    statistics = domain.checked_statistics(block, name=name, first_row=first_row)
     depth = scores(block.source(), np.ones((n_columns, 1)))[0][:, 0].astype(np.float64)
     if statistics.least >= 0 and depth.any():
         # With each cell weighted by its gain, or by the square of that, no copy of X is needed.

@@ -12,6 +12,7 @@ from .._core.threads import resolve_threads
 from .._core.types import Array, MatrixLike
 from .._input.names import listed
 from .._input.read import as_data
+from .._input.values import Domain
 
 HIGHLY_VARIABLE = "highly_variable"
 KEY = Rule(
@@ -73,6 +74,12 @@ class Cells(NamedTuple):
     @property
     def name(self) -> str:
         return "adata.X" if self.layer is None else f"adata.layers[{self.layer!r}]"
+
+    def domain(self, columns: Array | None = None) -> Domain:
+        """Finite values in these genes. Its messages count positions as the AnnData does."""
+        return Domain(
+            rows=None if self.mask is None else np.flatnonzero(self.mask), columns=columns
+        )
 
     def genes(self, columns: Array) -> Data:
         """Only these columns."""

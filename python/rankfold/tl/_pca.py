@@ -1,6 +1,8 @@
 """Principal components of an AnnData, in scanpy's fields."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -82,6 +84,8 @@ def pca(
     check_parameters("pca", {"n_comps": n_comps, "scale": scale, "max_value": max_value}, RULES)
     if max_value is not None and not scale:
         raise ParameterError("max_value clips z-scores, and so needs scale=True.")
+    if "n_components" in parameters:
+        raise ParameterError("pca takes the number of components as n_comps, not n_components.")
     model = PCA(**parameters)
     cells = Cells.of("pca", adata, layer, mask_obs, key_added, model.n_threads)
     mask_var = default_mask(adata, mask_var)
@@ -96,9 +100,9 @@ def pca(
     model.n_components = n_comps or max(min(N_COMPS, rank - 1), 1)
 
     data = kept_if_small(cells.genes(columns))
-    if scale:
-        data = _standardized(data, math.inf if max_value is None else max_value)
-    scores = computed(model.fit_transform(data)).astype(np.float32, copy=False)
+    limit = math.inf if max_value is None else max_value
+    with _placing_bad_values(cells, data, columns):
+        scores = computed(model.fit_transform(_standardized(data, limit) if scale else data))
 
     loadings = np.zeros((adata.n_vars, model.n_components_))
     loadings[columns] = model.components_.T
@@ -111,13 +115,26 @@ def pca(
         "scale": True if scale else None,
         "max_value": max_value,
     }
-    adata.obsm[key_added or "X_pca"] = cells.for_all(scores)
+    adata.obsm[key_added or "X_pca"] = cells.for_all(scores.astype(np.float32, copy=False))
     adata.varm[key_added or "PCs"] = loadings
     adata.uns[key_added or "pca"] = {
         "params": {name: value for name, value in params.items() if value is not None},
         "variance": model.explained_variance_.astype(np.float64),
         "variance_ratio": model.explained_variance_ratio_.astype(np.float64),
     }
+
+
+@contextmanager
+def _placing_bad_values(cells: Cells, data: Data, columns: Array) -> Iterator[None]:
+    """The fit sees only the chosen cells and genes, and would count positions among those."""
+    try:
+        yield
+    except ValueError:
+        try:
+            cells.domain(columns).refuse_first_bad(data, name=cells.name)
+        except ValueError as placed:
+            raise placed from None
+        raise
 
 
 def _standardized(data: Data, limit: float) -> Data:

@@ -62,7 +62,8 @@ def programs(
     ConsensusNMF
         The fitted model, for `project`, the plots and `save`. Its programs are named "program0"
         and so on. Its ``target_sum_`` is None, or the depth that the cells were scaled to:
-        `project` does the same to new cells, and `transform` does not. These fields are set:
+        `project` does the same to new cells, while `transform` and `recombine` need them at that
+        depth already. These fields are set:
 
         ``obsm["X_programs"]``
             Each cell's shares of the programs. They sum to 1, or to 0 if it uses none.

@@ -8,11 +8,13 @@ from ..._core.data import Data, InMemory
 from ..._core.types import Array, MatrixLike
 from ..._core.weighted import Weighted
 from ..._input.entry_weight import with_entry_weight
+from ..._input.names import names_of, with_rows_of
 from ..._input.read import as_factor, as_sample_weight
 from ..._input.values import NON_NEGATIVE, check_magnitude
 from ..._rankfold import Source, Statistics
 from ..base import Estimator
 from ..product import product
+from .aligned import by_component
 from .batch_effects import Effects, Projector
 from .column_scale import divisors_of
 from .entries import predicted_entries
@@ -128,6 +130,7 @@ class NonNegativeModel(Estimator):
                [0., 4.]])
         """
         data, components = self._read_new_rows(X, entry_weight), self._checked_components()
+        W_mask = self._by_component(with_rows_of(X, W_mask, "W_mask"), "W_mask")
         mask = checked_W_mask(W_mask, (data.shape[0], len(components)), self._settings_, batch)
         data = self._corrected(data, batch)
         return self._settings_.on(data).solve_W(data, components, self.scale_, mask)
@@ -138,6 +141,7 @@ class NonNegativeModel(Estimator):
         Parameters
         ----------
         X : matrix of shape (n_samples, n_components)
+            A frame whose columns have the components' names is matched by them.
         batch : array of shape (n_samples,), optional
             Labels among `batches_`. Without them, every row is as in a typical batch, with
             `scale_` and the mean of `backgrounds_`.
@@ -152,7 +156,7 @@ class NonNegativeModel(Estimator):
         >>> NMF.from_components([[1, 1, 0], [0, 0, 2]]).inverse_transform([[3, 4]])
         array([[3., 3., 8.]])
         """
-        W, components = self._read_scores(X), self._components()
+        W, components = self._read_scores(self._by_component(X, "X")), self._components()
         if effects := Effects.of(self, batch):
             return effects.restored_rows(product(W, components), self.scale_, batch)
         if self.scale_ is not None:
@@ -186,7 +190,7 @@ class NonNegativeModel(Estimator):
         array([8., 5.])
         """
         self._check_fitted()
-        W, components = as_factor(W, "W"), self._components()
+        W, components = as_factor(self._by_component(W, "W"), "W"), self._components()
         if W.shape[1] != len(components):
             raise ValueError(
                 f"W has {W.shape[1]} columns, but the model has {len(components)} components."
@@ -251,6 +255,12 @@ class NonNegativeModel(Estimator):
         self._check_fitted()
         data = self._read_as_fitted(X, masked_as_nan=self._settings_.missing == "nan")
         return weighted(data, X, entry_weight, self._settings_)
+
+    def _by_component(self, W: MatrixLike, name: str) -> MatrixLike:
+        if W is None or names_of(W, may_mix=True) is None:
+            return W
+        self._check_fitted()
+        return by_component(W, self.get_feature_names_out(), name)
 
     def _corrected(
         self, data: Data, batch: Any, sample_weight: Array | None = None, unit: float = 1.0

@@ -6,8 +6,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ..._core.data import Data
 from ..._core.params import BOOLEAN, integer, number
 from ..._core.types import Array, MatrixLike, Seed
+from ..._core.weighted import Weighted
 from ..._input.read import as_sample_weight
 from ..._rankfold import NmfFit, ensure_room
 from ..._storage import storable
@@ -86,7 +88,7 @@ class ConsensusNMF(Annotated):
     stability_ : ndarray of shape (n_components,)
         From 1, if every run found the same component, to 0, if its versions are no more like
         each other than like another component. It is their mean silhouette by cosine distance,
-        outliers included.
+        with -1 for each one beyond `outlier_distance`: a `support_` of 0.8 allows at most 0.6.
     support_ : ndarray of shape (n_components,)
         The share of the runs whose version of the component is within `outlier_distance` of it.
     effective_samples_ : ndarray of shape (n_components,)
@@ -111,6 +113,8 @@ class ConsensusNMF(Annotated):
     run_first_minima_ : ndarray of shape (n_runs, n_components, n_features)
         The same at unit length, where each run first fitted as well as it did in the end.
         `stability_` and `support_` are judged there.
+    checksum_ : float
+        A number made from X and its weights, by which `recombine` recognises them.
     n_components_ : int
     n_iter_ : int
         The iterations of the longest run.
@@ -220,7 +224,7 @@ class ConsensusNMF(Annotated):
         entry_weight : matrix of shape (n_samples, n_features), optional
             As in `NMF.fit`.
         batch : array of shape (n_samples,), optional
-            Each row's batch: strings, numbers or a categorical, in any order. Each batch gets its
+            Each row's batch: strings, numbers or a categorical, by position. Each batch gets its
             own scales, if there is a `scale`, and under Frobenius its own background, so that
             the components describe what varies within the batches.
 
@@ -271,7 +275,7 @@ class ConsensusNMF(Annotated):
             `rankfold.plot.run_clustergram` helps to choose it.
         X : matrix of shape (n_samples, n_features), optional
             That of the fit. With it, the medians are taken anew and iterated to a minimum, which
-            gives what `fit` would. Without it, the components stay and only `support_` changes.
+            gives what `fit` would. Without it, only `stability_` and `support_` change.
         **fit_params
             What `fit` was given beside X, such as `sample_weight` or `batch`.
 
@@ -291,10 +295,13 @@ class ConsensusNMF(Annotated):
         model = copy.copy(self).set_params(outlier_distance=outlier_distance)
         model._check_parameters()
         if X is None:
-            model.support_ = agreement(components, runs.first_minima, outlier_distance).support
+            if fit_params:
+                raise ValueError(f"recombine can use {min(fit_params)} only if it is given X too.")
+            found = agreement(components, runs.first_minima, outlier_distance)
+            model.stability_, model.support_ = found
             return model
         model._fit(X, **fit_params, wants_W=False, kept=runs)
-        for name in ("consensus_matrix_", "cophenetic_correlation_"):
+        for name in ("consensus_matrix_", "cophenetic_correlation_", "target_sum_"):
             if name in vars(self):
                 setattr(model, name, getattr(self, name))
         if (names := per_component(self, "component_names_")) is not None:
@@ -341,8 +348,9 @@ class ConsensusNMF(Annotated):
             job = Batch(data, source, scaled, staying, total_weight, repeats)
             fits = [] if kept else job.restarts(start, n_runs, self.random_state, self.verbose)
             runs = kept or Runs.of(fits, data.dtype, error_unit)
+            checksum = scaled.statistics.squares * error_unit * _mean_level(data)
             if kept:
-                self._check_same_problem(asked, scaled.scale, kept, batch)
+                self._check_same_problem(asked, scaled.scale, checksum, kept, batch)
             fit = _consensus(job, start, runs, error_unit, distance)
         settings.warn_unless_converged(
             2 * sum(run.is_converged for run in fits or [fit]) > len(fits)
@@ -361,7 +369,7 @@ class ConsensusNMF(Annotated):
         compared = samples.compare(data, solvers, runs.components, scaled.scale) if compares else {}
         self._commit(
             n_features,
-            data.names,
+            data.names if kept is None else self._names(),
             _settings_=settings,
             components_=components,
             scale_=scaled.scale,
@@ -370,6 +378,7 @@ class ConsensusNMF(Annotated):
             support_=support,
             n_components_=k,
             reconstruction_err_=fit.error * math.sqrt(error_unit),
+            checksum_=checksum,
             **runs.attributes(),
             **evidence.attributes(order),
             **compared,
@@ -377,7 +386,7 @@ class ConsensusNMF(Annotated):
         return W
 
     def _check_same_problem(
-        self, settings: Settings, scale: Array | None, runs: Runs, batch: Any
+        self, settings: Settings, scale: Array | None, checksum: float, runs: Runs, batch: Any
     ) -> None:
         """The kept runs are of use only for the objective that they minimised."""
         fitted = self._settings_
@@ -387,6 +396,7 @@ class ConsensusNMF(Annotated):
             and runs.components.shape[:2] == (self.n_runs, self.n_components)
             and (batch is not None) == hasattr(self, "batches_")
             and np.allclose(new, old, rtol=1e-4, atol=0)
+            and math.isclose(checksum, vars(self).get("checksum_", checksum), rel_tol=1e-4)
         )
         if not is_same:
             raise ValueError(
@@ -406,6 +416,11 @@ def _consensus(batch: Batch, start: Start, runs: Runs, unit: float, distance: fl
         return fit
     best = runs.components[np.argmin(runs.objectives)]
     return min(fit, fit_from(best), key=lambda fit: fit.objective)
+
+
+def _mean_level(data: Data) -> float:
+    """Of the entry weights, which the statistics of X leave out."""
+    return float(data.levels.mean()) if isinstance(data, Weighted) else 1.0
 
 
 def _reordered(settings: Settings, order: Array) -> Settings:

@@ -22,7 +22,7 @@ MAX_ROUNDS = 30
 class Agreement(NamedTuple):
     """How far the runs bear out each component."""
 
-    #: The mean silhouette of the runs' versions of it, floored at 0.
+    #: The mean silhouette of the runs' versions of it, floored at 0. An outlier's counts as -1.
     stability: Array
     #: The share of the runs whose version is near it.
     support: Array
@@ -74,7 +74,13 @@ def agreement(components: Array, runs: Array, outlier_distance: float) -> Agreem
     """Match every run to `components`, and see how alike the matches are."""
     matching, (n_runs, k, n_features) = match_runs(components, runs), runs.shape
     cosines = cosines_of(runs.reshape(-1, n_features))
-    stability = _silhouettes(cosines, matching.places + k * np.arange(n_runs))
+    clusters = matching.places + k * np.arange(n_runs)
+    # Left in its set, an outlier would spoil the silhouette of every sound version too.
+    near = [
+        own[far <= outlier_distance] for own, far in zip(clusters, matching.distances, strict=True)
+    ]
+    outliers = n_runs - np.array([len(own) for own in near])
+    stability = np.maximum(_summed_silhouettes(cosines, near) - outliers, 0) / n_runs
     return Agreement(stability, support_of(components, matching.distances, outlier_distance))
 
 
@@ -158,14 +164,15 @@ def _median_direction(directions: Array) -> Array:
     return centre / _lengths(centre[None])
 
 
-def _silhouettes(cosines: Array, clusters: Array) -> Array:
+def _summed_silhouettes(cosines: Array, clusters: list[Array]) -> Array:
     """By cosine distance, which is at most 1: that stands in where there is no other cluster."""
-    k, n_runs = clusters.shape
-    distances = 1 - _mean_cosines(cosines, clusters)
-    scores = np.zeros(k)
+    distances = 1 - np.array([cosines[own].sum(axis=0) / max(len(own), 1) for own in clusters])
+    scores = np.zeros(len(clusters))
     for a, members in enumerate(clusters):
+        if (size := len(members)) < 2:
+            continue
         to_itself = 1 - cosines[members, members]
-        within = np.maximum(n_runs * distances[a, members] - to_itself, 0) / (n_runs - 1)
+        within = np.maximum(size * distances[a, members] - to_itself, 0) / (size - 1)
         between = np.delete(distances[:, members], a, axis=0).min(axis=0, initial=1.0)
-        scores[a] = np.mean((between - within) / np.maximum(np.maximum(within, between), GRID))
-    return np.maximum(scores, 0)
+        scores[a] = np.sum((between - within) / np.maximum(np.maximum(within, between), GRID))
+    return scores

@@ -21,12 +21,20 @@ class Evidence(NamedTuple):
     def of(
         cls, fit: NmfFit, beta: float, n_rows: int, sample_weight: Array | None, unit: float
     ) -> "Evidence":
+        # A replayed solver gives W itself, and no sums.
+        sums = power_sums(fit.weights, sample_weight) if fit.w_powers is None else fit.w_powers
+        return cls.of_sums(np.array(sums), beta, n_rows, sample_weight, unit)
+
+    @classmethod
+    def of_sums(
+        cls, sums: Array, beta: float, n_rows: int, sample_weight: Array | None, unit: float
+    ) -> "Evidence":
         """Kish's effective sample size, ``sum(u)**2 / sum(u**2)``, of each row's say u in H.
 
         A component is a mean of the rows' parts, weighted by w² under Frobenius and by w under
         Kullback-Leibler. `sample_weight` is in `unit`.
         """
-        first, second, fourth = _power_sums(fit, sample_weight)
+        first, second, fourth = sums
         says, squares = (second, fourth) if beta >= 2 else (first, second)
         counts = says * np.divide(says, squares, out=np.zeros(len(says)), where=squares > 0)
         total = float(n_rows)
@@ -45,10 +53,9 @@ class Evidence(NamedTuple):
         return {"effective_samples_": counts, "few_samples_": is_few}
 
 
-def _power_sums(fit: NmfFit, sample_weight: Array | None) -> Array:
-    if fit.w_powers is not None:
-        return np.array(fit.w_powers)
-    # A replayed solver gives W itself, and no sums.
-    W = np.asarray(fit.weights, dtype=np.float64)
+def power_sums(W: Any, sample_weight: Array | None) -> Array:
+    """Of the first, second and fourth powers of each column."""
+    W = np.asarray(W, dtype=np.float64)
+    squares = W * W
     counts = np.ones(len(W)) if sample_weight is None else sample_weight
-    return np.array([np.einsum("i,ia->a", counts, W**power) for power in (1, 2, 4)])
+    return np.array([np.einsum("i,ia->a", counts, power) for power in (W, squares, squares**2)])

@@ -7,10 +7,11 @@ import numpy as np
 
 from ..._core.params import BOOLEAN, ParameterError, integer, one_of
 from ..._core.types import Array, MatrixLike, Seed
-from ..._input.names import names_of
+from ..._input.names import names_of, with_rows_of
 from ..._input.read import as_factor, as_sample_weight
 from ..._input.values import NON_NEGATIVE
 from ..._storage import storable
+from .aligned import by_component, names_in_masks
 from .annotation import Annotated
 from .base import moderated, scaled_statistics, weighted
 from .batch import Batch
@@ -115,7 +116,7 @@ class NMF(Annotated):
     few_samples_ : ndarray of bool of shape (n_components,)
         Whether that is under 10, and under a fifth of ``n_samples / n_components``.
     component_names_ : ndarray of shape (n_components,)
-        Only after `name_components`.
+        Only after `name_components`, or if a mask named them.
     n_components_ : int
     reconstruction_err_ : float
         ``sqrt(2 * divergence)`` of the fitted factors: under Frobenius, ``‖X - W H‖``.
@@ -280,13 +281,14 @@ class NMF(Annotated):
             matched to X by name. An entry whose weight is zero, or is not stored, is unobserved.
             X must be in memory.
         batch : array of shape (n_samples,), optional
-            Each row's batch: strings, numbers or a categorical, in any order. Each batch gets its
+            Each row's batch: strings, numbers or a categorical, by position. Each batch gets its
             own scales, if there is a `scale`, and under Frobenius its own background, so that
             the components describe what varies within the batches.
         W_mask : boolean matrix of shape (n_samples, n_components), optional
         H_mask : boolean matrix of shape (n_components, n_features), optional
             An entry of the factor stays zero where its mask is False. They need
-            ``solver="auto"``, and `W_mask` needs X in memory.
+            ``solver="auto"``, and `W_mask` needs X in memory. A frame is matched by its labels,
+            which also name the components.
 
         Returns
         -------
@@ -355,7 +357,9 @@ class NMF(Annotated):
         settings, entry_unit = asked.on(data), data.unit
         W, H = (None, self._warm_components()) if is_warm else given_factors(data, self.init, W, H)
         fixed = fixed_factor(data, self.fixed_components)
-        masks = masks_of(data, *given_masks, settings, sample_weight, batch)
+        (W_mask, H_mask), labels = given_masks, names_in_masks(*given_masks)
+        W_mask = by_component(with_rows_of(X, W_mask, "W_mask"), labels, "W_mask")
+        masks = masks_of(data, W_mask, H_mask, settings, sample_weight, batch)
         start = plan_start(
             data.shape, self.n_components, self.init, settings, W=W, H=H, fixed=fixed, masks=masks
         )
@@ -386,6 +390,7 @@ class NMF(Annotated):
             components_=components,
             scale_=scaled.scale,
             **batching.attributes(fit),
+            **({} if labels is None else {"component_names_": labels}),
             n_components_=start.k,
             n_iter_=fit.iterations,
             reconstruction_err_=fit.error * math.sqrt(unit * entry_unit),

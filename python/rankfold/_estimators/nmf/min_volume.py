@@ -7,8 +7,10 @@ from ..._core.params import BOOLEAN, integer, number, one_of, seed_of
 from ..._core.types import Array, MatrixLike, Seed
 from ..._input.read import as_sample_weight
 from ..._storage import storable
-from .base import NonNegativeModel, moderated, scaled_statistics
+from .annotation import Annotated
+from .base import moderated, scaled_statistics
 from .batch import Batch
+from .effective_samples import Evidence
 from .parameters import START_RULES, STOP_RULES, frozen, settings_of
 from .pure_rows import purified, unit_rows
 from .refit import refit_of
@@ -17,7 +19,7 @@ from .volume import left_out, levelled
 
 
 @storable("solver")
-class MinVolumeNMF(NonNegativeModel):
+class MinVolumeNMF(Annotated):
     """The tightest non-negative components that enclose the data: X ≈ W H with W, H ≥ 0.
 
     Many H fit mixed spectra equally well, and `NMF` may return any of them. This takes the one of
@@ -41,6 +43,8 @@ class MinVolumeNMF(NonNegativeModel):
         Real materials vary, so that a component at the edge of the data is an extreme sample. If
         the residual shows such variation, and nearly pure rows crowd around a component, it is
         finally moved to their mean. Under plain noise this does nothing.
+    allow_negative : bool, default=False
+        Whether X may hold negative values, as noise gives them in dark bands.
     init : {"spa", "nndsvd", "nndsvda", "nndsvdar", "random", "custom"} or None, default=None
         The start, as in `NMF`. None is "spa", or "random" if `n_components` exceeds the smaller
         dimension of X.
@@ -62,6 +66,10 @@ class MinVolumeNMF(NonNegativeModel):
         H. Its rows have unit length, unless `sum_to_one`.
     volume_weight_ : float
         The `volume_weight` that was used.
+    effective_samples_ : ndarray of shape (n_components,)
+    few_samples_ : ndarray of bool of shape (n_components,)
+    component_names_ : ndarray of shape (n_components,)
+        These three are as in `NMF`.
     n_components_ : int
     reconstruction_err_ : float
         ``‖X - W H‖``.
@@ -96,6 +104,7 @@ class MinVolumeNMF(NonNegativeModel):
         "volume_weight": number(0) | one_of("auto"),
         "sum_to_one": BOOLEAN,
         "average_pure": BOOLEAN,
+        "allow_negative": BOOLEAN,
     }
 
     def __init__(
@@ -105,6 +114,7 @@ class MinVolumeNMF(NonNegativeModel):
         volume_weight: float | str = "auto",
         sum_to_one: bool = False,
         average_pure: bool = True,
+        allow_negative: bool = False,
         init: str | None = None,
         tol: float = 1e-6,
         max_iter: int = 2000,
@@ -116,6 +126,7 @@ class MinVolumeNMF(NonNegativeModel):
         self.volume_weight = volume_weight
         self.sum_to_one = sum_to_one
         self.average_pure = average_pure
+        self.allow_negative = allow_negative
         self.init = init
         self.tol = tol
         self.max_iter = max_iter
@@ -209,7 +220,7 @@ class MinVolumeNMF(NonNegativeModel):
             components = components if settings.sum_to_one else unit_rows(components)
             if self.average_pure and left.spread > 0:
                 components = purified(data, sample_weight, settings, components, left.spread)
-            error, _, W = refit_of(data, sample_weight, settings, components, None)
+            error, sums, W = refit_of(data, sample_weight, settings, components, None)
 
         if wants_W and W is None:
             W = settings.solve_W(data, components, None)
@@ -224,5 +235,8 @@ class MinVolumeNMF(NonNegativeModel):
             n_components_=k,
             n_iter_=fit.iterations,
             reconstruction_err_=error * math.sqrt(unit),
+            **Evidence.of_sums(
+                sums, settings.beta, data.shape[0], sample_weight, unit
+            ).attributes(),
         )
         return W

@@ -332,7 +332,7 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
         if not is_converged and self.tol > 0:
             warn_of_iteration_limit(self.max_iter)
         if objective.is_penalised and statistics.greatest > 0:
-            warn_of_dead_components((refit.W_squares > 0).tolist())
+            warn_of_dead_components((refit.W_powers[0] > 0).tolist())
         self._begin(stream, data, n_iter_=passes, reconstruction_err_=refit.error)
         return W
 

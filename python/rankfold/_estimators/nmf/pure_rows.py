@@ -39,6 +39,6 @@ def purified(
                     sums[a] += weight * block.source(members).moments().mean
         is_crowd = pure > nearby
         components = components.copy()
-        components[is_crowd] = sums[is_crowd] / pure[is_crowd, None]
+        components[is_crowd] = sums[is_crowd].clip(0) / pure[is_crowd, None]
         components = components if settings.sum_to_one else unit_rows(components)
     return components

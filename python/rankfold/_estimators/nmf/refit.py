@@ -7,13 +7,14 @@ import numpy as np
 
 from ..._core.data import Data, InMemory
 from ..._core.types import Array
+from .effective_samples import power_sums
 from .settings import Settings, gain_of
 
 
 class Refit(NamedTuple):
     error: float
-    #: The sum of squares of each column of W.
-    W_squares: Array
+    #: As `power_sums` gives them.
+    W_powers: Array
     #: W, if X is in memory.
     W: Array | None
 
@@ -26,14 +27,13 @@ def refit_of(
     scale: Array | None,
 ) -> Refit:
     """Solve W with H held at `components`, a block of rows at a time."""
-    loss, squares, gain = 0.0, np.zeros(len(components)), gain_of(scale)
+    loss, powers, gain = 0.0, np.zeros((3, len(components))), gain_of(scale)
     for first_row, block in data.numbered_blocks():
         counts = None if sample_weight is None else sample_weight[first_row:][: block.shape[0]]
         W, source = settings.transform(components, scale, block), block.source(counts)
         loss += settings.native().divergence(
             source, source.statistics(gain), W, components.T, gain=gain
         )
-        row_squares = np.square(W, dtype=np.float64)
-        squares += (row_squares if counts is None else counts[:, None] * row_squares).sum(axis=0)
+        powers += power_sums(W, counts)
     error = math.sqrt(2 * max(loss, 0.0))
-    return Refit(error, squares, W if isinstance(data, InMemory) else None)
+    return Refit(error, powers, W if isinstance(data, InMemory) else None)

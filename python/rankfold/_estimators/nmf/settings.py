@@ -105,7 +105,10 @@ class Settings(NamedTuple):
             allows_nan=self.missing == "nan",
             is_stored_only=self.missing == "unstored",
             nan_advice='NMF(missing="nan") treats such entries as unobserved.',
-            negative_advice=" If it is noise, NMF(allow_negative=True) accepts it under Frobenius.",
+            negative_advice=(
+                " If it is noise, allow_negative=True accepts it in NMF, ConsensusNMF and "
+                "MinVolumeNMF, under the Frobenius loss."
+            ),
         )
 
     def native(self) -> NmfSolver:

@@ -68,7 +68,8 @@ def levelled(data: Data, settings: Settings, sample_weight: Array | None) -> Arr
     """The sample weights over the rows' lengths, so that dark materials count too."""
     lengths = np.empty(data.shape[0])
     for first_row, block in data.numbered_blocks():
-        check_magnitude(settings.domain().checked_statistics(block, first_row=first_row).greatest)
+        statistics = settings.domain().checked_statistics(block, first_row=first_row)
+        check_magnitude(max(statistics.greatest, -statistics.least))
         lengths[first_row:][: block.shape[0]] = np.sqrt(squared_lengths(block.source()))
     counts = np.ones(len(lengths)) if sample_weight is None else sample_weight
     mean = np.average(lengths, weights=counts)
