@@ -211,10 +211,10 @@ def test_only_a_signed_picture_has_a_legend(name):
 
 
 def test_the_clustergram_has_a_block_for_each_component_and_counts_the_outliers():
-    model = ConsensusNMF(5, n_runs=6, max_iter=999, random_state=0).fit(X)
+    model = ConsensusNMF(6, n_runs=6, max_iter=999, random_state=0).fit(X)
     outliers = round(6 * np.sum(1 - model.recombine(0.1).support_))
     assert outliers > 0
-    assert f" {outliers} of 30 " in plot.run_clustergram(model, 0.1).get_title()
+    assert f" {outliers} of 36 " in plot.run_clustergram(model, 0.1).get_title()
     blocks = np.arange(12) // 4
     distances = plot.run_clustergram(consensus()).images[0].get_array()
     np.testing.assert_array_equal(distances < 0.5, blocks[:, None] == blocks)
