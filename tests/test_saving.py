@@ -266,7 +266,8 @@ def test_the_format_leaves_out_no_field_of_the_private_state(make):
     ],
 )
 def test_the_format_has_every_setting(kind, fields):
-    # A prior is a record of its own.
+    # The first two are written only if they are set, and the last is never kept by a model.
+    apart = {"prior", "scale", "stays_at_ties"} if kind is solver.Settings else set()
     assert {
-        name: type_ for name, type_ in kind.__annotations__.items() if name != "prior"
+        name: type_ for name, type_ in kind.__annotations__.items() if name not in apart
     } == fields

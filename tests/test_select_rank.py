@@ -281,7 +281,7 @@ def test_bad_ranks_are_refused(ranks):
     [
         ({"n_folds": 0}, "n_folds"),
         ({"consensus": 1}, "consensus"),
-        ({"consensus": True, "robust": 4}, "cannot be used with robust"),
+        ({"consensus": True, "sum_to_one": True}, "cannot be used with sum_to_one"),
         ({"n_components": 3}, "from ranks"),
         ({"init": "custom"}, "only one rank"),
         ({"beta_loss": "poisson"}, "beta_loss"),

@@ -81,7 +81,8 @@ def check_storage(data: Data, settings: Settings) -> None:
 
 def weighted(data: Data, X: MatrixLike, entry_weight: MatrixLike, settings: Settings) -> Data:
     """`data`, which was read from X, with its entry weights if it has any."""
-    check_storage(data, settings)
+    if entry_weight is not None:
+        check_storage(data, settings)
     return with_entry_weight(data, X, entry_weight, settings.domain(), settings.beta)
 
 
@@ -254,6 +255,7 @@ class NonNegativeModel(Estimator):
     def _read_new_rows(self, X: MatrixLike, entry_weight: MatrixLike = None) -> Data:
         self._check_fitted()
         data = self._read_as_fitted(X, masked_as_nan=self._settings_.missing == "nan")
+        check_storage(data, self._settings_)
         return weighted(data, X, entry_weight, self._settings_)
 
     def _by_component(self, W: MatrixLike, name: str) -> MatrixLike:
