@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.optimize import nnls
+from scipy.special import kl_div
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from nmf_reference import COUNTS, SMALL, model, planted, violation
+from nmf_reference import COUNTS, SMALL, excess_length, model, planted, violation
 from rankfold import NMF
 from suite import assert_close
 
@@ -213,3 +214,53 @@ def test_a_transform_of_many_rows_puts_each_in_its_place(beta):
     X = np.random.default_rng(0).random((140_000, 3))
     known = NMF.from_components([[1, 2, 0], [0, 1, 1]], beta_loss=beta)
     np.testing.assert_array_equal(known.transform(X)[::997], known.transform(X[::997]))
+
+
+def topics(k, rows, columns, words):
+    """Counts of about so many words in a row, and topics that have few words in common."""
+    random = np.random.default_rng(k)
+    H = random.gamma(0.3, 1, (k, columns)) * (random.random((k, columns)) < 0.15)
+    H[random.integers(k, size=columns), np.arange(columns)] += 1e-3
+    mixed = random.dirichlet(np.full(k, 0.1), rows) @ H
+    X = random.poisson(words * mixed / mixed.sum(axis=1, keepdims=True))
+    return (X + (random.random(X.shape) < 0.003)).astype(float), H
+
+
+@pytest.mark.parametrize("words", [5, 100, 5000])
+@pytest.mark.parametrize("k", [1, 7, 9, 16, 20, 33, 150])
+def test_counts_get_one_optimum_in_either_form(k, words):
+    X, H = topics(k, 40, 1300, words)
+    known = NMF.from_components(H, beta_loss=1)
+    W = [known.transform(form(X)) for form in FORMS]
+    assert max(violation(X, each, H, 1) for each in W) < 1e-7
+    assert_close(*W, 1e-8)
+
+
+def test_not_even_the_rounding_depends_on_the_order_of_the_components():
+    X, H = topics(20, 40, 600, 300)
+    order = np.random.default_rng(0).permutation(20)
+    W = [NMF.from_components(h, beta_loss=1).transform(sp.csr_array(X)) for h in (H, H[order])]
+    assert_close(W[0][:, order], W[1], 1e-15)
+
+
+@pytest.mark.parametrize("alpha", [0, 0.001])
+def test_a_sparse_fit_reports_the_loss_of_its_optimal_rows(alpha):
+    X, _ = topics(10, 200, 300, 200)
+    fitted = NMF(10, beta_loss=1, alpha_W=alpha, alpha_H=0, l1_ratio=1, random_state=0)
+    W, H = fitted.fit_transform(sp.csr_array(X)), fitted.components_
+    assert violation(X, W, H, 1, alpha * X.shape[1]) < 1e-9
+    assert_close(fitted.reconstruction_err_, np.sqrt(2 * kl_div(X, W @ H).sum()), 1e-11)
+
+
+@pytest.mark.parametrize("form", ["unstored", "nan"])
+def test_rows_with_far_fewer_entries_than_components_get_the_shortest_fit(form):
+    random = np.random.default_rng(0)
+    H, X = random.random((60, 40)) ** 3, random.uniform(1, 5, (12, 40))
+    is_seen = random.random(X.shape) < np.linspace(0.1, 0.9, 12)[:, None]
+    holed = np.where(is_seen, X, np.nan)
+    given = holed if form == "nan" else sp.csr_array(X * is_seen)
+    W = NMF.from_components(H, missing=form, prior=None).transform(given)
+    for x, w, seen in zip(X, W, is_seen, strict=True):
+        best = nnls(H[:, seen].T, x[seen])[1]
+        assert np.linalg.norm((x - w @ H)[seen]) <= best + 1e-9
+        assert excess_length(w[None], H, seen) < 1e-7

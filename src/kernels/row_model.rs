@@ -11,7 +11,7 @@ use crate::simd::{Isa, MAX_LANES, Pack, dispatch};
 pub type RowEntries<'a> = (Weighted<&'a [f64]>, &'a [f64], usize);
 
 /// `y = Σ w[a] basis[a]` over `support`.
-pub fn combine(y: &mut [f64], basis: Panel<f64>, w: &[f64], support: &[usize]) {
+pub fn combine<T: Real>(y: &mut [T], basis: Panel<T>, w: &[f64], support: &[usize]) {
     dispatch!(isa => combine_with(isa, y, basis, w, support));
 }
 

@@ -134,3 +134,52 @@ pub fn secant_update(mut matrix: PanelMut<f64>, step: &[f64], change: &[f64], sp
         }
     });
 }
+
+/// Goodnight's sweep, which is its own inverse: for each of `pivots`, swaps that unknown with its
+/// equation. `tableau` is a symmetric matrix, with any further rows of right-hand sides below it.
+/// False, and spoilt, unless each pivot has this `sign`. `spare` holds two padded rows.
+pub fn exchange(
+    mut tableau: PanelMut<f64>,
+    pivots: &[usize],
+    sign: f64,
+    spare: &mut [f64],
+) -> bool {
+    let ((rows, size), stride) = (tableau.shape(), tableau.stride());
+    assert!(size <= rows && pivots.iter().all(|&pivot| pivot < size));
+    let (scaled, kept) = spare[..2 * stride].split_at_mut(stride);
+    kept.fill(1.0);
+    let (values, scaled, kept) =
+        (tableau.values_mut().as_mut_ptr(), scaled.as_mut_ptr(), kept.as_mut_ptr());
+    dispatch!(isa => {
+        let (lanes, zero) = (isa.lanes::<f64>(), Pack::<f64, _>::zero(isa));
+        let packs = size.div_ceil(lanes);
+        for &pivot in pivots {
+            // SAFETY: the assertion makes `pivot` a row and a column, and each pack starts at a
+            // multiple of the lanes below the width of a padded row.
+            unsafe {
+                let own = values.add(pivot * stride);
+                let inverse = sign / *own.add(pivot);
+                if !(inverse > 0.0 && inverse.is_finite()) {
+                    return false;
+                }
+                *kept.add(pivot) = 0.0;
+                // With these in its own row, the step that clears the others also scales that row.
+                for at in (0..packs).map(|pack| pack * lanes) {
+                    let entries = Pack::read(isa, own.add(at)) * zero.constant(-sign * inverse);
+                    Pack::read(isa, kept.add(at)).if_above(zero, entries, zero.constant(inverse)).write(scaled.add(at));
+                    zero.write(own.add(at));
+                }
+                *own.add(pivot) = -sign;
+                for row in (0..rows).map(|row| values.add(row * stride)) {
+                    let factor = Pack::splat(isa, *row.add(pivot));
+                    for at in (0..packs).map(|pack| pack * lanes) {
+                        let old = Pack::read(isa, row.add(at)) * Pack::read(isa, kept.add(at));
+                        factor.mul_add(Pack::read(isa, scaled.add(at)), old).write(row.add(at));
+                    }
+                }
+                *kept.add(pivot) = 1.0;
+            }
+        }
+        true
+    })
+}

@@ -3,7 +3,7 @@
 use super::descent::{Learning, PriorDescent};
 use super::hyperparameters::{Hyperparameters, Side};
 use crate::exec::{Moments, Source};
-use crate::linalg::{column_totals, random, scaled, unit_columns};
+use crate::linalg::{column_totals, scaled, unit_columns};
 use crate::matrix::ColumnTotals;
 use crate::model::{Missing, Model, Prior, trust};
 use crate::nmf::descent::{Ending, Minimum, Problem, iterate};
@@ -20,8 +20,6 @@ const FIRST_DISPERSION: f64 = 0.1;
 const LEAST_DISPERSION: f64 = 1e-12;
 /// The first concentration, shared among the components.
 const FIRST_CONCENTRATION: f64 = 2.0;
-/// What a zero of a given H becomes, as a share of its component's mean.
-const GIVEN_FILL: f64 = 1e-4;
 /// The share of the loss that such a minimum must come under, to be given a prior of its own.
 const CLEAR_LEAD: f64 = 0.95;
 
@@ -125,15 +123,7 @@ impl Run<'_> {
             return Ok(start);
         };
         let mut h = unit_columns(components, workers)?.0;
-        let sums = column_totals(&h, &h, workers)?.sums;
-        let (columns, k) = h.shape();
-        let draws = random::<f64>(columns, k, starter.seed, workers)?;
-        h.update(|j, a, value| match value {
-            _ if sums[a] == 0.0 => draws[(j, a)].abs(),
-            0.0 => GIVEN_FILL * sums[a] / columns as f64,
-            _ => value,
-        });
-        starter.constraint.enforce(&mut h);
+        starter.ready(&mut h, workers)?;
         self.share_out(&column_totals(&h, &h, workers)?);
         // Without a prior, W would be wild in the rows that have few entries.
         let [prior, _] = self.learning.hyperparameters.priors();

@@ -3,6 +3,7 @@
 //! The Hessian is what a Newton step costs, and it decides only how soon a search ends, not where.
 //! So it is formed in single precision where that will do, and kept for as long as it serves.
 
+use super::banded_gram::BandedGram;
 use super::nnls::Nnls;
 use super::point::{Point, RoughBasis, Setting};
 use crate::kernels::{Affine, convert_values, curvatures, residual, secant_update, weighted_gram};
@@ -15,6 +16,8 @@ const DAMPING: f64 = 1e-10;
 const ROUGH_DAMPING: f64 = 1e-6;
 /// Positive entries for each component from which a row's Hessian is formed in single precision.
 const ROUGH_ENTRIES: f64 = 8.0;
+/// Free components from which that is done by matrix products.
+const BANDED_FROM: usize = 96;
 /// Entries times components from which correcting a Hessian costs less than forming a new one.
 const WORTH_KEEPING: usize = 6000;
 /// Only with a pivot within this many times the least eigenvalue allowed is that worth looking at.
@@ -24,6 +27,7 @@ const PIVOT_MARGIN: f64 = 100.0;
 pub struct Workspace {
     curvatures: Vec<f64>,
     rough_curvatures: Vec<f32>,
+    banded: BandedGram,
     nnls: Nnls,
     /// Over the free components.
     vectors: [Vec<f64>; 3],
@@ -35,6 +39,7 @@ impl Workspace {
         Ok(Self {
             curvatures: zeros(padded::<f32>(longest))?,
             rough_curvatures: zeros(padded::<f32>(longest))?,
+            banded: BandedGram::new(k)?,
             nnls: Nnls::new(k)?,
             vectors: [(); 3].map(|()| vec![0.0; padded::<f64>(k)]),
             every: (0..k).collect(),
@@ -146,12 +151,12 @@ impl Hessian {
                 &workspace.curvatures,
                 affine,
             );
-            weighted_gram(
-                matrix.reborrow(),
-                values.view(),
-                &workspace.rough_curvatures,
-                &self.free,
-            );
+            let (out, weights) = (matrix.reborrow(), &workspace.rough_curvatures);
+            if size >= BANDED_FROM {
+                workspace.banded.form(out, values.view(), weights, &self.free);
+            } else {
+                weighted_gram(out, values.view(), weights, &self.free);
+            }
             let scales = &mut workspace.vectors[0];
             scales.iter_mut().zip(&self.free).for_each(|(scale, &a)| *scale = sums[a]);
             (0..size).all(|i| {

@@ -2,6 +2,7 @@
 //! Where many W fit a row equally well, it gets the shortest, with the components at unit length.
 
 mod active_set;
+mod banded_gram;
 mod components;
 mod dense_rows;
 mod hessian;
@@ -11,6 +12,7 @@ mod least_squares;
 mod newton;
 mod nnls;
 mod point;
+mod poisson;
 mod polish;
 mod prior;
 mod qr;

@@ -13,27 +13,26 @@ use crate::runtime::Result;
 
 /// Multiplicative steps before the first of Newton's, and the momentum of those in the middle.
 const WARM_STEPS: usize = 7;
-const MOMENTUM: f64 = 0.6;
-/// Newton's steps cost the square of the components in use, so many components get a multiplicative
-/// step for this many of them. Those still shrinking below this share of an even one then drop out.
-const COMPONENTS_PER_STEP: usize = 8;
+pub const MOMENTUM: f64 = 0.6;
+/// Newton's steps cost the square of the components in use, so many components get more
+/// multiplicative steps. Those still shrinking below this share of an even one then drop out.
 const LONG_MOMENTUM: f64 = 0.85;
-const FADING: f64 = 0.3;
+pub const FADING: f64 = 0.3;
 /// An entry of a guess below this share of an even one is taken to be on its way to zero.
-const FAINT: f64 = 0.01;
+pub const FAINT: f64 = 0.01;
 /// A guess is dropped if it leaves a component that should be this many times larger.
 const FAR: f64 = 8.0;
 const MAX_STEPS: usize = 200;
 /// Steps after which a row is hard enough to need its Hessian in full precision.
 const ROUGH_STEPS: usize = 12;
 /// A row is solved when no gradient exceeds this share of its positive part.
-const TOLERANCE: f64 = 2e-11;
+pub const TOLERANCE: f64 = 2e-11;
 /// The same where a small pivot of the Hessian magnifies what is left.
-const STRICT_TOLERANCE: f64 = 2e-13;
+pub const STRICT_TOLERANCE: f64 = 2e-13;
 /// A last step that changes no entry by more than this share needs no check.
 const SLIGHT: f64 = 1e-4;
 /// A step shrinks the model in no positive entry below this share: from there Newton's is slow.
-const SHRINKAGE: f64 = 0.2;
+pub const SHRINKAGE: f64 = 0.2;
 /// A Newton step that keeps this share of the model in each entry lowers a Kullback-Leibler loss.
 const SAFE_SHRINKAGE: f64 = 0.55;
 /// Within these relative changes of the model, the slope at a step's start tells whether it gains,
@@ -41,7 +40,7 @@ const SAFE_SHRINKAGE: f64 = 0.55;
 const LINEAR_CHANGE: f64 = 1e-3;
 const QUADRATIC_CHANGE: f64 = 0.3;
 /// A Hessian is kept while each step leaves at most this share of the violation.
-const KEPT_WHILE: f64 = 0.1;
+const KEPT_WHILE: f64 = 0.2;
 /// A step that multiplies the model by more than this started far from the right scale.
 const LEAP: f64 = 1.5;
 /// A rise of the objective by this share is rounding error.
@@ -59,9 +58,16 @@ enum Stage {
     Optimum,
 }
 
-/// Only where the loss is convex: elsewhere the way taken decides which optimum is found.
+/// More only where the loss is convex: elsewhere the way taken decides which optimum is found.
 fn warm_steps(setting: &Setting) -> usize {
-    WARM_STEPS.max(if setting.is_convex() { setting.norms.len() / COMPONENTS_PER_STEP } else { 0 })
+    WARM_STEPS.max(if setting.is_convex() { 5 * setting.norms.len().isqrt() / 4 } else { 0 })
+}
+
+/// The part of its last factor that a multiplicative step repeats: `velocity^momentum`, by its Padé
+/// approximant.
+pub fn carried(velocity: f64, momentum: f64) -> f64 {
+    let (sum, step) = (velocity + 1.0, momentum * (velocity - 1.0));
+    if momentum > 0.0 { (sum + step) / (sum - step) } else { 1.0 }
 }
 
 pub struct Search {
@@ -75,6 +81,8 @@ pub struct Search {
     violation: f64,
     /// At the last point that was accepted.
     has_tie: bool,
+    /// Whether the row has so few entries that it is left to a polish.
+    is_short: bool,
     /// Its sum is that of the positive entries, with their weights.
     pub statistics: Statistics,
     /// Each component's sum over the observed entries.
@@ -99,6 +107,7 @@ impl Search {
             steps: 0,
             violation: 0.0,
             has_tie: false,
+            is_short: false,
             statistics: Statistics::default(),
             observed: vec![0.0; k],
             linear: vec![0.0; k],
@@ -113,17 +122,27 @@ impl Search {
         self.steps = 0;
         self.bar(setting, mask);
         self.sum_components(setting);
+        self.is_short = self.has_few_entries(setting);
         self.barred.iter().for_each(|&a| self.observed[a] = 0.0);
         let least = FAINT * self.statistics.sum / self.observed.len() as f64;
         for (a, w) in guess.into_iter().flat_map(|guess| setting.order.sorted(guess)).enumerate() {
             let is_kept = self.observed[a] > 0.0 && w * (self.observed[a] + self.linear[a]) > least;
             self.trial.w[a] = if is_kept { w } else { 0.0 };
         }
-        if guess.is_some() && self.trial.w.iter().any(|&w| w > 0.0) {
+        if guess.is_some() && !self.is_short && self.trial.w.iter().any(|&w| w > 0.0) {
             self.stage = Stage::Guess;
         } else {
             self.start_evenly(setting);
         }
+    }
+
+    /// With far fewer entries than components, a Hessian is singular and costs the cube of the
+    /// components, where a polish ends a squared error in one step that is in proportion to them.
+    fn has_few_entries(&self, setting: &Setting) -> bool {
+        let entries = setting.basis.width() as f64 - self.statistics.nans;
+        2.0 * entries <= self.observed.len() as f64
+            && setting.terms.divergence.is_squared()
+            && setting.penalty.l2.iter().all(|&l2| l2 == 0.0)
     }
 
     /// Lists the components that `mask` denies, and leaves out the entries that only they have.
@@ -179,7 +198,8 @@ impl Search {
         }
         self.velocity.fill(1.0);
         let is_zero = self.trial.w.iter().all(|&w| w == 0.0);
-        self.stage = if is_zero { Stage::Optimum } else { Stage::Safe(warm_steps(setting)) };
+        let is_left = is_zero || self.is_short;
+        self.stage = if is_left { Stage::Optimum } else { Stage::Safe(warm_steps(setting)) };
     }
 
     /// Takes in the evaluated trial point, and sets the next. False once `trial` is the optimum.
@@ -216,7 +236,7 @@ impl Search {
     /// Whether the search has ended at the only optimum there is, and knows it to enough digits.
     pub fn is_settled(&mut self, setting: &Setting, workspace: &mut Workspace) -> bool {
         let w = &self.trial.w;
-        if !setting.breaks_ties || w.iter().all(|&w| w == 0.0) {
+        if !(setting.breaks_ties || self.is_short) || w.iter().all(|&w| w == 0.0) {
             return true;
         }
         // Without a step there is no Hessian to ask.
@@ -225,7 +245,7 @@ impl Search {
         } else {
             w.iter().filter(|&&w| w > 0.0).count() == 1
         };
-        is_decisive && self.steps < MAX_STEPS && !self.has_tie
+        is_decisive && !self.is_short && self.steps < MAX_STEPS && !self.has_tie
     }
 
     /// The loss at the optimum, without the penalties.
@@ -248,10 +268,13 @@ impl Search {
         let Point { w, numerator, denominator, .. } = &mut self.trial;
         for (a, velocity) in self.velocity.iter_mut().enumerate() {
             let ratio = if denominator[a] > 0.0 { numerator[a] / denominator[a] } else { 0.0 };
-            // velocity^momentum, by its Padé approximant.
-            let (sum, step) = (*velocity + 1.0, momentum * (*velocity - 1.0));
-            let carried = if momentum > 0.0 { (sum + step) / (sum - step) } else { 1.0 };
-            *velocity = carried * if exponent == 1.0 { ratio } else { ratio.powf(exponent) };
+            // Those that dropped out may have been all that some entry had.
+            if is_warming && is_long && w[a] == 0.0 && ratio > FAR && self.observed[a] > 0.0 {
+                (w[a], *velocity) = (least / (self.observed[a] + self.linear[a]), 1.0);
+                continue;
+            }
+            *velocity = carried(*velocity, momentum)
+                * if exponent == 1.0 { ratio } else { ratio.powf(exponent) };
             w[a] *= *velocity;
             if thins_out && ratio < 1.0 && w[a] * (self.observed[a] + self.linear[a]) < least {
                 w[a] = 0.0;

@@ -9,7 +9,7 @@ use crate::runtime::{Result, zeros};
 /// A smaller share of a component is left out in single precision: its square would be subnormal.
 const NEGLIGIBLE: f32 = 1e-14;
 /// A gradient within this share of its positive part may be zero at the optimum.
-const TIED: f64 = 1e-7;
+pub const TIED: f64 = 1e-7;
 
 /// What the searches of some rows have in common.
 #[derive(Clone, Copy)]

@@ -3,6 +3,7 @@
 use super::components::{Order, least_eigenvalue};
 use super::dense_rows::{DenseBasis, DenseRows};
 use super::point::Setting;
+use super::poisson::Components;
 use super::sparse_rows::SparseRows;
 use super::task::Task;
 use crate::exec::cpu::{Rows, Stored};
@@ -64,7 +65,9 @@ pub fn solve(
     };
     let (out, zero) = (weights.view_mut(), || Ok(0.0));
     let total = if let Some(sparse) = sparse {
-        let scratch = || SparseRows::new(k, longest, is_weighted);
+        let is_plain = !is_weighted && x.w_mask.is_absent();
+        let poisson = is_plain.then(|| Components::new(h.view(), &setting)).flatten();
+        let scratch = || SparseRows::new(k, longest, is_weighted, poisson.as_ref());
         partition.reduce(workers, out, scratch, zero, |searches, loss, rows, w| {
             let task = &mut Task { rows, w, has_guess, row_weights, mask: x.w_mask, loss };
             sparse.with_tile(&task.rows.clone(), |x| {

@@ -4,6 +4,7 @@ use super::components::Order;
 use super::hessian::Workspace;
 use super::newton::Search;
 use super::point::{Point, Setting};
+use super::poisson::{Components, Poisson};
 use super::polish::Polish;
 use super::task::{Task, is_unseen};
 use crate::kernels::{combine, dots, row_gradient, transpose};
@@ -14,7 +15,8 @@ use crate::runtime::{Result, Workers, steps, zeros};
 const GATHERED: usize = 64;
 
 /// One thread's buffers.
-pub struct SparseRows {
+pub struct SparseRows<'a> {
+    poisson: Option<(Poisson, &'a Components<'a>)>,
     search: Search,
     workspace: Workspace,
     polish: Polish,
@@ -26,9 +28,17 @@ pub struct SparseRows {
     support: Vec<usize>,
 }
 
-impl SparseRows {
-    pub fn new(k: usize, longest: usize, is_weighted: bool) -> Result<Self> {
+impl<'a> SparseRows<'a> {
+    pub fn new(
+        k: usize,
+        longest: usize,
+        is_weighted: bool,
+        poisson: Option<&'a Components<'a>>,
+    ) -> Result<Self> {
         Ok(Self {
+            poisson: poisson
+                .map(|shared| Poisson::new(k, longest).map(|own| (own, shared)))
+                .transpose()?,
             search: Search::new(k, longest, is_weighted)?,
             workspace: Workspace::new(k, longest)?,
             polish: Polish::new(longest),
@@ -49,6 +59,14 @@ impl SparseRows {
         workers: &Workers,
     ) -> Result<()> {
         for (local, row) in task.rows.clone().enumerate() {
+            workers.check()?;
+            if let Some((poisson, components)) = &mut self.poisson
+                && let given = (x.values.row(local), task.guess(row))
+                && let Some(optimum) = poisson.solve(given, (components, setting), workers)?
+            {
+                task.record(row, optimum, setting);
+                continue;
+            }
             let entries = self.gather(x.values.row(local), h, setting);
             if let Some((own, all)) = self.search.x.0.weights.as_mut().zip(x.weights) {
                 own.view_mut().row_mut(0)[..entries].copy_from_slice(all.row(local).1);
@@ -92,7 +110,6 @@ impl SparseRows {
                 self.polish.finish(search, setting, workers)?;
             }
             task.finish(row, search, setting);
-            workers.check()?;
         }
         Ok(())
     }

@@ -23,10 +23,14 @@ impl Task<'_> {
     }
 
     pub fn finish(&mut self, row: usize, search: &Search, setting: &Setting) {
-        setting.order.restore(&search.trial.w, self.w.row_mut(row - self.rows.start));
-        if setting.with_loss {
-            *self.loss += search.loss(setting) * self.row_weights.map_or(1.0, |all| all[row]);
-        }
+        let loss = if setting.with_loss { search.loss(setting) } else { 0.0 };
+        self.record(row, (&search.trial.w, loss), setting);
+    }
+
+    /// `w` is in the sorted order.
+    pub fn record(&mut self, row: usize, (w, loss): (&[f64], f64), setting: &Setting) {
+        setting.order.restore(w, self.w.row_mut(row - self.rows.start));
+        *self.loss += loss * self.row_weights.map_or(1.0, |all| all[row]);
     }
 }
 
