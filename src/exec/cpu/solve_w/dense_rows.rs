@@ -16,7 +16,7 @@ use crate::runtime::{Result, steps};
 const BAND: usize = 128;
 /// Searches that run side by side: whole register tiles of a product, within this many values.
 const SEARCHES: usize = 24;
-const SEARCH_VALUES: usize = 1 << 21;
+const SEARCH_VALUES: usize = 1 << 22;
 
 /// H in the layouts that dense rows need.
 pub struct DenseBasis<'a> {
