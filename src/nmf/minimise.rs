@@ -46,6 +46,8 @@ pub struct Minimiser<'a> {
     pub report: &'a dyn Fn(f64) -> Result<()>,
     /// After each iteration that counts against the limit.
     pub losses: Vec<f64>,
+    /// As [`exchange`] takes it.
+    pub stays_at_ties: bool,
     /// As [`exchange`] gives it.
     pub tied: Option<Factor<f64>>,
 }
@@ -70,8 +72,8 @@ impl Minimiser<'_> {
         }
         let (start, is_settled) = sampled_start::<T>(source, self, size)?;
         if is_settled {
-            // The slow directions were followed on the sample, so one small gain shows the end.
-            self.limits.window = usize::from(purpose != Purpose::Vote);
+            // The slow directions were followed on the sample, so fewer small gains show the end.
+            self.limits.window = if purpose == Purpose::Vote { 0 } else { 2 };
         }
         self.purpose = Purpose::Trial;
         self.run_from(source, start)
@@ -176,7 +178,8 @@ impl Minimiser<'_> {
 
     fn exchange<T: Real>(&mut self, source: &mut Source, best: &mut Minimum<T>) -> Result<bool> {
         let mut tied = None;
-        let has_moved = exchange(source, self.problem, best, self.loose(), &mut tied)?;
+        let has_moved =
+            exchange(source, self.problem, best, self.loose(), self.stays_at_ties, &mut tied)?;
         self.tied = tied.map(|tied| tied.cast()).transpose()?;
         Ok(has_moved)
     }
