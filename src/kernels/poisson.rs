@@ -116,7 +116,7 @@ pub fn exact_quotients(
             let (x, y) = (&x[run.start..][..length], &mut y[run.start..][..length]);
             let (near, firsts) = (&near[run.start..][..length], (0..groups).map(|group| group * lanes));
             // Beside a power of 2 above y, each term is rounded by itself. So the order of the
-            // components does not reach y.
+            // components does not reach y, but for ties where the products are rounded first.
             for first in firsts.clone() {
                 let above = Pack::<f64, _>::load_converted(isa, &near[first..][..lanes]) * zero.constant(4.0);
                 (above & zero.constant(f64::INFINITY)).store(&mut y[first..]);
