@@ -8,6 +8,7 @@ mod indexed;
 mod neuron;
 mod orthogonal;
 mod pivot;
+mod poisson;
 mod prior;
 mod row_model;
 mod row_systems;
@@ -30,6 +31,7 @@ pub use entries::dense_terms;
 pub use neuron::oja_epoch;
 pub use orthogonal::{Combination, deflate, normalize, orthogonalize, rotate};
 pub use pivot::{PIVOT_ROWS, Pivoting, SLACK, pivot};
+pub use poisson::{exact_quotients, lay_out, quotient_changes, quotients};
 pub use prior::{PriorTerms, square};
 pub use row_model::{
     RowEntries, combine, curvatures, dots, model_change, row_gradient, row_loss, weighted_gram,
@@ -37,7 +39,7 @@ pub use row_model::{
 pub use row_systems::{RowSystems, outer_products, triangle};
 pub use scan::{scan, sum_dense_columns, sum_sparse_columns};
 pub use simplex::{SimplexScratch, balance_ratios, normalize_rows, raise, sweep_simplex};
-pub use small::{residual, secant_update, solve_definite};
+pub use small::{exchange, residual, secant_update, solve_definite};
 pub use sparse::{Centring, gather, gather_and_scatter, scatter};
 pub use sparse_entries::{EntryFactors, EntrySums, gather_terms, scatter_terms};
 pub use sparse_gram::{ColumnLists, panel_width};

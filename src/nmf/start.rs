@@ -179,10 +179,7 @@ impl Starter<'_> {
         } else {
             unit_columns(h, workers)?
         };
-        if !self.loss.is_quadratic() {
-            self.fill_zeros(&mut h, GIVEN_FILL, workers)?;
-        }
-        self.constraint.enforce(&mut h);
+        self.ready(&mut h, workers)?;
         let w_totals = if let Some(w) = w {
             let mut w = scaled::<f64, T>(
                 w,
@@ -200,6 +197,15 @@ impl Starter<'_> {
             source.run(&SolveW { model: self.model(&h), guess: None })?.w
         };
         Ok(Start { components: scaled(&h, None, workers)?, w_totals })
+    }
+
+    /// Makes a given H fit to start from: a multiplicative update could not leave its zeros.
+    pub(super) fn ready(&self, h: &mut Factor<f64>, workers: &Workers) -> Result<()> {
+        if !self.loss.is_quadratic() {
+            self.fill_zeros(h, GIVEN_FILL, workers)?;
+        }
+        self.constraint.enforce(h);
+        Ok(())
     }
 
     /// Raises zeros to `share` of their column's mean. A column of zeros gets random values.
