@@ -150,12 +150,8 @@ impl<'a> Source<'a> {
             return (0..count).map(|run| job(self, run)).collect();
         };
         block.read_often::<T>(scaling)?;
-        // Whole runs share out better than their passes do, if there are enough of them.
-        let (mut outer, mut inner) = (self.workers.clone(), self.workers.serial());
-        if count < 2 * outer.threads() {
-            std::mem::swap(&mut outer, &mut inner);
-        }
-        let fork = || Source { batches: self.batches, ..Source::of(block.fork(inner.clone())) };
-        outer.map(0..count, |run| job(&mut fork(), run))
+        self.workers.map_runs(count, |workers, run| {
+            job(&mut Source { batches: self.batches, ..Source::of(block.fork(workers)) }, run)
+        })
     }
 }

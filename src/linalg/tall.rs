@@ -14,6 +14,7 @@ const TALL_TILE: usize = 256;
 const DRAW_WORK: usize = 64;
 
 /// Calls `job` on tiles that cover `factor`.
+#[track_caller]
 pub fn for_tiles<T: Real>(
     factor: &mut Factor<T>,
     row_work: usize,
@@ -26,6 +27,7 @@ pub fn for_tiles<T: Real>(
 }
 
 /// The factor of this shape whose tiles `job` writes over zeros.
+#[track_caller]
 pub fn from_tiles<T: Real>(
     (rows, width): (usize, usize),
     row_work: usize,
@@ -37,6 +39,7 @@ pub fn from_tiles<T: Real>(
 }
 
 /// A padded copy of an array with any strides.
+#[track_caller]
 pub fn from_array<U: Real, T: Real>(x: ArrayView2<U>, workers: &Workers) -> Result<Factor<T>> {
     from_tiles(x.dim(), 0, workers, |rows, tile| {
         convert(tile, x.slice(s![rows, ..]), Affine::IDENTITY);
@@ -44,6 +47,7 @@ pub fn from_array<U: Real, T: Real>(x: ArrayView2<U>, workers: &Workers) -> Resu
 }
 
 /// A copy in either precision, with column j times `scales[j]`.
+#[track_caller]
 pub fn scaled<U: Real, T: Real>(
     factor: &Factor<U>,
     scales: Option<&[f64]>,
@@ -72,6 +76,7 @@ pub fn random<T: Real>(
 }
 
 /// `out = Σ parts`, added in order.
+#[track_caller]
 pub fn sum<T: Real>(out: &mut Factor<T>, parts: &[Factor<T>], workers: &Workers) -> Result<()> {
     out.ensure_shape(parts[0].rows(), parts[0].width())?;
     for_tiles(out, TOUCH * parts.len() * parts[0].width(), workers, |rows, mut tile| {
@@ -83,6 +88,7 @@ pub fn sum<T: Real>(out: &mut Factor<T>, parts: &[Factor<T>], workers: &Workers)
 }
 
 /// `aᵀb` for each of several `a`, in one pass over `b`.
+#[track_caller]
 pub fn inner_each<T: Real>(
     left: &[Panel<T>],
     b: Panel<T>,
@@ -116,11 +122,13 @@ pub fn add_inner<T: Real>(
 }
 
 /// `aᵀb`.
+#[track_caller]
 pub fn inner<T: Real>(a: Panel<T>, b: Panel<T>, workers: &Workers) -> Result<Factor<f64>> {
     Ok(inner_each(&[a], b, workers)?.remove(0))
 }
 
 /// Writes `Σ blocks[i] coefficients[i]` to `out`.
+#[track_caller]
 pub fn combine<T: Real>(
     out: &mut Factor<T>,
     blocks: &[Panel<T>],
@@ -151,6 +159,7 @@ pub fn product_plus<T: Real>(
 }
 
 /// `a b`, for a small `b`.
+#[track_caller]
 pub fn product<T: Real>(a: Panel<T>, b: &Factor<f64>, workers: &Workers) -> Result<Factor<T>> {
     let mut out = Factor::zeros(a.rows(), b.width())?;
     combine(&mut out, &[a], &[b.cast()?.view()], Write::Replace, workers)?;

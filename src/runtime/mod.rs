@@ -5,11 +5,14 @@ mod memory;
 mod parallel;
 mod partition;
 mod parts;
+mod pool;
 mod real;
+pub mod record;
 
 pub use error::*;
 pub use memory::*;
 pub use parallel::*;
 pub use partition::*;
 pub use parts::*;
+pub use pool::available_cores;
 pub use real::*;

@@ -1,21 +1,37 @@
-//! The thread pool and cancellation.
+//! Handing out tasks, and cancellation.
 //!
 //! rayon keeps the threads. Tasks are handed out here, since its iterators cannot hold a call to
 //! fewer threads than the pool has, nor keep the calling thread at work and polling for signals.
 
+use super::pool::{POLL_INTERVAL, THREAD_BYTES, fork_and_join};
+use super::record::{self, Step};
 use super::{Error, Result, ensure_room, nothing, task_count};
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-/// How often the calling thread asks whether to stop.
-const POLL_MILLISECONDS: u64 = 20;
-const POLL_INTERVAL: Duration = Duration::from_millis(POLL_MILLISECONDS);
-/// How long the calling thread spins for the last task; waking from sleep costs about as much.
-const SPIN: Duration = Duration::from_micros(300);
-/// What a thread needs for its stack and its own storage; failing to get the latter aborts.
-const THREAD_BYTES: f64 = 8e6;
+const POLL_MILLISECONDS: u64 = POLL_INTERVAL.as_millis() as u64;
+
+thread_local! {
+    /// Whether this thread is one of several in a map, and so has no others to call on.
+    static IS_SHARING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Sets [`IS_SHARING`] until it is dropped.
+struct Sharing(bool);
+
+impl Sharing {
+    fn set(is_sharing: bool) -> Self {
+        Self(IS_SHARING.replace(is_sharing))
+    }
+}
+
+impl Drop for Sharing {
+    fn drop(&mut self) {
+        IS_SHARING.set(self.0);
+    }
+}
 
 /// Answers true when the caller wants the work stopped.
 pub type Poll<'a> = &'a (dyn Fn() -> bool + Sync);
@@ -24,6 +40,8 @@ pub type Poll<'a> = &'a (dyn Fn() -> bool + Sync);
 #[derive(Clone)]
 pub struct Workers<'a> {
     threads: usize,
+    /// How many unfinished runs the threads are divided among.
+    runs: Option<Arc<AtomicUsize>>,
     poll: Option<Poll<'a>>,
     watch: Arc<Watch>,
 }
@@ -35,6 +53,21 @@ struct Watch {
     next_poll: AtomicU64,
 }
 
+/// The tasks that one thread starts on. It has cache lines to itself.
+#[repr(align(128))]
+struct Share {
+    next: AtomicUsize,
+    end: usize,
+}
+
+impl Share {
+    fn draw(&self) -> Option<usize> {
+        // Reading first leaves a spent share in every thread's cache.
+        let is_left = self.next.load(Ordering::Relaxed) < self.end;
+        is_left.then(|| self.next.fetch_add(1, Ordering::Relaxed)).filter(|&task| task < self.end)
+    }
+}
+
 impl<'a> Workers<'a> {
     /// The calling thread and `threads - 1` others. `poll` runs on the calling thread only.
     pub fn new(threads: usize, poll: Option<Poll<'a>>) -> Self {
@@ -43,7 +76,7 @@ impl<'a> Workers<'a> {
             began: Instant::now(),
             next_poll: POLL_MILLISECONDS.into(),
         };
-        Self { threads: threads.max(1), poll, watch: Arc::new(watch) }
+        Self { threads: threads.max(1), runs: None, poll, watch: Arc::new(watch) }
     }
 
     /// One thread under the same cancellation, for work that is itself a task.
@@ -51,13 +84,18 @@ impl<'a> Workers<'a> {
         Self { threads: 1, ..self.clone() }
     }
 
+    /// How many threads there are for now.
     pub fn threads(&self) -> usize {
-        self.threads
+        if IS_SHARING.get() {
+            return 1;
+        }
+        let runs = self.runs.as_ref().map_or(1, |runs| runs.load(Ordering::Relaxed));
+        (self.threads / runs.max(1)).max(1)
     }
 
     /// How many threads `work` can keep busy. For cuts that do not change the result.
     pub fn threads_for(&self, work: usize) -> usize {
-        self.threads.min(task_count(work))
+        self.threads().min(task_count(work))
     }
 
     /// These workers if `work` is worth sharing, and otherwise one thread.
@@ -80,6 +118,7 @@ impl<'a> Workers<'a> {
     }
 
     /// Runs `job` on every task and returns the results in task order.
+    #[track_caller]
     pub fn map<I: Send, R: Send>(
         &self,
         tasks: impl IntoIterator<Item = I>,
@@ -89,6 +128,7 @@ impl<'a> Workers<'a> {
     }
 
     /// As [`Self::map`], with scratch space that each thread makes once.
+    #[track_caller]
     pub fn map_with<I: Send, R: Send, S>(
         &self,
         tasks: impl IntoIterator<Item = I>,
@@ -97,26 +137,69 @@ impl<'a> Workers<'a> {
     ) -> Result<Vec<R>> {
         let tasks: Vec<_> = tasks.into_iter().map(|task| Mutex::new(Some(task))).collect();
         let results: Vec<_> = tasks.iter().map(|_| Mutex::new(None)).collect();
-        let threads = self.threads.min(tasks.len()).max(1);
-        // Each thread starts on a share of its own, the same in every pass, so that its rows
-        // stay in its cache. It then helps with the others' shares.
-        let start = |thread: usize| tasks.len() * thread / threads;
-        let shares =
-            Vec::from_iter((0..threads).map(|i| (AtomicUsize::new(start(i)), start(i + 1))));
-        self.on_threads(threads, &|thread| {
-            let mut scratch = make_scratch()?;
-            for (next, end) in shares.iter().cycle().skip(thread).take(shares.len()) {
-                while let index = next.fetch_add(1, Ordering::Relaxed)
-                    && index < *end
-                {
-                    self.check()?;
-                    let task = lock(&tasks[index]).take().expect("each index is drawn once");
-                    *lock(&results[index]) = Some(job(&mut scratch, task)?);
-                }
-            }
+        let threads = self.threads().min(tasks.len()).max(1);
+        let is_recorded =
+            record::is_kept() && self.threads.min(tasks.len()) > 1 && !IS_SHARING.get();
+        let run = |scratch: &mut S, index: usize| -> Result<()> {
+            self.check()?;
+            let task = lock(&tasks[index]).take().expect("each index is drawn once");
+            *lock(&results[index]) = Some(job(scratch, task)?);
             Ok(())
-        })?;
+        };
+        if threads == 1 || is_recorded {
+            let _sharing = is_recorded.then(|| Sharing::set(true));
+            if is_recorded {
+                record::note(Step::Fork);
+            }
+            let mut scratch = make_scratch()?;
+            for index in 0..tasks.len() {
+                if is_recorded {
+                    record::note(Step::Task);
+                }
+                run(&mut scratch, index)?;
+            }
+            if is_recorded {
+                record::note(Step::Join);
+            }
+        } else {
+            // Each thread starts on a share of its own, the same in every pass, so that its rows
+            // stay in its cache. It then helps with the others' shares.
+            let start = |thread: usize| tasks.len() * thread / threads;
+            let shares = Vec::from_iter(
+                (0..threads).map(|i| Share { next: start(i).into(), end: start(i + 1) }),
+            );
+            let work = |thread: usize| {
+                let _sharing = Sharing::set(true);
+                let mut scratch = make_scratch()?;
+                for share in shares.iter().cycle().skip(thread).take(threads) {
+                    while let Some(index) = share.draw() {
+                        run(&mut scratch, index)?;
+                    }
+                }
+                Ok(())
+            };
+            fork_and_join(threads, self.threads, &work, || self.check())?;
+        }
         Ok(results.iter().filter_map(|result| lock(result).take()).collect())
+    }
+
+    /// Runs `job` on `0..count` side by side, which shares out better than the jobs' own maps do.
+    /// The unfinished runs divide the threads among them, so the last ones get more.
+    #[track_caller]
+    pub fn map_runs<R: Send>(
+        &self,
+        count: usize,
+        job: impl Fn(Self, usize) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        let unfinished = Arc::new(AtomicUsize::new(count));
+        let runs = Some(Arc::clone(&unfinished));
+        let each = Self { threads: self.threads(), runs, ..self.clone() };
+        self.map(0..count, |run| {
+            let _own = Sharing::set(false);
+            let outcome = job(each.clone(), run);
+            unfinished.fetch_sub(1, Ordering::Relaxed);
+            outcome
+        })
     }
 
     /// Runs a long call that cannot check for cancellation, and walks away from it if stopped.
@@ -136,54 +219,9 @@ impl<'a> Workers<'a> {
             }
         }
     }
-
-    /// Runs `share(0)` here and the other shares in the pool. The first alone must finish the job.
-    fn on_threads(&self, count: usize, share: &(dyn Fn(usize) -> Result<()> + Sync)) -> Result<()> {
-        // A pool thread that waited for the pool could wait for itself.
-        let may_share = count > 1 && rayon::current_thread_index().is_none();
-        let Some(pool) = may_share.then(|| pool(self.threads - 1)).flatten() else {
-            return share(0);
-        };
-        let (sender, outcomes) = mpsc::channel();
-        pool.in_place_scope(|scope| {
-            for thread in 1..count {
-                let sender = sender.clone();
-                scope.spawn(move |_| drop(sender.send(share(thread))));
-            }
-            drop(sender);
-            let mut outcome = share(0);
-            let idle_since = Instant::now();
-            loop {
-                let patience =
-                    if idle_since.elapsed() < SPIN { Duration::ZERO } else { POLL_INTERVAL };
-                match outcomes.recv_timeout(patience) {
-                    Ok(other) => outcome = outcome.and(other),
-                    Err(mpsc::RecvTimeoutError::Timeout) => outcome = outcome.and(self.check()),
-                    Err(mpsc::RecvTimeoutError::Disconnected) => return outcome,
-                }
-            }
-        })
-    }
 }
 
 /// Locks a mutex whose contents stay valid even if a holder panicked.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// This process's pool, with at least `size` threads, or none if it cannot be had right now.
-fn pool(size: usize) -> Option<Arc<ThreadPool>> {
-    static POOL: Mutex<Option<(u32, Arc<ThreadPool>)>> = Mutex::new(None);
-    // Never a blocking lock: its holder may be a thread that a fork left behind.
-    let mut slot = POOL.try_lock().ok()?;
-    let process = std::process::id();
-    // A forked child has the parent's pool without its threads, and must not even drop it.
-    std::mem::forget(slot.take_if(|(owner, _)| *owner != process));
-    if slot.as_ref().is_none_or(|(_, pool)| pool.current_num_threads() < size) {
-        ensure_room(size as f64 * THREAD_BYTES).ok()?;
-        let builder = ThreadPoolBuilder::new().num_threads(size);
-        let pool = builder.thread_name(|index| format!("rankfold-{index}")).build().ok()?;
-        *slot = Some((process, Arc::new(pool)));
-    }
-    slot.as_ref().map(|(_, pool)| Arc::clone(pool))
 }

@@ -1,9 +1,9 @@
 //! How rows are cut into tasks and tiles, and the one loop that maps and reduces over them.
 //!
-//! Work is cut by its size and never by the thread count, and sums are added in the order of the
-//! tasks, so any number of threads gives the same bits.
+//! Work is cut by its size and never by the thread count, and the tasks' sums are added in a
+//! fixed tree, so any number of threads gives the same bits.
 
-use super::{Result, Split, Sums, Workers};
+use super::{Pairwise, Result, Split, Sums, Workers};
 use std::ops::Range;
 
 /// What reading and writing a value costs, counted in multiply-adds as all work is.
@@ -105,6 +105,7 @@ impl Partition {
 
     /// Calls `job` on each tile, with its thread's scratch, its task's sum, its rows and its part
     /// of `out`, and checks for cancellation in between. Gives the sum of each task.
+    #[track_caller]
     pub fn map<O: Split, S, R: Send>(
         &self,
         workers: &Workers,
@@ -113,17 +114,27 @@ impl Partition {
         zero: impl Fn() -> Result<R> + Sync,
         job: impl Fn(&mut S, &mut R, Range<usize>, O) -> Result<()> + Sync,
     ) -> Result<Vec<R>> {
-        workers.map_with(self.split(out), scratch, |scratch, (task, mut out)| {
-            let mut sum = zero()?;
-            for rows in steps(task, self.tile) {
-                job(scratch, &mut sum, rows.clone(), out.take_rows(rows.len()))?;
-                workers.check()?;
-            }
-            Ok(sum)
+        workers.map_with(self.split(out), scratch, |scratch, task| {
+            self.walk(workers, task, zero()?, |sum, rows, out| job(scratch, sum, rows, out))
         })
     }
 
+    fn walk<O: Split, R>(
+        &self,
+        workers: &Workers,
+        (task, mut out): (Range<usize>, O),
+        mut sum: R,
+        mut job: impl FnMut(&mut R, Range<usize>, O) -> Result<()>,
+    ) -> Result<R> {
+        for rows in steps(task, self.tile) {
+            job(&mut sum, rows.clone(), out.take_rows(rows.len()))?;
+            workers.check()?;
+        }
+        Ok(sum)
+    }
+
     /// As [`Self::map`], and adds up the tasks' sums.
+    #[track_caller]
     pub fn reduce<O: Split, S, R: Sums + Send>(
         &self,
         workers: &Workers,
@@ -132,10 +143,17 @@ impl Partition {
         zero: impl Fn() -> Result<R> + Sync,
         job: impl Fn(&mut S, &mut R, Range<usize>, O) -> Result<()> + Sync,
     ) -> Result<R> {
-        self.map(workers, out, scratch, zero, job).map(R::total)
+        let pairs = Pairwise::new(self.count());
+        let totals =
+            workers.map_with(self.split(out).enumerate(), scratch, |scratch, (at, task)| {
+                let job = |sum: &mut R, rows: Range<usize>, out: O| job(scratch, sum, rows, out);
+                Ok(pairs.add(at, self.walk(workers, task, zero()?, job)?))
+            })?;
+        Ok(totals.into_iter().flatten().next().expect("the last task to end has the total"))
     }
 
     /// [`Self::reduce`] for a job that only reads, and cannot fail.
+    #[track_caller]
     pub fn sum<R: Sums + Send>(
         &self,
         workers: &Workers,
@@ -149,6 +167,7 @@ impl Partition {
     }
 
     /// [`Self::reduce`] for a job that only writes, and cannot fail.
+    #[track_caller]
     pub fn for_each<O: Split>(
         &self,
         workers: &Workers,

@@ -1,5 +1,8 @@
 //! What tasks write, which is split among them, and what they answer, which is added up.
 
+use super::lock;
+use std::sync::Mutex;
+
 /// Something to write to, with a part for each row.
 pub trait Split: Send {
     /// Gives away the first `count` rows, and keeps the rest.
@@ -47,6 +50,41 @@ pub trait Sums: Sized {
         let mut total = parts.next().expect("there is always a task");
         parts.for_each(|part| total.add(part));
         total
+    }
+}
+
+/// Adds the sums of tasks as they come, in a binary tree that does not depend on when they do.
+pub struct Pairwise<R> {
+    /// At each boundary between tasks, the side that was ready first.
+    waiting: Vec<Mutex<Option<R>>>,
+}
+
+impl<R: Sums> Pairwise<R> {
+    pub fn new(tasks: usize) -> Self {
+        Self { waiting: (1..tasks).map(|_| Mutex::new(None)).collect() }
+    }
+
+    /// Gives the total if this sum was the last to come.
+    pub fn add(&self, task: usize, mut sum: R) -> Option<R> {
+        // With nothing to add, the locks would be all of the cost.
+        if size_of::<R>() == 0 {
+            return Some(sum);
+        }
+        let tasks = self.waiting.len() + 1;
+        for span in (0..tasks.next_power_of_two().ilog2()).map(|level| 1 << level) {
+            let boundary = (task | span) / span * span;
+            let Some(slot) = self.waiting.get(boundary - 1) else { continue };
+            let mut slot = lock(slot);
+            let Some(mut other) = slot.take() else {
+                *slot = Some(sum);
+                return None;
+            };
+            if task >= boundary {
+                std::mem::swap(&mut sum, &mut other);
+            }
+            sum.add(other);
+        }
+        Some(sum)
     }
 }
 

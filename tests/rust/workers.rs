@@ -2,7 +2,7 @@
 
 use crate::support::{THREADS, seeded, workers};
 use proptest::prelude::*;
-use rankfold::runtime::{Error, Partition, Workers, nothing};
+use rankfold::runtime::{Error, Pairwise, Partition, Sums, Workers, nothing};
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
@@ -46,20 +46,58 @@ fn other_threads_help_but_no_more_than_are_allowed() {
     }
 }
 
-/// A thread of the pool that waited for the pool would wait for ever, were it the only one.
 #[test]
-fn the_tasks_of_a_task_in_the_pool_stay_on_its_thread() {
-    let caller = thread::current().id();
+fn the_tasks_of_a_task_stay_on_its_thread() {
     let visit = |_| {
         sleep(MOMENT);
         Ok(thread::current().id())
     };
-    // With spare threads in the pool, a fault fails this test and does not hang it.
+    // Spare threads in the pool would take them up if they were offered.
     workers(7).map(0..7, visit).unwrap();
     let workers = workers(2);
     let visits = workers.map(0..8, |_| Ok((thread::current().id(), workers.map(0..8, visit)?)));
     for (outer, inner) in visits.unwrap() {
-        assert!(outer == caller || inner == [outer; 8]);
+        assert_eq!(inner, [outer; 8]);
+    }
+}
+
+#[test]
+fn runs_divide_the_threads_and_the_last_gets_them_all() {
+    let (all, begun) = (workers(6), AtomicUsize::new(0));
+    let helped = |workers: Workers, run: usize| {
+        let began_with = workers.threads();
+        let is_last = begun.fetch_add(1, Relaxed) == 2;
+        while is_last && workers.threads() < 6 {
+            sleep(MOMENT);
+        }
+        let visit = |_| {
+            sleep(MOMENT);
+            Ok(thread::current().id())
+        };
+        let is_shared = |_| HashSet::<_>::from_iter(workers.map(0..8, visit).unwrap()).len() > 1;
+        Ok((run, began_with, !is_last || (0..2000).any(is_shared)))
+    };
+    let runs = all.map_runs(3, helped).unwrap();
+    assert!(runs.iter().map(|run| run.0).eq(0..3) && runs.iter().all(|run| run.2));
+    assert_eq!(runs.iter().map(|run| run.1).min(), Some(2));
+}
+
+#[test]
+fn sums_meet_in_one_tree_in_whatever_order_they_come() {
+    struct Tree(String);
+    impl Sums for Tree {
+        fn add(&mut self, later: Self) {
+            self.0 = format!("({} {})", self.0, later.0);
+        }
+    }
+    let trees = [(1, "0"), (3, "((0 1) 2)"), (6, "(((0 1) (2 3)) (4 5))")];
+    for ((count, expected), seed) in trees.into_iter().cycle().zip(0..60) {
+        let (pairs, mut order) = (Pairwise::new(count), Vec::from_iter(0..count));
+        fastrand::Rng::with_seed(seed).shuffle(&mut order);
+        let mut totals =
+            Vec::from_iter(order.iter().map(|&at| pairs.add(at, Tree(at.to_string()))));
+        assert_eq!(totals.pop().unwrap().unwrap().0, expected);
+        assert!(totals.iter().all(Option::is_none));
     }
 }
 
@@ -115,7 +153,10 @@ fn a_call_that_cannot_be_stopped_is_left_behind() {
 fn tiles_get_their_own_rows_and_sums_are_added_in_order() {
     let partition = Partition::even(1000, 1 << 15).tiled(7);
     let term = |row: usize| 1.0 / (1.0 + row as f64);
-    let expected: f64 = partition.tasks().map(|rows| rows.map(term).sum::<f64>()).sum();
+    let mut sums = Vec::from_iter(partition.tasks().map(|rows| rows.map(term).sum::<f64>()));
+    while sums.len() > 1 {
+        sums = sums.chunks(2).map(|pair| pair.iter().sum()).collect();
+    }
     assert_eq!(partition.count(), 16);
     for threads in THREADS {
         let (mut seen, workers, zero) = (vec![0; 1000], &workers(threads), || Ok(0.0));
@@ -127,7 +168,7 @@ fn tiles_get_their_own_rows_and_sums_are_added_in_order() {
                 }
                 Ok(())
             });
-        assert_eq!(total.unwrap().to_bits(), expected.to_bits());
+        assert_eq!(total.unwrap().to_bits(), sums[0].to_bits());
         assert!(seen.into_iter().eq(0..1000));
     }
 }

@@ -5,7 +5,7 @@ use crate::kernels::{sum_dense_columns, sum_sparse_columns};
 use crate::matrix::{ColumnSums, Csr, EntryWeights, Factor, Storage, with_storage};
 use crate::model::Scaling;
 use crate::passes::ShiftedSums;
-use crate::runtime::{Partition, Real, Result, Sums, TILE_ROWS, TOUCH, steps};
+use crate::runtime::{Pairwise, Partition, Real, Result, TILE_ROWS, TOUCH, nothing, steps};
 
 /// Columns of a dense tile, few enough for the first-level cache.
 const TILE_COLUMNS: usize = 256;
@@ -50,25 +50,40 @@ impl ShiftedSums {
         let scaling = Scaling::new(self.shift.clone(), None);
         let x = block.read::<f64>(&scaling)?;
         let (rows, columns) = x.shape();
-        let partition = Partition::even(rows, 2 * TOUCH * columns).no_shorter_than(2 * TILE_ROWS);
+        let groups = Partition::even(rows, 2 * TOUCH * columns).no_shorter_than(2 * TILE_ROWS);
+        let bands = Vec::from_iter(steps(0..columns, TILE_COLUMNS));
+        let totals = Vec::from_iter(bands.iter().map(|_| Pairwise::new(groups.count())));
+        let tasks = groups.tasks().enumerate().flat_map(|(at, group)| {
+            bands.iter().zip(&totals).map(move |(band, total)| (at, group.clone(), band, total))
+        });
         let buffer = || Factor::zeros(rows.min(TILE_ROWS), columns.min(TILE_COLUMNS));
-        let zero = || Ok(vec![ColumnSums::EMPTY; columns]);
-        partition.reduce(&x.workers, (), buffer, zero, |buffer, sums, rows, ()| {
-            for band in steps(0..columns, TILE_COLUMNS) {
+        let workers = x.workers.for_work(2 * TOUCH * rows * columns);
+        let ended = workers.map_with(tasks, buffer, |buffer, (at, group, band, total)| {
+            let mut sums = vec![ColumnSums::EMPTY; band.len()];
+            for rows in steps(group, TILE_ROWS) {
+                workers.check()?;
                 let mut tile = buffer.scratch(rows.len(), band.len());
-                x.load(&rows, &band, tile.reborrow());
-                sum_dense_columns(&mut sums[band], tile.view(), x.weights(&rows));
+                x.load(&rows, band, tile.reborrow());
+                sum_dense_columns(&mut sums, tile.view(), x.weights(&rows));
             }
-            Ok(())
-        })
+            Ok(total.add(at, sums).map(|sums| (band.start, sums)))
+        })?;
+        let mut ended = Vec::from_iter(ended.into_iter().flatten());
+        ended.sort_by_key(|&(start, _)| start);
+        Ok(ended.into_iter().flat_map(|(_, sums)| sums).collect())
     }
 
     fn of_sparse<U: Real>(&self, x: Csr<U>, block: &Block) -> Result<Vec<ColumnSums>> {
         let (layout, shift, workers) = (x.layout(), self.shift.as_deref(), &block.workers);
         let columns = layout.shape().1;
         let affordable = layout.stored() / (ENTRIES_PER_SUM * columns.max(1));
-        let parts =
-            workers.map(layout.partition(2 * TOUCH, 0).at_most(affordable).tasks(), |group| {
+        let groups = layout.partition(2 * TOUCH, 0).at_most(affordable).untiled();
+        groups.reduce(
+            workers,
+            (),
+            nothing,
+            || Ok(vec![ColumnSums::EMPTY; columns]),
+            |(), sums, group, ()| {
                 let mut stored = vec![(ColumnSums::EMPTY, 0.0); columns];
                 for rows in steps(group.clone(), TILE_ROWS) {
                     workers.check()?;
@@ -85,8 +100,9 @@ impl ShiftedSums {
                     }
                     sums
                 };
-                Ok(stored.into_iter().enumerate().map(with_zeros).collect())
-            })?;
-        Ok(Sums::total(parts))
+                *sums = stored.into_iter().enumerate().map(with_zeros).collect();
+                Ok(())
+            },
+        )
     }
 }

@@ -6,6 +6,7 @@ mod mapping;
 
 use super::{Error, Result};
 use bytemuck::Zeroable;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 #[cfg(target_os = "linux")]
 pub use mapping::Mapping;
@@ -14,6 +15,11 @@ pub use mapping::Mapping;
 const HEADROOM: f64 = 16e6;
 /// A block below this size is not worth a system call to see what it left.
 const NEGLIGIBLE: f64 = 1e6;
+/// One probe clears this much, since each takes a lock that stops the page faults of all threads.
+const ALLOWANCE: usize = 64 << 20;
+
+/// What is left of it.
+static ALLOWED: AtomicUsize = AtomicUsize::new(0);
 
 /// `length` zeros. Large blocks come untouched from the system, so threads fault them in together.
 pub fn zeros<T: Zeroable>(length: usize) -> Result<Vec<T>> {
@@ -21,17 +27,30 @@ pub fn zeros<T: Zeroable>(length: usize) -> Result<Vec<T>> {
     let values = bytemuck::try_zeroed_vec(length).map_err(|()| Error::OutOfMemory { bytes })?;
     if bytes >= NEGLIGIBLE {
         ensure_within_limit(bytes)?;
-        ensure_room(0.0)?;
+        ensure_headroom_after(bytes as usize)?;
         #[cfg(target_os = "linux")]
         prefer_huge_pages(&values);
     }
     Ok(values)
 }
 
+fn ensure_headroom_after(bytes: usize) -> Result<()> {
+    if ALLOWED.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)).is_ok() {
+        return Ok(());
+    }
+    if !would_grant(HEADROOM as usize + ALLOWANCE) {
+        return ensure_room(0.0);
+    }
+    ALLOWED.store(ALLOWANCE, Relaxed);
+    Ok(())
+}
+
 /// Refuses at once a job of `bytes` in all that the system would not grant with room to spare.
 ///
 /// Its buffers might each be granted one by one, and the process be killed when they fill.
 pub fn ensure_room(bytes: f64) -> Result<()> {
+    // Every call starts here, and so does whatever takes memory that `zeros` does not count.
+    ALLOWED.store(0, Relaxed);
     if !would_grant((bytes + HEADROOM) as usize) {
         return Err(Error::OutOfMemory { bytes: bytes + HEADROOM });
     }
