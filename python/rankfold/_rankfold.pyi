@@ -4,7 +4,7 @@ A factor here has a row for each row (W) or each column (H, singular vectors) of
 contiguous float64.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, final
 
 from ._core.types import Array
@@ -27,6 +27,7 @@ __all__ = [
     "__version__",
     "add_sums",
     "available_cores",
+    "back_product",
     "batch_sums",
     "ensure_room",
     "exact_svd",
@@ -39,10 +40,12 @@ __all__ = [
     "randomized_triplets",
     "rough_singular_values",
     "scale_batches",
+    "scaled_rows",
     "score_squares",
     "scores",
     "simd_level",
     "squared_lengths",
+    "standardized",
     "successive_projection",
 ]
 
@@ -52,6 +55,9 @@ def simd_level() -> str: ...
 def available_cores() -> int: ...
 def ensure_room(n_bytes: float) -> None: ...
 def fingerprint(matrix: Matrix, threads: int) -> int: ...
+def summed_covariance(request: bytes, blocks: Iterator[Matrix], threads: int) -> bytes | None: ...
+def checksum(data: bytes) -> int: ...
+def inflate(packed: bytes, size: int, planes: int) -> bytes | None: ...
 
 @final
 class Mapping:
@@ -152,6 +158,11 @@ def rough_singular_values(
 def successive_projection(
     source: Source, k: int, seed: int, gain: Array | None = None
 ) -> Array: ...
+def scaled_rows(matrix: Matrix, gain: Array, threads: int) -> Matrix: ...
+def standardized(
+    matrix: Matrix, offset: Array, gain: Array, limit: float, threads: int
+) -> Matrix: ...
+def back_product(source: Source, vectors: Array) -> Array: ...
 def add_sums(earlier: bytes, later: bytes) -> bytes: ...
 
 @final
@@ -204,6 +215,7 @@ def exact_svd(
     offset: Array | None = None,
     is_offset_mild: bool = False,
     gain: Array | None = None,
+    mean: Array | None = None,
     start: Array | None = None,
 ) -> Spectrum: ...
 def randomized_svd(
@@ -325,6 +337,7 @@ class NmfSolver:
         tol: float,
         robust: float | None = None,
         sum_to_one: bool = False,
+        stays_at_ties: bool = False,
     ) -> Self: ...
     def fit(
         self,
