@@ -1,11 +1,12 @@
 """A projection of the default calls on an atlas to 16 and 64 cores.
 
-    python benches/cores.py DATA CACHE [--atlas NAME] [--job NAME...] [--cores N...] [--blame N]
+    python benches/cores.py DATA CACHE [--atlas NAME] [--job NAME...] [--cores N...] [--rounds N]
 
 Each call runs on one thread, with its work cut as for that many cores, and the CPU time of every
 task and of everything in between is recorded, Python's included. The record is then replayed as the
 pool would hand the tasks out. It is a projection: it ignores memory bandwidth, shared caches and
-locks in the kernel. The atlases and the jobs are those of atlas.py.
+locks in the kernel. Speed-ups are over the call with n_threads=1. The atlases and the jobs are
+those of atlas.py.
 """
 
 import argparse
@@ -156,17 +157,24 @@ def drawn(tasks: list[Steps], threads: int) -> list[Iterator[Steps]]:
     return [chain(*shares[thread:], *shares[:thread]) for thread in range(threads)]
 
 
-def report(steps: Steps, cores: int, options: argparse.Namespace) -> Iterator[str]:
+def report(
+    steps: Steps, cores: int, alone: float, options: argparse.Namespace
+) -> tuple[float, list[str]]:
+    """The projected seconds, and the lines that tell of them."""
     replay = Replay(1e-6 * options.wake, 1e-6 * options.join)
-    alone, seconds = work(steps), sum(replay.seconds(step, cores) for step in steps)
-    yield f"{cores} cores: {alone:.2f} s becomes {seconds:.3f} s, {alone / seconds:.1f}x"
+    seconds = sum(replay.seconds(step, cores) for step in steps)
+    lines = [
+        f"{cores} cores: {seconds:.3f} s, {alone / seconds:.1f}x the speed on one ({alone:.2f} s); "
+        f"cut for {cores}, the work is {work(steps):.2f} s"
+    ]
     for place, idle in replay.idle.most_common(options.blame):
         visits = replay.visits[place]
-        yield (
+        lines.append(
             f"  {1e3 * idle / cores:7.1f} ms lost of {1e3 * replay.busy[place]:7.1f} ms of work, "
             f"{visits:5} times {replay.tasks[place] / visits:3.0f} tasks: "
             f"{place.replace('src/', '')}"
         )
+    return seconds, lines
 
 
 def main() -> None:
@@ -177,6 +185,7 @@ def main() -> None:
     parser.add_argument("--atlas", choices=ATLASES, default="plain")
     parser.add_argument("--job", nargs="+", choices=in_memory, default=in_memory)
     parser.add_argument("--cores", nargs="+", type=int, default=[16, 64])
+    parser.add_argument("--rounds", type=int, default=3, help="the best of this many counts")
     parser.add_argument("--blame", type=int, default=5, help="how many places to list")
     parser.add_argument("--wake", type=float, default=1e6 * WAKE_SECONDS, help="in microseconds")
     parser.add_argument("--join", type=float, default=1e6 * JOIN_SECONDS, help="in microseconds")
@@ -187,8 +196,10 @@ def main() -> None:
     )
     for name in options.job:
         X = matrix(cached(options.atlas, options.data, options.cache), JOBS[name])
+        alone = min(work(parse(record(X, JOBS[name], 1))) for _ in range(options.rounds))
         for cores in options.cores:
-            lines = report(parse(record(X, JOBS[name], cores)), cores, options)
+            records = (parse(record(X, JOBS[name], cores)) for _ in range(options.rounds))
+            _, lines = min(report(steps, cores, alone, options) for steps in records)
             print(f"{name} on " + "\n".join(lines), flush=True)
 
 

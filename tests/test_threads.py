@@ -9,13 +9,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import threadpoolctl
 from joblib import Parallel, cpu_count, delayed
 from joblib.externals.loky import get_reusable_executor
 
-from rankfold import NMF, TruncatedSVD
+from rankfold import NMF, TruncatedSVD, select_rank
+from rankfold._core import side_by_side
 from rankfold._core import threads as _threads
 from rankfold._core.threads import interruptibly, resolve_threads
+from rankfold._input.read import as_data
+from rankfold._rankfold import keep_record
 from suite import (
     SUBJECTS,
     B,
@@ -111,6 +115,52 @@ def test_only_large_inputs_leave_the_calling_thread(make, in_child):
 def test_a_threadpoolctl_limit_reaches_the_solver(in_child):
     assert in_child(threads_started, SUBJECTS[0], "sparse", None, 1) == 0
     assert in_child(threads_started, SUBJECTS[0], "sparse", None, 3) == 2
+
+
+@pytest.mark.parametrize("loss", ["frobenius", "kullback-leibler"])
+def test_groups_bands_and_runs_that_share_many_threads_give_the_same_bits(loss):
+    X = sp.random_array((4000, 300), density=0.3, format="csr", rng=0)
+    weights = np.random.default_rng(0).uniform(0.5, 2, X.shape[0])
+
+    def results(n_threads):
+        model = NMF(4, beta_loss=loss, n_init=3, max_iter=5, random_state=0, n_threads=n_threads)
+        return fitted_attributes(model.fit(X, sample_weight=weights))
+
+    assert_same_bits(results(64), results(1))
+
+
+def test_a_record_holds_nested_maps_and_changes_no_bit():
+    def fitted():
+        model = NMF(4, n_init=3, max_iter=5, random_state=0, n_threads=16)
+        return fitted_attributes(model.fit(large(True)))
+
+    keep_record(True)
+    try:
+        recorded = fitted()
+    finally:
+        steps, _, times = zip(*keep_record(False), strict=True)
+    depths = np.cumsum([{2: 1, 4: -1}.get(step, 0) for step in steps])
+    assert (depths.min(), depths.max(), depths[-1]) == (0, 2, 0)
+    assert np.all(np.diff(times) >= 0)
+    assert_same_bits(fitted(), recorded)
+    assert keep_record(False) == []
+
+
+@pytest.mark.parametrize(
+    ("threads", "count", "expected"), [(2, 9, (1, 2)), (64, 99, (16, 4)), (64, 2, (2, 32))]
+)
+def test_large_fits_run_side_by_side_only_on_threads_that_one_would_leave_idle(
+    monkeypatch, threads, count, expected
+):
+    data = as_data(np.ones((20, 20)), threads)
+    monkeypatch.setattr(side_by_side, "THREAD_ENTRIES", 100)
+    assert side_by_side.lanes_for(data, count) == expected
+
+
+def test_folds_side_by_side_choose_as_folds_in_turn_do():
+    X = np.random.default_rng(0).poisson(3, (60, 20))
+    one, many = (select_rank(X, [1, 2], n_folds=7, random_state=0, n_threads=n) for n in (1, 16))
+    assert_same_bits(many.table, one.table)
 
 
 @every_solver

@@ -198,6 +198,7 @@ pub fn with_scaled_rows<T: Real>(
     workers: &Workers,
     scale: impl Fn(usize) -> f64 + Sync,
 ) -> Result<Factor<T>> {
+    let work = work + 2 * TOUCH * padded::<T>(factor.width());
     from_tiles(factor.shape(), work, workers, |rows, mut tile| {
         tile.copy_from(factor.view().slice(rows.clone()));
         scale_rows(tile, &Vec::from_iter(rows.map(&scale)));

@@ -1,10 +1,10 @@
 //! Gram matrices and column totals of factors.
 
 use super::{add_inner, clip, from_tiles, inner, scaled, with_scaled_rows};
-use crate::kernels::{Affine, add_outer, convert_values};
+use crate::kernels::{Affine, add_outer, convert_values, scale_rows, square};
 use crate::matrix::{ColumnTotals, Factor, Panel};
 use crate::model::Divergence;
-use crate::runtime::{Partition, Real, Result, Sums, TOUCH, Workers, add_fields};
+use crate::runtime::{Partition, Real, Result, Sums, TILE_ROWS, TOUCH, Workers, add_fields};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 
@@ -47,6 +47,25 @@ pub fn column_totals<T: Real>(
     let (a, b, zero) = (factor.view(), weighted.view(), || Ok(ColumnTotals::new(factor.width())));
     Partition::even(a.rows(), TOUCH * a.stride()).untiled().sum(workers, zero, |totals, rows| {
         totals.include(a.slice(rows.clone()), b.slice(rows));
+    })
+}
+
+/// The column totals of the squares of `factor`, whose row i counts `weights[i]` times.
+pub fn totals_of_squares(
+    factor: &Factor<f64>,
+    weights: Option<&[f64]>,
+    workers: &Workers,
+) -> Result<ColumnTotals> {
+    let (rows, k) = factor.shape();
+    let tiles = || Ok([Factor::zeros(TILE_ROWS, k)?, Factor::zeros(TILE_ROWS, k)?]);
+    let (partition, zero) = (Partition::even(rows, 4 * TOUCH * k), || Ok(ColumnTotals::new(k)));
+    partition.reduce(workers, (), tiles, zero, |tiles, totals, rows, ()| {
+        let [mut squares, mut weighted] = tiles.each_mut().map(|all| all.scratch(rows.len(), k));
+        square(squares.reborrow(), factor.view().slice(rows.clone()));
+        weighted.copy_from(squares.view());
+        weights.inspect(|weights| scale_rows(weighted.reborrow(), &weights[rows]));
+        totals.include(squares.view(), weighted.view());
+        Ok(())
     })
 }
 

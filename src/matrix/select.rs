@@ -8,8 +8,8 @@ use crate::runtime::{
 use ndarray::{ArrayView2, ArrayViewMut1};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// What copying an entry costs, counted in multiply-adds.
-const COPY_WORK: usize = 16;
+/// What copying an entry to fresh memory costs, counted in multiply-adds.
+const COPY_WORK: usize = 32;
 
 /// A matrix, and the rows to take from it.
 pub type Choice<'a> = (Matrix<'a>, &'a [usize]);

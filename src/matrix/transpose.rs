@@ -3,7 +3,9 @@
 //! Each thread takes a group of rows. Counting tells it where its entries of each column go.
 
 use super::{Csr, Index, Pattern, fits_narrow, with_indices};
-use crate::runtime::{Partition, Real, Result, TILE_ROWS, Workers, nothing, steps, zeros};
+use crate::runtime::{
+    Partition, Real, Result, Split, TILE_ROWS, TOUCH, Workers, nothing, steps, zeros,
+};
 use std::ops::Range;
 
 /// What moving an entry costs, counted in multiply-adds.
@@ -36,24 +38,41 @@ fn transpose_as<T: Real, I: Index>(x: Csr<T>, workers: &Workers) -> Result<(Patt
         with_indices!(layout.slice_rows(rows).indices(), all => for j in all { counts[j.at()] += 1 });
         Ok(())
     })?;
-    let (mut pointers, mut end) = (zeros::<usize>(columns + 1)?, 0);
-    for column in 0..columns {
-        for counts in &mut positions {
-            end += std::mem::replace(&mut counts[column], end);
-        }
-        pointers[column + 1] = end;
-    }
-    assert_eq!(end, stored);
+    let pointers = accumulate(&mut positions, columns, workers)?;
+    assert_eq!(pointers[columns], stored);
 
     let (mut indices, mut values) = (zeros::<I>(stored)?, zeros(stored)?);
     let destination = Destination { indices: indices.as_mut_ptr(), values: values.as_mut_ptr() };
     workers.map(groups.tasks().zip(positions), |(rows, mut positions)| {
+        positions.iter_mut().zip(&pointers).for_each(|(position, start)| *position += start);
         // SAFETY: the positions are the running counts of these very rows, and end at `stored`.
         unsafe { destination.fill(x, rows, &mut positions, workers) }
     })?;
     // SAFETY: the pointers are running counts, and each column got its rows, which `I` holds,
     // once each and in rising order.
     Ok((unsafe { Pattern::trusted(rows, pointers, indices) }, values))
+}
+
+/// Replaces each group's counts by those of all the groups before it. Gives where each column starts.
+fn accumulate(counts: &mut [Vec<usize>], columns: usize, workers: &Workers) -> Result<Vec<usize>> {
+    let mut pointers = zeros::<usize>(columns + 1)?;
+    let bands = Partition::even(columns, 2 * TOUCH * counts.len());
+    let mut rests = Vec::from_iter(counts.iter_mut().map(Vec::as_mut_slice));
+    let tasks = bands.split(&mut pointers[1..]).map(|(band, totals)| {
+        (Vec::from_iter(rests.iter_mut().map(|rest| rest.take_rows(band.len()))), totals)
+    });
+    workers.map(tasks, |(groups, totals)| {
+        for counts in groups {
+            for (count, total) in counts.iter_mut().zip(&mut *totals) {
+                *total += std::mem::replace(count, *total);
+            }
+        }
+        Ok(())
+    })?;
+    for column in 0..columns {
+        pointers[column + 1] += pointers[column];
+    }
+    Ok(pointers)
 }
 
 impl<T: Real, I: Index> Destination<T, I> {

@@ -4,6 +4,7 @@
 //! fixed tree, so any number of threads gives the same bits.
 
 use super::{Pairwise, Result, Split, Sums, Workers};
+use std::iter::repeat;
 use std::ops::Range;
 
 /// What reading and writing a value costs, counted in multiply-adds as all work is.
@@ -12,8 +13,11 @@ pub const TOUCH: usize = 8;
 pub const TILE_ROWS: usize = 64;
 /// The work below which handing a task to another thread does not pay.
 const TASK_WORK: usize = 1 << 20;
-/// Enough tasks to balance 64 cores.
-const MAX_TASKS: usize = 256;
+/// Tasks beyond this many must each be this many times longer, so that they cost few cores nothing.
+const MANY_TASKS: usize = 256;
+const LONGER: usize = 16;
+/// Enough tasks to balance 256 cores.
+const MAX_TASKS: usize = 1024;
 /// Even cuts fall on multiples of this, so that a kernel's blocks of rows are full.
 const ALIGNMENT: usize = 16;
 
@@ -152,6 +156,27 @@ impl Partition {
         Ok(totals.into_iter().flatten().next().expect("the last task to end has the total"))
     }
 
+    /// As [`Self::reduce`], with a task for each of these groups of rows in each of the `bands` of
+    /// columns. Gives the sum of each band. No sum crosses a band, so bands may follow the threads.
+    #[track_caller]
+    pub fn reduce_bands<S, R: Sums + Send>(
+        &self,
+        bands: &Self,
+        workers: &Workers,
+        scratch: impl Fn() -> Result<S> + Sync,
+        zero: impl Fn(&Range<usize>) -> Result<R> + Sync,
+        job: impl Fn(&mut S, &mut R, Range<usize>, &Range<usize>) -> Result<()> + Sync,
+    ) -> Result<Vec<R>> {
+        let bands = Vec::from_iter(bands.tasks().map(|band| (band, Pairwise::new(self.count()))));
+        let tasks = bands.iter().flat_map(|band| self.tasks().enumerate().zip(repeat(band)));
+        let totals =
+            workers.map_with(tasks, scratch, |scratch, ((at, group), (band, pairs))| {
+                let job = |sum: &mut R, rows: Range<usize>, ()| job(scratch, sum, rows, band);
+                Ok(pairs.add(at, self.walk(workers, (group, ()), zero(band)?, job)?))
+            })?;
+        Ok(totals.into_iter().flatten().collect())
+    }
+
     /// [`Self::reduce`] for a job that only reads, and cannot fail.
     #[track_caller]
     pub fn sum<R: Sums + Send>(
@@ -188,7 +213,8 @@ pub fn nothing() -> Result<()> {
 
 /// How many tasks `work` is worth.
 pub fn task_count(work: usize) -> usize {
-    power_of_two(MAX_TASKS.min(work / TASK_WORK))
+    let count = work / TASK_WORK;
+    power_of_two(count.min((count / LONGER).clamp(MANY_TASKS, MAX_TASKS)))
 }
 
 /// Rounds a number of tasks down, so that it divides evenly among the usual numbers of cores.

@@ -66,10 +66,6 @@ impl<R: Sums> Pairwise<R> {
 
     /// Gives the total if this sum was the last to come.
     pub fn add(&self, task: usize, mut sum: R) -> Option<R> {
-        // With nothing to add, the locks would be all of the cost.
-        if size_of::<R>() == 0 {
-            return Some(sum);
-        }
         let tasks = self.waiting.len() + 1;
         for span in (0..tasks.next_power_of_two().ilog2()).map(|level| 1 << level) {
             let boundary = (task | span) / span * span;

@@ -1,14 +1,15 @@
 """Whole fits on the threads, where that shares the work out better than their passes would."""
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from .data import Data, InMemory
 
-#: The passes over more entries than this keep the threads busy, and each further fit under way
-#: would hold another prepared copy of X.
-MOST_ENTRIES = 1 << 22
+#: The passes of a fit keep a thread busy for each so many entries. Every fit under way holds a
+#: prepared copy of X, so this is also the most that a thread adds to the memory.
+THREAD_ENTRIES = 1 << 22
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -16,8 +17,10 @@ Result = TypeVar("Result")
 
 def lanes_for(data: Data, count: int) -> tuple[int, int]:
     """How many of `count` fits of `data` to run at once, and the threads of each."""
-    is_small = isinstance(data, InMemory) and data.matrix.stored <= MOST_ENTRIES
-    lanes = min(data.threads, count) if is_small else 1
+    if not isinstance(data, InMemory):
+        return 1, data.threads
+    busy = max(1, math.ceil(data.matrix.stored / THREAD_ENTRIES))
+    lanes = max(1, min(data.threads // busy, count))
     return lanes, data.threads // lanes
 
 

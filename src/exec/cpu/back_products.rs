@@ -3,7 +3,7 @@
 use super::gram_products::groups;
 use super::{Rows, SPARSE_TILE};
 use crate::kernels::{Strided, Write, add_outer, gather, multiply, scatter};
-use crate::linalg::{for_tiles, sum};
+use crate::linalg::for_tiles;
 use crate::matrix::{Factor, Panel, PanelMut, padded};
 use crate::runtime::{
     Partition, Real, Result, Split, TILE_ROWS, TOUCH, nothing, steps, task_count,
@@ -14,6 +14,10 @@ use std::ops::Range;
 const BAND_COLUMNS: usize = 256;
 /// A partial sum is at least this many times smaller than the rows that it comes from.
 const ROWS_PER_SUM: usize = 16;
+/// A group of rows with this many entries in a column hardly feels its partial sum. Up to this many
+/// such groups are made, since they cost less than bands do.
+const ENTRIES_PER_GROUP: usize = 64;
+const AMPLE_GROUPS: usize = 64;
 
 impl<T: Real> Rows<'_, '_, T> {
     /// `out = XᵀW`, without the rows' weights.
@@ -56,8 +60,8 @@ impl<T: Real> Rows<'_, '_, T> {
     }
 
     /// Sets `outs`, which have a row for each column of a sparse X, to what `job` adds for some rows
-    /// and a band of columns. Groups of rows keep sums of their own if they can. Otherwise each
-    /// thread takes a band, and must search every row for its entries.
+    /// and a band of columns. Groups of rows keep sums of their own if they can. Bands make up for
+    /// too few groups, at the price of a search in every row for its entries.
     pub fn scatter_into(
         &self,
         outs: &mut [&mut Factor<T>],
@@ -66,25 +70,34 @@ impl<T: Real> Rows<'_, '_, T> {
         let (layout, workers) = (self.matrix.layout().expect("the block is sparse"), &self.workers);
         let (rows, columns) = layout.shape();
         let width = outs.iter().map(|out| out.view().stride()).sum();
-        if let Some(groups) = groups::<T>(layout, width) {
-            let zero = || outs.iter().map(|out| partial_sum(columns, out.width())).collect();
-            let mut parts =
-                groups.map(workers, (), nothing, zero, |(), sums: &mut Vec<_>, rows, ()| {
-                    job(
-                        &rows,
-                        &(0..columns),
-                        &mut Vec::from_iter(sums.iter_mut().map(Factor::view_mut)),
-                    )
-                })?;
-            return outs.iter_mut().rev().try_for_each(|out| {
-                sum(out, &Vec::from_iter(parts.iter_mut().filter_map(Vec::pop)), workers)
-            });
-        }
-        let bands = layout.column_bands(workers.threads_for(layout.work_before(rows, width)));
+        let threads = workers.threads_for(layout.work_before(rows, width));
+        let groups = groups::<T>(layout, width).map(|usual| {
+            let cheap = (layout.stored() / (ENTRIES_PER_GROUP * columns.max(1))).min(AMPLE_GROUPS);
+            let finer = layout.partition(width, 0).at_most(cheap);
+            if finer.count() > usual.count() { finer } else { usual }
+        });
+        let bands =
+            layout.column_bands(threads.div_ceil(groups.as_ref().map_or(1, Partition::count)));
+        let zero = |band: &Range<usize>| -> Result<Vec<_>> {
+            outs.iter().map(|out| partial_sum(band.len(), out.width())).collect()
+        };
+        let sums = groups.map(|groups| {
+            groups.reduce_bands(&bands, workers, nothing, zero, |(), sums, rows, band| {
+                job(&rows, band, &mut Vec::from_iter(sums.iter_mut().map(Factor::view_mut)))
+            })
+        });
         let mut panels = Vec::from_iter(outs.iter_mut().map(|out| out.view_mut()));
         let tasks = bands.tasks().map(|band| {
             (Vec::from_iter(panels.iter_mut().map(|all| all.take_rows(band.len()))), band)
         });
+        if let Some(sums) = sums.transpose()? {
+            let copiers = workers.for_work(TOUCH * columns * width);
+            let copied = copiers.map(tasks.zip(sums), |((outs, _), sums)| {
+                outs.into_iter().zip(sums).for_each(|(mut out, sum)| out.copy_from(sum.view()));
+                Ok(())
+            });
+            return copied.map(drop);
+        }
         let outcomes = workers.map(tasks, |(mut outs, band)| {
             outs.iter_mut().for_each(PanelMut::clear);
             steps(0..rows, TILE_ROWS)

@@ -5,7 +5,8 @@ use crate::kernels::{sum_dense_columns, sum_sparse_columns};
 use crate::matrix::{ColumnSums, Csr, EntryWeights, Factor, Storage, with_storage};
 use crate::model::Scaling;
 use crate::passes::ShiftedSums;
-use crate::runtime::{Pairwise, Partition, Real, Result, TILE_ROWS, TOUCH, nothing, steps};
+use crate::runtime::{Partition, Real, Result, TILE_ROWS, TOUCH, nothing, steps};
+use std::ops::Range;
 
 /// Columns of a dense tile, few enough for the first-level cache.
 const TILE_COLUMNS: usize = 256;
@@ -51,26 +52,18 @@ impl ShiftedSums {
         let x = block.read::<f64>(&scaling)?;
         let (rows, columns) = x.shape();
         let groups = Partition::even(rows, 2 * TOUCH * columns).no_shorter_than(2 * TILE_ROWS);
-        let bands = Vec::from_iter(steps(0..columns, TILE_COLUMNS));
-        let totals = Vec::from_iter(bands.iter().map(|_| Pairwise::new(groups.count())));
-        let tasks = groups.tasks().enumerate().flat_map(|(at, group)| {
-            bands.iter().zip(&totals).map(move |(band, total)| (at, group.clone(), band, total))
-        });
+        let bands = Partition::ending_at(steps(0..columns, TILE_COLUMNS).map(|band| band.end));
         let buffer = || Factor::zeros(rows.min(TILE_ROWS), columns.min(TILE_COLUMNS));
-        let workers = x.workers.for_work(2 * TOUCH * rows * columns);
-        let ended = workers.map_with(tasks, buffer, |buffer, (at, group, band, total)| {
-            let mut sums = vec![ColumnSums::EMPTY; band.len()];
-            for rows in steps(group, TILE_ROWS) {
-                workers.check()?;
+        let zero = |band: &Range<usize>| Ok(vec![ColumnSums::EMPTY; band.len()]);
+        let workers = &x.workers.for_work(2 * TOUCH * rows * columns);
+        let sums =
+            groups.reduce_bands(&bands, workers, buffer, zero, |buffer, sums, rows, band| {
                 let mut tile = buffer.scratch(rows.len(), band.len());
                 x.load(&rows, band, tile.reborrow());
-                sum_dense_columns(&mut sums, tile.view(), x.weights(&rows));
-            }
-            Ok(total.add(at, sums).map(|sums| (band.start, sums)))
-        })?;
-        let mut ended = Vec::from_iter(ended.into_iter().flatten());
-        ended.sort_by_key(|&(start, _)| start);
-        Ok(ended.into_iter().flat_map(|(_, sums)| sums).collect())
+                sum_dense_columns(sums, tile.view(), x.weights(&rows));
+                Ok(())
+            })?;
+        Ok(sums.concat())
     }
 
     fn of_sparse<U: Real>(&self, x: Csr<U>, block: &Block) -> Result<Vec<ColumnSums>> {
@@ -78,31 +71,25 @@ impl ShiftedSums {
         let columns = layout.shape().1;
         let affordable = layout.stored() / (ENTRIES_PER_SUM * columns.max(1));
         let groups = layout.partition(2 * TOUCH, 0).at_most(affordable).untiled();
-        groups.reduce(
-            workers,
-            (),
-            nothing,
-            || Ok(vec![ColumnSums::EMPTY; columns]),
-            |(), sums, group, ()| {
-                let mut stored = vec![(ColumnSums::EMPTY, 0.0); columns];
-                for rows in steps(group.clone(), TILE_ROWS) {
-                    workers.check()?;
-                    let weights = block.sample_weights.map(|weights| &weights[rows.clone()]);
-                    sum_sparse_columns(&mut stored, x.slice_rows(rows), shift, weights);
+        let zero = || Ok(vec![ColumnSums::EMPTY; columns]);
+        groups.reduce(workers, (), nothing, zero, |(), sums, group, ()| {
+            let mut stored = vec![(ColumnSums::EMPTY, 0.0); columns];
+            for rows in steps(group.clone(), TILE_ROWS) {
+                workers.check()?;
+                let weights = block.sample_weights.map(|weights| &weights[rows.clone()]);
+                sum_sparse_columns(&mut stored, x.slice_rows(rows), shift, weights);
+            }
+            // Added in the order that a full column's weights are, so that the two cancel exactly.
+            let total = block.sample_weights.map_or(group.len() as f64, |weights| {
+                weights[group].iter().fold(0.0, |sum, weight| sum + weight)
+            });
+            for (column, (sums, (mut own, weight))) in sums.iter_mut().zip(stored).enumerate() {
+                if !self.stored_only && weight < total {
+                    own.include(shift.map_or(0.0, |shift| -shift[column]), total - weight);
                 }
-                // Added in the order that a full column's weights are, so that the two cancel exactly.
-                let total = block.sample_weights.map_or(group.len() as f64, |weights| {
-                    weights[group].iter().fold(0.0, |sum, weight| sum + weight)
-                });
-                let with_zeros = |(column, (mut sums, weight)): (usize, (ColumnSums, f64))| {
-                    if !self.stored_only && weight < total {
-                        sums.include(shift.map_or(0.0, |shift| -shift[column]), total - weight);
-                    }
-                    sums
-                };
-                *sums = stored.into_iter().enumerate().map(with_zeros).collect();
-                Ok(())
-            },
-        )
+                *sums = own;
+            }
+            Ok(())
+        })
     }
 }
