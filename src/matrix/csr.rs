@@ -12,8 +12,9 @@ use std::ops::Range;
 
 /// What a stored entry costs beside its arithmetic, counted in multiply-adds of a dense product.
 pub const ENTRY_WORK: usize = 4;
-/// How many indices are looked at to cut the columns into bands of like weight.
-const BAND_SAMPLES: usize = 4096;
+/// How many indices are looked at for each band of columns, to cut bands of like weight.
+const BAND_SAMPLES: usize = 64;
+const FEWEST_SAMPLES: usize = 1024;
 
 /// The positions of a sparse matrix's stored entries, in memory that Python cannot change.
 #[derive(Debug)]
@@ -159,10 +160,11 @@ impl<'a> Layout<'a> {
         if count > 1 && self.stored() > 0 {
             // Random positions, because a fixed step can fall in with the length of the rows.
             let mut random = fastrand::Rng::with_seed(0);
+            let samples = (BAND_SAMPLES * count).max(FEWEST_SAMPLES);
             let draw = |_| self.indices.get(random.usize(..self.stored()));
-            let mut sample: Vec<usize> = (0..BAND_SAMPLES).map(draw).collect();
+            let mut sample: Vec<usize> = (0..samples).map(draw).collect();
             sample.sort_unstable();
-            cuts.extend((1..count).map(|band| sample[band * BAND_SAMPLES / count]));
+            cuts.extend((1..count).map(|band| sample[band * samples / count]));
             cuts.dedup();
         }
         Partition::ending_at(cuts.into_iter().skip(1).chain([self.columns])).untiled()

@@ -24,6 +24,7 @@ mod _rankfold {
     #[pymodule_export]
     use super::{
         batches::{PyBatches, batch_sums, scale_batches},
+        call::keep_record,
         entries::product_entries,
         files::{PyMapping, checksum, fingerprint, inflate, summed_covariance},
         matrix::PyMatrix,
@@ -53,7 +54,7 @@ mod _rankfold {
     /// The cores that this process may use, by its affinity and its control group.
     #[pyfunction]
     fn available_cores() -> usize {
-        std::thread::available_parallelism().map_or(1, usize::from)
+        crate::runtime::available_cores()
     }
 
     /// Raises `MemoryError` if the system would not grant this many bytes.

@@ -11,7 +11,7 @@ import threadpoolctl
 
 from .. import _rankfold
 
-#: No job is cut into more tasks than this.
+#: No job is cut finely enough to balance more threads than this.
 MAX_THREADS = 256
 #: Converting fewer entries takes too little time for Ctrl-C to be felt waiting.
 BRIEF_ENTRIES = 1 << 20

@@ -88,34 +88,42 @@ impl<T: Real> Rows<'_, '_, T> {
         let (shift, shifts) = (self.offset_times(forward)?, self.shifts_for(forward)?);
         let scratch = || Ok((self.product_buffers(width)?, scratch()?));
         let zero = || Ok((zero()?, partial_sum(if is_fused { columns } else { 0 }, width)?));
-        let out = (own.view_mut(), out);
-        let parts = partition.map(workers, out, scratch, zero, |scratch, sums, rows, out| {
-            let ((buffers, scratch), (sum, partial), (mut own, out)) = (scratch, sums, out);
-            let (mut product, x) = self.tile_times(&rows, forward, shift.as_ref(), buffers)?;
-            shifts.as_ref().inspect(|shifts| shifts.take_off(&rows, product.reborrow()));
-            update(scratch, sum, rows.clone(), product.view(), (own.reborrow(), out))?;
-            if is_fused {
-                let (own, partial) =
-                    (self.weigh_tile(&rows, own.view(), &mut product), partial.view_mut());
-                match x {
-                    Tile::Dense(x) => multiply(partial, Strided::transposed(x), own, Write::Add),
-                    Tile::Sparse(x) => scatter(partial, x.csr(), &(0..columns), own),
+        // A product that comes afterwards needs W with the rows' weights.
+        let weighs = !is_fused && back.is_some() && self.sample_weights.is_some();
+        let mut weighted = weighs.then(|| Factor::zeros(own.rows(), width)).transpose()?;
+        let out = ((own.view_mut(), weighted.as_mut().map(Factor::view_mut)), out);
+        let (sum, total) =
+            partition.reduce(workers, out, scratch, zero, |scratch, sums, rows, out| {
+                let ((buffers, scratch), (sum, partial)) = (scratch, sums);
+                let ((mut own, weighted), out) = out;
+                let (mut product, x) = self.tile_times(&rows, forward, shift.as_ref(), buffers)?;
+                shifts.as_ref().inspect(|shifts| shifts.take_off(&rows, product.reborrow()));
+                update(scratch, sum, rows.clone(), product.view(), (own.reborrow(), out))?;
+                if is_fused {
+                    let (own, partial) =
+                        (self.weigh_tile(&rows, own.view(), &mut product), partial.view_mut());
+                    match x {
+                        Tile::Dense(x) => {
+                            multiply(partial, Strided::transposed(x), own, Write::Add);
+                        }
+                        Tile::Sparse(x) => scatter(partial, x.csr(), &(0..columns), own),
+                    }
+                } else if let Some(mut weighted) = weighted {
+                    self.weigh_tile(&rows, own.view(), &mut weighted);
                 }
-            }
-            Ok(())
-        })?;
-        let (sums, partials): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+                Ok(())
+            })?;
         match back {
             Some(back) if is_fused => {
-                linalg::sum(back, &partials, workers)?;
+                *back = total;
                 if self.late_offset().is_some() {
                     self.take_off_offset(self.weigh(own)?.view(), back)?;
                 }
             }
-            Some(back) => self.transposed_times(self.weigh(own)?.view(), back)?,
+            Some(back) => self.transposed_times(weighted.as_ref().unwrap_or(own).view(), back)?,
             None => {}
         }
-        Ok(R::total(sums))
+        Ok(sum)
     }
 
     /// For a tile of X and a tile of its product with `width` columns.

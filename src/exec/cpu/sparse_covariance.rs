@@ -67,7 +67,8 @@ impl<T: Real> SparseCovariance<T> {
             };
             steps(columns.start..size + 1, height).map(patch).collect::<Result<Vec<_>>>()
         };
-        let panels = steps(0..size, width).map(patches_of).collect::<Result<_>>()?;
+        let panels =
+            workers.for_work(TOUCH * size * size).map(steps(0..size, width), patches_of)?;
         Ok(Self { places, offset, panels, height, tiles: Vec::new() })
     }
 

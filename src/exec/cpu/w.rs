@@ -3,7 +3,7 @@
 use super::solve_w;
 use super::{Block, Rows, Run, trust_of_rows};
 use crate::kernels::add_outer;
-use crate::linalg::{clip, column_totals, from_array, product, scaled, squares};
+use crate::linalg::{clip, column_totals, from_array, product, scaled, totals_of_squares};
 use crate::matrix::{ColumnTotals, Factor};
 use crate::model::{Loss, Model, Scaling};
 use crate::passes::{KeptW, MixW, Pieces, RescaleW, SetW, SolveW, SolvedW, StartW, TakeW};
@@ -142,7 +142,8 @@ impl Run for SolveW<'_> {
         block.state.rows = None;
         let (solved, loss) = solve_w(block, &self.model, guess, true)?;
         let scaling = &self.model.scaling;
-        let squared = HeldW::put_and_total(block, squares(&solved, &block.workers)?, scaling)?;
+        let x = block.read::<f64>(scaling)?;
+        let squared = totals_of_squares(&solved, x.sample_weights, &x.workers)?;
         *sums = SolvedW { loss, squared, w: HeldW::put_and_total(block, solved, scaling)? };
         Ok(())
     }

@@ -12,7 +12,7 @@ from ..._core.params import BOOLEAN, NONE, ParameterError, check_parameters, int
 from ..._core.progress import progress_bar
 from ..._core.side_by_side import side_by_side
 from ..._core.threads import interruptibly
-from ..._core.types import MatrixLike, Seed
+from ..._core.types import Array, MatrixLike, Seed
 from .base import weighted
 from .consensus import ConsensusNMF
 from .estimator import NMF
@@ -102,12 +102,13 @@ def select_rank(
     judges = [_consensus_like(parameters, rank, consensus, seed) for rank in tried if consensus]
     most = _most_folds(data) if n_folds is None else int(n_folds)
 
-    scored = []
+    scored: list[tuple[Array, Array, list[float]]] = []
     bar = progress_bar(verbose, "select_rank", most * len(tried) + len(judges), "fit")
     with data.unchanged(), bar as progress:
         folds = Folds.of(weighted(data, X, entry_weight, settings), batch, settings, parameters)
-        for split in islice(splits(data.shape[0], seed), most):
-            scored.append(folds.score(split, tried, progress))
+        drawn = islice(splits(data.shape[0], seed), most)
+        while in_round := list(islice(drawn, FOLDS)):
+            scored += folds.score_each(in_round, tried, progress)
             losses, entries, training_errors = map(np.array, zip(*scored, strict=True))
             scores, is_round = Scores(losses, entries), len(scored) % FOLDS == 0
             if n_folds is None and is_round and scores.steadiness(seed) >= STEADY:

@@ -1,6 +1,7 @@
 """The folds of `select_rank`: fits to some of the rows, scored on the others."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from operator import methodcaller
 from typing import Any, NamedTuple
 
@@ -71,6 +72,15 @@ class Folds(NamedTuple):
         has_backgrounds = batch is not None and settings.beta == 2
         labels = as_labels(batch, "batch", data.shape[0]).codes if has_backgrounds else None
         return cls(rows, labels, settings, {**parameters, "scale": None, "fixed_components": fixed})
+
+    def score_each(
+        self, splits: list[Split], ranks: list[int], progress: Callable[[float | None], None] | None
+    ) -> list[tuple[Array, Array, list[float]]]:
+        """`score` for several folds, side by side if the ranks of one would leave threads idle."""
+        lanes = max(1, lanes_for(self.data, len(splits) * len(ranks))[0] // len(ranks))
+        each = self._replace(data=copy(self.data))
+        each.data.threads //= lanes
+        return side_by_side(lambda split: each.score(split, ranks, progress), splits, lanes)
 
     def score(
         self, split: Split, ranks: list[int], progress: Callable[[float | None], None] | None
