@@ -1,9 +1,10 @@
 //! How rows are cut into tasks and tiles, and the one loop that maps and reduces over them.
 //!
-//! Work is cut by its size and never by the thread count, and sums are added in the order of the
-//! tasks, so any number of threads gives the same bits.
+//! Work is cut by its size and never by the thread count, and the tasks' sums are added in a
+//! fixed tree, so any number of threads gives the same bits.
 
-use super::{Result, Split, Sums, Workers};
+use super::{Pairwise, Result, Split, Sums, Workers};
+use std::iter::repeat;
 use std::ops::Range;
 
 /// What reading and writing a value costs, counted in multiply-adds as all work is.
@@ -12,8 +13,11 @@ pub const TOUCH: usize = 8;
 pub const TILE_ROWS: usize = 64;
 /// The work below which handing a task to another thread does not pay.
 const TASK_WORK: usize = 1 << 20;
-/// Enough tasks to balance 64 cores.
-const MAX_TASKS: usize = 256;
+/// Tasks beyond this many must each be this many times longer, so that they cost few cores nothing.
+const MANY_TASKS: usize = 256;
+const LONGER: usize = 16;
+/// Enough tasks to balance 256 cores.
+const MAX_TASKS: usize = 1024;
 /// Even cuts fall on multiples of this, so that a kernel's blocks of rows are full.
 const ALIGNMENT: usize = 16;
 
@@ -105,6 +109,7 @@ impl Partition {
 
     /// Calls `job` on each tile, with its thread's scratch, its task's sum, its rows and its part
     /// of `out`, and checks for cancellation in between. Gives the sum of each task.
+    #[track_caller]
     pub fn map<O: Split, S, R: Send>(
         &self,
         workers: &Workers,
@@ -113,17 +118,27 @@ impl Partition {
         zero: impl Fn() -> Result<R> + Sync,
         job: impl Fn(&mut S, &mut R, Range<usize>, O) -> Result<()> + Sync,
     ) -> Result<Vec<R>> {
-        workers.map_with(self.split(out), scratch, |scratch, (task, mut out)| {
-            let mut sum = zero()?;
-            for rows in steps(task, self.tile) {
-                job(scratch, &mut sum, rows.clone(), out.take_rows(rows.len()))?;
-                workers.check()?;
-            }
-            Ok(sum)
+        workers.map_with(self.split(out), scratch, |scratch, task| {
+            self.walk(workers, task, zero()?, |sum, rows, out| job(scratch, sum, rows, out))
         })
     }
 
+    fn walk<O: Split, R>(
+        &self,
+        workers: &Workers,
+        (task, mut out): (Range<usize>, O),
+        mut sum: R,
+        mut job: impl FnMut(&mut R, Range<usize>, O) -> Result<()>,
+    ) -> Result<R> {
+        for rows in steps(task, self.tile) {
+            job(&mut sum, rows.clone(), out.take_rows(rows.len()))?;
+            workers.check()?;
+        }
+        Ok(sum)
+    }
+
     /// As [`Self::map`], and adds up the tasks' sums.
+    #[track_caller]
     pub fn reduce<O: Split, S, R: Sums + Send>(
         &self,
         workers: &Workers,
@@ -132,10 +147,38 @@ impl Partition {
         zero: impl Fn() -> Result<R> + Sync,
         job: impl Fn(&mut S, &mut R, Range<usize>, O) -> Result<()> + Sync,
     ) -> Result<R> {
-        self.map(workers, out, scratch, zero, job).map(R::total)
+        let pairs = Pairwise::new(self.count());
+        let totals =
+            workers.map_with(self.split(out).enumerate(), scratch, |scratch, (at, task)| {
+                let job = |sum: &mut R, rows: Range<usize>, out: O| job(scratch, sum, rows, out);
+                Ok(pairs.add(at, self.walk(workers, task, zero()?, job)?))
+            })?;
+        Ok(totals.into_iter().flatten().next().expect("the last task to end has the total"))
+    }
+
+    /// As [`Self::reduce`], with a task for each of these groups of rows in each of the `bands` of
+    /// columns. Gives the sum of each band. No sum crosses a band, so bands may follow the threads.
+    #[track_caller]
+    pub fn reduce_bands<S, R: Sums + Send>(
+        &self,
+        bands: &Self,
+        workers: &Workers,
+        scratch: impl Fn() -> Result<S> + Sync,
+        zero: impl Fn(&Range<usize>) -> Result<R> + Sync,
+        job: impl Fn(&mut S, &mut R, Range<usize>, &Range<usize>) -> Result<()> + Sync,
+    ) -> Result<Vec<R>> {
+        let bands = Vec::from_iter(bands.tasks().map(|band| (band, Pairwise::new(self.count()))));
+        let tasks = bands.iter().flat_map(|band| self.tasks().enumerate().zip(repeat(band)));
+        let totals =
+            workers.map_with(tasks, scratch, |scratch, ((at, group), (band, pairs))| {
+                let job = |sum: &mut R, rows: Range<usize>, ()| job(scratch, sum, rows, band);
+                Ok(pairs.add(at, self.walk(workers, (group, ()), zero(band)?, job)?))
+            })?;
+        Ok(totals.into_iter().flatten().collect())
     }
 
     /// [`Self::reduce`] for a job that only reads, and cannot fail.
+    #[track_caller]
     pub fn sum<R: Sums + Send>(
         &self,
         workers: &Workers,
@@ -149,6 +192,7 @@ impl Partition {
     }
 
     /// [`Self::reduce`] for a job that only writes, and cannot fail.
+    #[track_caller]
     pub fn for_each<O: Split>(
         &self,
         workers: &Workers,
@@ -169,7 +213,8 @@ pub fn nothing() -> Result<()> {
 
 /// How many tasks `work` is worth.
 pub fn task_count(work: usize) -> usize {
-    power_of_two(MAX_TASKS.min(work / TASK_WORK))
+    let count = work / TASK_WORK;
+    power_of_two(count.min((count / LONGER).clamp(MANY_TASKS, MAX_TASKS)))
 }
 
 /// Rounds a number of tasks down, so that it divides evenly among the usual numbers of cores.

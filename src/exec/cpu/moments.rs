@@ -5,7 +5,8 @@ use crate::kernels::{sum_dense_columns, sum_sparse_columns};
 use crate::matrix::{ColumnSums, Csr, EntryWeights, Factor, Storage, with_storage};
 use crate::model::Scaling;
 use crate::passes::ShiftedSums;
-use crate::runtime::{Partition, Real, Result, Sums, TILE_ROWS, TOUCH, steps};
+use crate::runtime::{Partition, Real, Result, TILE_ROWS, TOUCH, nothing, steps};
+use std::ops::Range;
 
 /// Columns of a dense tile, few enough for the first-level cache.
 const TILE_COLUMNS: usize = 256;
@@ -50,43 +51,45 @@ impl ShiftedSums {
         let scaling = Scaling::new(self.shift.clone(), None);
         let x = block.read::<f64>(&scaling)?;
         let (rows, columns) = x.shape();
-        let partition = Partition::even(rows, 2 * TOUCH * columns).no_shorter_than(2 * TILE_ROWS);
+        let groups = Partition::even(rows, 2 * TOUCH * columns).no_shorter_than(2 * TILE_ROWS);
+        let bands = Partition::ending_at(steps(0..columns, TILE_COLUMNS).map(|band| band.end));
         let buffer = || Factor::zeros(rows.min(TILE_ROWS), columns.min(TILE_COLUMNS));
-        let zero = || Ok(vec![ColumnSums::EMPTY; columns]);
-        partition.reduce(&x.workers, (), buffer, zero, |buffer, sums, rows, ()| {
-            for band in steps(0..columns, TILE_COLUMNS) {
+        let zero = |band: &Range<usize>| Ok(vec![ColumnSums::EMPTY; band.len()]);
+        let workers = &x.workers.for_work(2 * TOUCH * rows * columns);
+        let sums =
+            groups.reduce_bands(&bands, workers, buffer, zero, |buffer, sums, rows, band| {
                 let mut tile = buffer.scratch(rows.len(), band.len());
-                x.load(&rows, &band, tile.reborrow());
-                sum_dense_columns(&mut sums[band], tile.view(), x.weights(&rows));
-            }
-            Ok(())
-        })
+                x.load(&rows, band, tile.reborrow());
+                sum_dense_columns(sums, tile.view(), x.weights(&rows));
+                Ok(())
+            })?;
+        Ok(sums.concat())
     }
 
     fn of_sparse<U: Real>(&self, x: Csr<U>, block: &Block) -> Result<Vec<ColumnSums>> {
         let (layout, shift, workers) = (x.layout(), self.shift.as_deref(), &block.workers);
         let columns = layout.shape().1;
         let affordable = layout.stored() / (ENTRIES_PER_SUM * columns.max(1));
-        let parts =
-            workers.map(layout.partition(2 * TOUCH, 0).at_most(affordable).tasks(), |group| {
-                let mut stored = vec![(ColumnSums::EMPTY, 0.0); columns];
-                for rows in steps(group.clone(), TILE_ROWS) {
-                    workers.check()?;
-                    let weights = block.sample_weights.map(|weights| &weights[rows.clone()]);
-                    sum_sparse_columns(&mut stored, x.slice_rows(rows), shift, weights);
+        let groups = layout.partition(2 * TOUCH, 0).at_most(affordable).untiled();
+        let zero = || Ok(vec![ColumnSums::EMPTY; columns]);
+        groups.reduce(workers, (), nothing, zero, |(), sums, group, ()| {
+            let mut stored = vec![(ColumnSums::EMPTY, 0.0); columns];
+            for rows in steps(group.clone(), TILE_ROWS) {
+                workers.check()?;
+                let weights = block.sample_weights.map(|weights| &weights[rows.clone()]);
+                sum_sparse_columns(&mut stored, x.slice_rows(rows), shift, weights);
+            }
+            // Added in the order that a full column's weights are, so that the two cancel exactly.
+            let total = block.sample_weights.map_or(group.len() as f64, |weights| {
+                weights[group].iter().fold(0.0, |sum, weight| sum + weight)
+            });
+            for (column, (sums, (mut own, weight))) in sums.iter_mut().zip(stored).enumerate() {
+                if !self.stored_only && weight < total {
+                    own.include(shift.map_or(0.0, |shift| -shift[column]), total - weight);
                 }
-                // Added in the order that a full column's weights are, so that the two cancel exactly.
-                let total = block.sample_weights.map_or(group.len() as f64, |weights| {
-                    weights[group].iter().fold(0.0, |sum, weight| sum + weight)
-                });
-                let with_zeros = |(column, (mut sums, weight)): (usize, (ColumnSums, f64))| {
-                    if !self.stored_only && weight < total {
-                        sums.include(shift.map_or(0.0, |shift| -shift[column]), total - weight);
-                    }
-                    sums
-                };
-                Ok(stored.into_iter().enumerate().map(with_zeros).collect())
-            })?;
-        Ok(Sums::total(parts))
+                *sums = own;
+            }
+            Ok(())
+        })
     }
 }
