@@ -9,9 +9,13 @@ import os
 import secrets
 import stat
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
+
+#: The seconds between attempts to replace a file that another program has open, on Windows.
+PAUSES = tuple(0.01 * 2**attempt for attempt in range(9))
 
 
 @contextmanager
@@ -37,9 +41,7 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-            if sys.platform == "win32":
-                file.close()
-            os.replace(file.name, target)
+            _rename(file, target)
     except OSError as error:
         if error.errno is None:
             raise
@@ -70,8 +72,22 @@ def _remove_abandoned(folder: str, prefix: str) -> None:
                     _remove_unless_held(entry.path)
 
 
+def _rename_when_free(file: IO[bytes], target: str) -> None:
+    """Windows renames no open file, nor over one. A reader or a virus scanner soon lets go."""
+    file.close()
+    for pause in PAUSES:
+        with suppress(PermissionError):
+            return os.replace(file.name, target)
+        time.sleep(pause)
+    try:
+        return os.replace(file.name, target)
+    except PermissionError as error:
+        advice = "If a program has the file open, close it there, or save under another name"
+        raise PermissionError(error.errno, f"{error.strerror}. {advice}") from None
+
+
 if sys.platform == "win32":
-    import time
+    _rename = _rename_when_free
 
     #: A file is closed just before it is renamed, so a younger one may still be wanted.
     RENAME_SECONDS = 60
@@ -85,6 +101,9 @@ if sys.platform == "win32":
 
 else:
     import fcntl
+
+    def _rename(file: IO[bytes], target: str) -> None:
+        os.replace(file.name, target)
 
     def _hold(file: IO[bytes]) -> None:
         # Where there are no locks, no other save gets one either.
