@@ -44,7 +44,7 @@ jobs:
       - name: Test the kernels on this processor
         run: cargo test --locked
       - name: Install the build tools
-        run: python -m pip install 'maturin>=1.9.4,<2' abi3audit
+        run: python -m pip install 'maturin>=1.9.4,<2' abi3audit lief
       - name: Build for an old glibc
         if: runner.os == 'Linux'
         run: |
@@ -55,6 +55,8 @@ jobs:
         run: maturin build --release --locked --out dist
       - name: Check that only the stable ABI is used
         run: abi3audit --strict --summary dist/*.whl
+      - name: Check that only the system's own libraries are needed
+        run: python .ci/inspect_wheel.py dist/*.whl
       - uses: actions/upload-artifact@v4
         with:
           name: wheel-${{ matrix.os }}
