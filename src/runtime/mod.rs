@@ -1,6 +1,7 @@
 //! Errors, memory, the floating-point types, and how work is shared among threads.
 
 mod error;
+mod latch;
 mod memory;
 mod parallel;
 mod partition;

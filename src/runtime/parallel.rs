@@ -3,12 +3,13 @@
 //! rayon keeps the threads. Tasks are handed out here, since its iterators cannot hold a call to
 //! fewer threads than the pool has, nor keep the calling thread at work and polling for signals.
 
+use super::latch::Latch;
 use super::pool::{POLL_INTERVAL, THREAD_BYTES, fork_and_join};
 use super::record::{self, Step};
 use super::{Error, Result, ensure_room, nothing, task_count};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 const POLL_MILLISECONDS: u64 = POLL_INTERVAL.as_millis() as u64;
@@ -208,16 +209,17 @@ impl<'a> Workers<'a> {
         call: impl FnOnce() -> R + Send + 'static,
     ) -> Result<R> {
         ensure_room(THREAD_BYTES)?;
-        let (sender, receiver) = mpsc::channel();
-        std::thread::Builder::new()
-            .spawn(move || sender.send(call()).is_ok())
+        let (done, hold) = Latch::held();
+        let thread = std::thread::Builder::new()
+            .spawn(move || {
+                let _hold = hold;
+                call()
+            })
             .map_err(|_| Error::OutOfMemory { bytes: THREAD_BYTES })?;
-        loop {
-            match receiver.recv_timeout(POLL_INTERVAL) {
-                Err(mpsc::RecvTimeoutError::Timeout) => self.check()?,
-                outcome => return Ok(outcome.expect("the call does not panic")),
-            }
+        while !done.opens_within(POLL_INTERVAL) {
+            self.check()?;
         }
+        Ok(thread.join().expect("the call does not panic"))
     }
 }
 

@@ -3,11 +3,12 @@
 //! A caller waits only for the helpers that have begun. So it never waits for a thread to wake, and
 //! a helper may have helpers of its own.
 
+use super::latch::{Hold, Latch};
 use super::{Result, ensure_room};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, RwLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -30,18 +31,19 @@ type Outcome = std::thread::Result<Result<()>>;
 struct Offer {
     share: Share<'static>,
     count: usize,
-    outcomes: Sender<Outcome>,
+    failures: Sender<Outcome>,
+    _hold: Arc<Hold>,
 }
 
 /// Dropping it waits until nobody holds the offer.
 struct Join {
-    outcomes: Receiver<Outcome>,
+    done: Arc<Latch>,
     helpers: usize,
 }
 
 impl Drop for Join {
     fn drop(&mut self) {
-        self.outcomes.iter().for_each(drop);
+        while !self.done.opens_within(POLL_INTERVAL) {}
         WANTED.fetch_sub(self.helpers, Relaxed);
     }
 }
@@ -54,13 +56,13 @@ pub fn fork_and_join(
     share: Share,
     check: impl Fn() -> Result<()>,
 ) -> Result<()> {
-    let ((sender, outcomes), helpers) = (mpsc::channel(), count - 1);
+    let ((sender, failures), (done, hold), helpers) = (mpsc::channel(), Latch::held(), count - 1);
     let others = WANTED.fetch_add(helpers, Relaxed);
-    let join = Join { outcomes, helpers };
-    // SAFETY: `share` is reached only by holding the offer, which has the only sender. `join` is
-    // dropped after this thread's hold, on a panic too, and waits until that sender is gone.
+    let join = Join { done, helpers };
+    // SAFETY: `share` is reached only by holding the offer, which has the latch's only hold. `join`
+    // is dropped after this thread lets go, on a panic too, and waits until the latch opens.
     let lent = unsafe { std::mem::transmute::<Share, Share<'static>>(share) };
-    let offer = Arc::new(Offer { share: lent, count, outcomes: sender });
+    let offer = Arc::new(Offer { share: lent, count, failures: sender, _hold: hold });
     if let Some(pool) = pool(threads, others) {
         for thread in woken_by(0, count) {
             let offer = Arc::downgrade(&offer);
@@ -70,15 +72,13 @@ pub fn fork_and_join(
     let mut outcome = share(0);
     drop(offer);
     let idle_since = Instant::now();
-    loop {
-        let patience = if idle_since.elapsed() < SPIN { Duration::ZERO } else { POLL_INTERVAL };
-        let other = match join.outcomes.recv_timeout(patience) {
-            Ok(other) => other.unwrap_or_else(|panic| resume_unwind(panic)),
-            Err(RecvTimeoutError::Timeout) => check(),
-            Err(RecvTimeoutError::Disconnected) => return outcome,
-        };
-        outcome = outcome.and(other);
+    let patience = || if idle_since.elapsed() < SPIN { Duration::ZERO } else { POLL_INTERVAL };
+    while !join.done.opens_within(patience()) {
+        outcome = outcome.and(check());
     }
+    let failures =
+        failures.try_iter().map(|other| other.unwrap_or_else(|panic| resume_unwind(panic)));
+    failures.fold(outcome, Result::and)
 }
 
 fn woken_by(thread: usize, count: usize) -> std::ops::Range<usize> {
@@ -94,7 +94,7 @@ fn help(offer: &Weak<Offer>, thread: usize) {
     let outcome = catch_unwind(AssertUnwindSafe(|| (held.share)(thread)));
     // Only a failure is worth the traffic on the channel.
     if !matches!(outcome, Ok(Ok(()))) {
-        drop(held.outcomes.send(outcome));
+        drop(held.failures.send(outcome));
     }
 }
 

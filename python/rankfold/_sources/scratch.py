@@ -4,6 +4,7 @@ import errno
 import mmap
 import os
 import shutil
+import sys
 import tempfile
 import weakref
 from pathlib import Path
@@ -33,7 +34,7 @@ def scratch_folder(n_bytes: int) -> str:
 
 
 def _is_in_memory(folder: str) -> bool:
-    if not MOUNTS.exists():
+    if sys.platform != "linux" or not MOUNTS.exists():
         return False
     device = Path(folder).stat().st_dev
     mounts = map(bytes.split, MOUNTS.read_bytes().splitlines())

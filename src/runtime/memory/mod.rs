@@ -101,7 +101,19 @@ fn would_grant(bytes: usize) -> bool {
     }
 }
 
-#[cfg(not(target_os = "linux"))]
+/// macOS grants any request, and swaps until the disk is full. So the rule is the one that Linux
+/// applies by itself, memory plus swap, with a swap of the size of the memory.
+#[cfg(target_os = "macos")]
+fn would_grant(bytes: usize) -> bool {
+    // SAFETY: `sysconf` takes no pointer and changes nothing.
+    let ask = |name| unsafe { libc::sysconf(name) } as f64;
+    let memory = ask(libc::_SC_PHYS_PAGES) * ask(libc::_SC_PAGESIZE);
+    // A sandbox may keep the answer back, which shows as -1.
+    memory < 0.0 || bytes as f64 <= 2.0 * memory
+}
+
+/// Windows commits what it grants, so the allocator's answer holds.
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
 fn would_grant(bytes: usize) -> bool {
     std::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(bytes).is_ok()
 }
