@@ -140,7 +140,8 @@ impl Search {
     /// components, where a polish ends a squared error in one step that is in proportion to them.
     fn has_few_entries(&self, setting: &Setting) -> bool {
         let entries = setting.basis.width() as f64 - self.statistics.nans;
-        2.0 * entries <= self.observed.len() as f64
+        setting.breaks_ties
+            && 2.0 * entries <= self.observed.len() as f64
             && setting.terms.divergence.is_squared()
             && setting.penalty.l2.iter().all(|&l2| l2 == 0.0)
     }
@@ -236,7 +237,7 @@ impl Search {
     /// Whether the search has ended at the only optimum there is, and knows it to enough digits.
     pub fn is_settled(&mut self, setting: &Setting, workspace: &mut Workspace) -> bool {
         let w = &self.trial.w;
-        if !(setting.breaks_ties || self.is_short) || w.iter().all(|&w| w == 0.0) {
+        if !setting.breaks_ties || w.iter().all(|&w| w == 0.0) {
             return true;
         }
         // Without a step there is no Hessian to ask.
