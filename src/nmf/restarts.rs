@@ -8,9 +8,6 @@ use crate::exec::Source;
 use crate::matrix::padded;
 use crate::runtime::{Result, ensure_room};
 
-/// Fits whose errors are within this share are taken to be at the same minimum.
-const SAME: f64 = 5e-4;
-
 /// H from a random start for each seed.
 pub fn restarts(
     source: &mut Source,
@@ -25,8 +22,8 @@ pub fn restarts(
     })
 }
 
-/// The best H, from `first` with the first seed and from random starts with the others. Looking for
-/// a way out costs several descents, so of the random starts only the few lowest minima get that.
+/// The best H, from `first` with the first seed and from random starts with the others. On a small
+/// matrix a search costs several descents, and finds about as much, so every other start gets one.
 pub fn best_of(
     source: &mut Source,
     job: &Job,
@@ -34,23 +31,16 @@ pub fn best_of(
     seeds: &[u64],
     observer: &dyn Observer,
 ) -> Result<Fit> {
-    let run = |source: &mut Source, place: usize, purpose: Purpose| {
+    let fits = each(source, job, seeds.len(), |source, place| {
         let init = if place == 0 { first } else { &Init::Random };
-        Ok(job.find_components(source, init, seeds[place], purpose, &|_| Ok(()))?.0)
-    };
-    let mut minima = each(source, job, seeds.len() - 1, |source, other| {
-        let Fit { error, objective, .. } = run(source, other + 1, Purpose::Trial)?;
-        observer.iteration(Some(error)).map(|()| (objective, other + 1))
+        let purpose = if place % 2 == 0 { Purpose::Answer } else { Purpose::Trial };
+        let (fit, _) = job.find_components(source, init, seeds[place], purpose, &|_| Ok(()))?;
+        observer.iteration(Some(fit.error)).map(|()| fit)
     })?;
-    minima.sort_by(|a, b| a.0.total_cmp(&b.0));
-    minima.dedup_by(|higher, lower| higher.0 <= (1.0 + SAME) * lower.0);
-    let lowest = minima.iter().take(seeds.len().ilog2().max(2) as usize - 1).map(|found| found.1);
-    let places = Vec::from_iter([0].into_iter().chain(lowest));
-    let fits =
-        each(source, job, places.len(), |source, at| run(source, places[at], Purpose::Answer))?;
-    let best = fits.into_iter().min_by(|a, b| a.objective.total_cmp(&b.objective));
-    let best = best.expect("the first start is among them");
-    observer.iteration(Some(best.error)).map(|()| best)
+    Ok(fits
+        .into_iter()
+        .min_by(|a, b| a.objective.total_cmp(&b.objective))
+        .expect("there is a seed"))
 }
 
 fn each<R: Send>(
