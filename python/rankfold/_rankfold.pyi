@@ -29,9 +29,11 @@ __all__ = [
     "available_cores",
     "back_product",
     "batch_sums",
+    "checksum",
     "ensure_room",
     "exact_svd",
     "fingerprint",
+    "inflate",
     "keep_record",
     "oja_sequential",
     "orthonormal_columns",
@@ -48,6 +50,7 @@ __all__ = [
     "squared_lengths",
     "standardized",
     "successive_projection",
+    "summed_covariance",
 ]
 
 __version__: str
