@@ -102,7 +102,8 @@ def test_more_ranks_check_and_copy_no_more_of_x(monkeypatch):
     select(X, [3])
     for_one, calls[:] = calls[:], []
     select(X, [2, 3, 4])
-    assert calls == for_one
+    # In any order, since folds may run side by side.
+    assert sorted(calls, key=id) == sorted(for_one, key=id)
     assert len(set(calls)) == 3
 
 

@@ -128,4 +128,4 @@ def _unit(values: Array, weights: Array, beta: float) -> float:
     with np.errstate(all="ignore"):
         claims = np.fmax(np.abs(values, dtype=np.float64), 0) ** min(max(beta, 0), 2)
         mean = np.vdot(claims, weights) / claims.sum() if claims.any() else weights.max(initial=0)
-    return 4.0 ** math.floor(math.log(mean, 4)) if 0 < mean < np.inf else 1.0
+    return 4.0 ** round(math.log(mean, 4)) if 0 < mean < np.inf else 1.0
