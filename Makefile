@@ -15,7 +15,7 @@ docs: .venv/installed-with-tools
 	rm -rf site docs/api
 	$(BIN)/sphinx-build --quiet --fail-on-warning docs site
 
-test: test-rust test-python
+test: test-python test-rust
 
 test-rust:
 	cargo test --locked
