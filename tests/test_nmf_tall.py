@@ -66,6 +66,16 @@ def test_rows_of_no_weight_do_not_steer_the_fit():
 
 
 @pytest.mark.parametrize("beta", [2, 1])
+def test_a_sample_that_misses_every_weighted_row_is_not_used(beta):
+    X, weights = counts()[0] + 1, np.zeros(ROWS)
+    weights[[5, 9_001, 20_014, 30_015, 39_016]] = 1
+    options = {"beta_loss": beta, "max_iter": 2000, "random_state": 0}
+    tall = NMF(2, **options).fit(X, sample_weight=weights)
+    short = NMF(2, **options).fit(X[weights > 0])
+    assert tall.reconstruction_err_ == pytest.approx(short.reconstruction_err_, rel=0.02)
+
+
+@pytest.mark.parametrize("beta", [2, 1])
 def test_blocks_and_threads_draw_the_same_sample(beta):
     X = counts()[0].astype(np.float64)
     options = {"beta_loss": beta, "random_state": 0}

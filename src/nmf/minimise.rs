@@ -70,7 +70,11 @@ impl Minimiser<'_> {
         if purpose == Purpose::Vote {
             self.limits.tolerance = limits.tolerance.max(VOTED);
         }
-        let (start, is_settled) = sampled_start::<T>(source, self, size)?;
+        let Some((start, is_settled)) = sampled_start::<T>(source, self, size)? else {
+            self.limits = limits;
+            let start = warmed::<T>(source, starter, problem, init)?;
+            return self.run_from(source, start);
+        };
         if is_settled {
             // The slow directions were followed on the sample, so fewer small gains show the end.
             self.limits.window = if purpose == Purpose::Vote { 0 } else { 2 };

@@ -26,6 +26,8 @@ const ENTRIES: f64 = 20.0;
 const TALL: f64 = 4.0;
 /// Rows of the even sample for each of the worst that join it.
 const PER_WORST: usize = 6;
+/// The weighted count of positive entries in a fair sample, as a share of that in all the rows.
+const FAIR: std::ops::Range<f64> = 0.5..2.0;
 /// The first H stops at this many times the tolerance.
 const HASTE: f64 = 10.0;
 
@@ -42,25 +44,33 @@ pub fn sample_size(source: &Source, problem: &Problem, k: usize) -> Option<usize
     // The corners of a simplex are set by its outermost rows, which a sample lacks.
     let is_plain =
         is_plain && !problem.constraint.sums_to_one && problem.normalization.volume.is_none();
+    // Where faint entries weigh much, those that a sample lacks are slow to mend.
+    let is_plain = is_plain && !problem.loss.divergence.weighs_faint_entries();
     (is_plain && TALL * size <= rows as f64).then_some(size as usize)
 }
 
-/// A start that is all but a minimum, and whether the descent on the sample came to an end.
+/// A start that is all but a minimum, and whether the descent on the sample came to an end. None
+/// if the sample misrepresents the rows, as when few of them have any weight.
 pub fn sampled_start<T: Real>(
     source: &mut Source,
     run: &mut Minimiser,
     size: usize,
-) -> Result<(Start<T>, bool)> {
+) -> Result<Option<(Start<T>, bool)>> {
     let Minimiser { problem, starter, init, limits, is_single, .. } = *run;
     let (rows, mut random) = (source.shape().0, fastrand::Rng::with_seed(starter.seed));
     // One from each stretch, since rows are often sorted.
     let draw = |i: usize| random.usize(i * rows / size..(i + 1) * rows / size);
     let even = Vec::from_iter((0..size).map(draw).map(|row| (row, rows as f64 / size as f64)));
+    let whole = problem.statistics.positives;
     let first = on_sample(source, problem, (&even, is_single), |sample, problem| {
+        if !FAIR.contains(&(problem.statistics.positives / whole)) {
+            return Ok(None);
+        }
         let start = warmed::<T>(sample, starter, problem, init)?;
         let hasty = Limits { tolerance: HASTE * limits.tolerance, ..limits };
-        Ok(descend_quietly(sample, problem, start, hasty)?.start)
+        Ok(Some(descend_quietly(sample, problem, start, hasty)?.start))
     })?;
+    let Some(first) = first else { return Ok(None) };
     let (screened, worst) = rough_start(source, problem, &first, size / PER_WORST)?;
 
     let mut chosen = Vec::from_iter(worst.rows.iter().map(|&(_, row)| (row, 1.0)).chain(even));
@@ -79,7 +89,7 @@ pub fn sampled_start<T: Real>(
     } else {
         rough_start(source, problem, &start, 0)?.0
     };
-    Ok((start, ending != Ending::OutOfIterations))
+    Ok(Some((start, ending != Ending::OutOfIterations)))
 }
 
 /// The H of `from` with a W for these rows, and the `count` of them that it fits worst.
