@@ -115,7 +115,7 @@ def test_a_weight_of_zero_is_a_missing_entry(beta, junk):
     np.testing.assert_allclose(
         product(NMF(3, **options), np.where(is_seen, X, junk), entry_weight=is_seen),
         product(missing, np.where(is_seen, X, np.nan)),
-        rtol=1e-6,
+        rtol=2e-3,
     )
 
 

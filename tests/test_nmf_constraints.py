@@ -18,6 +18,9 @@ LOSSES = pytest.mark.parametrize(
     ("beta", "missing"), [*((beta, None) for beta in BETAS), (2, "nan"), (1, "nan")]
 )
 
+# The SLSQP of older SciPy releases steps outside its bounds, and says so.
+pytestmark = pytest.mark.filterwarnings("ignore:Values in x were outside bounds")
+
 
 def divergence(x, y, beta):
     y = np.maximum(y, 1e-300)

@@ -146,7 +146,7 @@ def _check_reach(data: Data, masks: Masks) -> None:
     for first_row, block in data.numbered_blocks():
         for start in range(0, block.shape[0], step):
             rows = block.rows(start, min(start + step, block.shape[0]))
-            i, j = sp.coo_array(rows.take_columns(columns).to_array() > 0).coords
+            i, j = sp.coo_array(rows.take_columns(columns).to_array() > 0).nonzero()
             if masks.W is not None:
                 is_lost = (masks.W[start:][: rows.shape[0]] @ reach)[i, j] == 0
                 i, j = i[is_lost], j[is_lost]
