@@ -83,7 +83,9 @@ def test_a_saved_stream_keeps_its_kind_of_start(tmp_path):
 
 def test_a_vertex_at_the_origin_is_found_if_rows_sum_to_one():
     H = SPECTRA * [[0], [1], [1], [1]]
-    model = NMF(4, sum_to_one=True, random_state=0).fit(np.vstack([scene(H, noise=0), H]))
+    # Rounded, since the last bits of a BLAS decide among the many simplices that enclose these.
+    X = np.vstack([scene(H, noise=0), H]).round(10)
+    model = NMF(4, sum_to_one=True, random_state=0).fit(X)
     assert_close(np.sort(model.components_, axis=0), np.sort(H, axis=0), 1e-3)
 
 
