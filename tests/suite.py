@@ -170,3 +170,8 @@ def peak_growth(call):
     before = peak()
     call()
     return peak() - before
+
+
+def worst_cosine(found, planted):
+    found, planted = (H / np.linalg.norm(H, axis=1, keepdims=True) for H in (found, planted))
+    return (planted @ found.T).max(axis=1).min()

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from scipy.optimize import minimize, nnls
 
 from rankfold import NMF, ConsensusNMF, load, select_rank
+from suite import worst_cosine
 
 BETAS = [2, 1, 0, 0.5, 1.5, 3]
 
@@ -32,11 +33,6 @@ def divergence(x, y, beta):
 def huber(residuals, threshold):
     size = np.abs(residuals)
     return np.where(size <= threshold, size**2, 2 * threshold * size - threshold**2).sum()
-
-
-def worst_cosine(found, planted):
-    found, planted = (H / np.linalg.norm(H, axis=1, keepdims=True) for H in (found, planted))
-    return (planted @ found.T).max(axis=1).min()
 
 
 def product(model, X, **options):

@@ -6,6 +6,7 @@ import pytest
 import scipy.sparse as sp
 
 from rankfold import NMF, ConsensusNMF
+from suite import worst_cosine
 
 ROWS, COLUMNS, K = 40_000, 60, 4
 
@@ -19,11 +20,6 @@ def counts(rare_rows=0, seed=0):
         W[:, -1] = 0
         W[random.choice(ROWS, rare_rows, replace=False), -1] = 12
     return random.poisson(W[np.argsort(W.argmax(axis=1))] @ H).astype(np.float32), H
-
-
-def worst_cosine(found, planted):
-    found, planted = (H / np.linalg.norm(H, axis=1, keepdims=True) for H in (found, planted))
-    return (planted @ found.T).max(axis=1).min()
 
 
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
