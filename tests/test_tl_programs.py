@@ -217,6 +217,46 @@ def test_a_published_table_is_a_model(table, units, tmp_path):
     new.write_h5ad(tmp_path / "new.h5ad")
 
 
+def responding():
+    """In the first half of the cells, 15 genes are all but silent. The table is of both halves."""
+    is_induced = np.arange(120) % 8 == 0
+    resting, induced = (PROGRAMS * np.where(is_induced, gain, 1) for gain in (0.002, 4))
+    parts = [sequenced(seed=seed, programs=own) for seed, own in enumerate([resting, induced])]
+    table = pd.DataFrame(1e6 * (resting + induced) / 2, columns=GENES)
+    return anndata.concat(parts, index_unique="-"), table
+
+
+@pytest.mark.parametrize("units", ["counts", "std"])
+@pytest.mark.parametrize("subset", ["condition", "type", "few"])
+def test_a_table_gives_some_cells_the_usages_that_they_have_among_all(subset, units):
+    cells, table = responding()
+    table = table if units == "counts" else table / cells.X.toarray().std(axis=0)
+    rows = {
+        "condition": np.arange(300),
+        "type": np.flatnonzero(cells.obsm["truth"][:, 0] > 0.6),
+        "few": np.arange(0, 600, 20),
+    }[subset]
+    tl.project(cells, table)
+    tl.project(some := cells[rows].copy(), table)
+    assert some.uns["programs"]["params"]["units"] == units
+    error = np.abs(some.obsm["X_programs"] - cells.obsm["X_programs"][rows]).mean()
+    assert error < (1e-6 if units == "counts" else 0.035)
+    assert np.abs(some.obsm["X_programs"] - some.obsm["truth"]).mean() < 0.05
+
+
+@pytest.mark.parametrize("form", ["integers", "backed", "dask"])
+@pytest.mark.parametrize("units", ["counts", "std"])
+def test_a_table_takes_every_form_and_one_cell(form, units, tmp_path, monkeypatch):
+    table = TPM if units == "counts" else TPM / CELLS.X.toarray().std(axis=0)
+    table = table.assign(T0=0.0, B0=1e-300)
+    tl.project(expected := sequenced(100), table)
+    tl.project(cells := in_form(sequenced(100), form, tmp_path, monkeypatch), table)
+    assert_same_results(cells, expected, atol=1e-4)
+    tl.project(one := expected[:1].copy(), table)
+    assert one.uns["programs"]["params"]["units"] == units
+    assert one.obsm["X_programs"].argmax() == one.obsm["truth"].argmax()
+
+
 @pytest.mark.parametrize(
     ("model", "options", "error", "message"),
     [

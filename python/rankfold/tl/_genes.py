@@ -28,15 +28,20 @@ def shares_of(usages: Array) -> Array:
     return quotient(usages, usages.sum(axis=1, keepdims=True))
 
 
+def back_products(data: Data, factor: Array) -> Array:
+    """``X.T @ factor``, a block at a time."""
+    cross = np.zeros((data.shape[1], factor.shape[1]))
+    for first_row, block in data.numbered_blocks():
+        cross += back_product(block.source(), factor[first_row : first_row + block.shape[0]])
+    return cross
+
+
 def profiles_of(data: Data, survey: Survey, usages: Array, batch: Array | None) -> Profiles:
     k, is_filled = usages.shape[1], survey.depth > 0
     design = np.hstack([usages, shares_of(usages)]) * is_filled[:, None]
     if batch is not None:
         design[is_filled] = _without_batches(design[is_filled], batch[is_filled])
-    gain, cross = quotient(MILLION, survey.depth), np.zeros((data.shape[1], 2 * k))
-    for first_row, block in data.numbered_blocks():
-        rows = slice(first_row, first_row + block.shape[0])
-        cross += back_product(block.source(), design[rows] * gain[rows, None])
+    cross = back_products(data, design * quotient(MILLION, survey.depth)[:, None])
 
     mean, variance = survey.moments()
     centred = cross[:, :k] - np.outer(mean, design[:, :k].sum(axis=0))

@@ -48,8 +48,9 @@ def project(
         Counts, or for a model that `programs` did not make, values like those of its fit. In
         memory, backed, or with a Dask array.
     model : fitted non-negative model, or data frame
-        A table may have its genes as rows or as columns. Its other labels name the programs. Each
-        gene is divided by its deviation in `adata` for the solve.
+        A table may have its genes as rows or as columns. Its other labels name the programs. One
+        in counts gives a cell the same usages whatever cells come with it. A scaled one lacks the
+        deviations that it was divided by, so they are estimated from these cells.
     batch_key : str, optional
         For a model with batches, the column of `obs` that has these cells'. A label that the fit
         saw means that same batch. By default the cells are one new batch.
@@ -82,7 +83,7 @@ def project(
     Examples
     --------
     >>> import anndata, pandas as pd, rankfold
-    >>> table = pd.DataFrame({"T": [4, 1, 0], "B": [0, 0, 5]}, index=["CD3D", "CD3E", "CD79A"])
+    >>> table = pd.DataFrame({"T": [4, 1, 0], "B": [0, 1, 5]}, index=["CD3D", "CD52", "CD79A"])
     >>> cells = anndata.AnnData(pd.DataFrame({"CD79A": [0, 7], "CD3D": [9, 0]}, index=["a", "b"]))
     >>> rankfold.tl.project(cells, table, units="counts")
     >>> cells.obsm["X_programs"].round(2)
@@ -90,8 +91,8 @@ def project(
            [0., 1.]])
     >>> cells.uns["programs"]["table"].round(2)
        usage  absent markers
-    T    0.5     0.2    CD3D
-    B    0.5     0.0   CD79A
+    T    0.5    0.37    CD3D
+    B    0.5    0.29   CD79A
     """
     given = {"max_absent": max_absent, "units": units, "check_values": check_values}
     check_parameters("project", given, RULES)
@@ -120,15 +121,15 @@ def project(
     data = at_depth(cells.genes(columns), survey.depth, getattr(model, "target_sum_", None))
     data.names = part._names()
     if is_table:
-        W, components, units = solve_table(model, part, kept, kept_if_small(data), units)
+        usages, part.absent_share_, units = solve_table(model, kept, kept_if_small(data), units)
     else:
-        W, components = _solve(part, data, batch), model.components_
+        usages = usages_of(_solve(part, data, batch), model.components_)
     _check_absent(part, names, len(model._names()), max_absent)
 
     write_programs(
         cells,
         survey,
-        usages_of(W, components),
+        usages,
         batch,
         key_added=key_added,
         names=names,

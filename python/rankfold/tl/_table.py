@@ -1,5 +1,7 @@
 """A published table of programs as a model."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,19 @@ from .._estimators.nmf.estimator import NMF
 from .._estimators.restriction import present_shares
 from .._input.frames import Frame
 from .._input.names import listed
+from ._counts import MILLION, quotient
 from ._fields import computed
+from ._genes import back_products, shares_of
+
+#: A gene of a table in counts is scaled by its root mean square in pure cells of this depth.
+TYPICAL_DEPTH = 1000.0
+#: For a scaled table: the rounds, and how many counts of a gene weigh as much as its guessed scale.
+SCALE_ROUNDS, PRIOR_COUNTS = 20, 3.0
+#: Beside a mean of 1. It keeps a gene that the programs lack from being divided by nothing.
+LEAST_GUESS = 1e-3
+
+#: W, given the components and what each gene is divided by.
+Solve = Callable[[Array, Array], Array]
 
 
 def model_of_table(table: Any, genes: Array, n_threads: int | None) -> tuple[NMF, list[str]]:
@@ -55,29 +69,58 @@ def model_of_table(table: Any, genes: Array, n_threads: int | None) -> tuple[NMF
     return NMF.from_components(known, n_threads=n_threads), table.index.tolist()
 
 
-def solve_table(
-    whole: NMF, part: NMF, kept: Array, data: Data, units: str | None
-) -> tuple[Array, Array, str]:
-    """Put `part`, the `kept` genes of `whole`, in the scale of `data`, and solve for W.
+def solve_table(whole: NMF, kept: Array, data: Data, units: str | None) -> tuple[Array, Array, str]:
+    """The usages of `data`, which has the `kept` genes, each program's absent share, and the units.
 
-    It also gives the components by which to weigh the usages, and the units of the table. Unless
-    they are given, those are the ones in which it explains more of the scaled genes.
+    The cells' own deviations cannot be the genes' scales. In cells of one type or one condition,
+    the genes of the others hardly vary, and would count for far too much.
+    """
+    H, solve = shares_of(whole.components_), partial(_solve, whole, data)
+    if units != "std":
+        scale = np.sqrt(np.mean(H**2, axis=0) + (H.mean(axis=0) + 1 / MILLION) / TYPICAL_DEPTH)
+        W = solve((H / scale)[:, kept], scale[kept])
+        if units == "counts" or _is_in_counts(H[:, kept], W, data, solve):
+            return W, 1 - present_shares(H / scale, kept, beta=2), "counts"
+    return _solve_with_scales(H[:, kept], data, solve), 1 - present_shares(H, kept, beta=2), "std"
+
+
+def _solve(model: NMF, data: Data, H: Array, scale: Array) -> Array:
+    return computed(model._settings_.solve_W(data, H, scale)).astype(np.float64)
+
+
+def _products(data: Data, W: Array, H: Array) -> tuple[Array, Array]:
+    """For each gene, the inner products of its column of W H with that of X, and with itself."""
+    return np.sum(back_products(data, W).T * H, axis=0), np.sum(W.T @ W @ H * H, axis=0)
+
+
+def _is_in_counts(H: Array, W: Array, data: Data, solve: Solve) -> bool:
+    """Whether most counts are of genes that W H fits better than H does if it is taken as scaled.
+
+    It is a vote, since a few genes that the cells have switched off would decide a sum of errors.
     """
     with data.open() as source:
         moments = source.moments()
-    part.scale_ = divisors_of(moments.weight, moments.mean, moments.scatter, data.dtype)
-    candidates = {"std": part.components_, "counts": part.components_ / part.scale_}
-    solved = {}
-    for name in candidates if units is None else [units]:
-        H = candidates[name]
-        W = computed(part._settings_.solve_W(data, H, part.scale_)).astype(np.float64)
-        # At the optimum, the squared error is ‖X‖² - ‖W H‖².
-        solved[name] = np.sum((W.T @ W) * (H @ H.T)), W
-    units = max(solved, key=lambda name: solved[name][0])
-    part.components_ = candidates[units]
-    if units == "std":
-        return solved[units][1], whole.components_, units
-    # The absent genes have no scale here. A count's variance goes roughly with its mean.
-    present = present_shares(whole.components_, kept, beta=1)
-    part.absent_share_ = 1 - present
-    return solved[units][1], part.components_ / np.where(present > 0, present, 1)[:, None], units
+    # Not the deviations, which one or two cells do not have.
+    scale = divisors_of(moments.weight, moments.mean, moments.scatter, data.dtype, "rms")
+    fits = _products(data, W, H), _products(data, solve(H, scale), H * scale)
+    as_counts, as_scaled = (squares - 2 * cross for cross, squares in fits)
+    return bool(moments.mean @ np.sign(as_scaled - as_counts) >= 0)
+
+
+def _solve_with_scales(H: Array, data: Data, solve: Solve) -> Array:
+    """W in ``X ≈ (W H) * scale``, by turns with the deviations that the table was divided by.
+
+    A count's variance is about its mean, so a gene's deviation is about its mean in scaled units.
+    That is the start, and what a gene with few counts in these cells is drawn to.
+    """
+    guess = H.mean(axis=0) / (H.mean() or 1) + LEAST_GUESS
+    W = solve(H, guess)
+    for _ in range(SCALE_ROUNDS):
+        # Each gene's slope on its column of W H, as the counts that it implies over the total.
+        totals = W.sum(axis=0) @ H
+        counts = totals * quotient(*_products(data, W, H))
+        if not (is_seen := counts > 0).any():
+            break
+        prior = guess * np.median(counts[is_seen] / (totals * guess)[is_seen])
+        W = solve(H, (counts + PRIOR_COUNTS) / (totals + PRIOR_COUNTS / prior))
+    return W
