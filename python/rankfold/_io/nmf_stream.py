@@ -5,6 +5,7 @@ import numpy as np
 from .._core.sparse import converted
 from .._core.types import Array
 from .._estimators.nmf.column_scale import ColumnMoments
+from .._estimators.nmf.online_names import Named
 from .._estimators.nmf.online_stream import OnlineSettings, OnlineStream
 from .._rankfold import OnlineMemory
 from .records import Fields, Record, doubles, read_fields, write_fields
@@ -76,6 +77,15 @@ def _read_moments(record: Record | None, settings: OnlineSettings) -> ColumnMome
     return ColumnMoments(float(record["weight"]), mean, scatter)
 
 
+def _read_named(record: Record | None, settings: OnlineSettings) -> Named | None:
+    if record is None:
+        return None
+    components, names = doubles(record["components"]), list(record["names"])
+    if components.shape != (len(names), settings.n_features):
+        raise ValueError("the named components do not fit the stream")
+    return Named(components, names, str(record["prefix"]))
+
+
 def write_nmf(stream: OnlineStream) -> Record:
     return {
         "settings": write_fields(stream.settings, NMF_SETTINGS),
@@ -85,6 +95,7 @@ def write_nmf(stream: OnlineStream) -> Record:
         "fixed": stream.fixed,
         "start": stream.start,
         "moments": None if stream.moments is None else stream.moments._asdict(),
+        "named": None if stream.named is None else stream.named._asdict(),
     }
 
 
@@ -100,5 +111,6 @@ def read_nmf(record: Record) -> OnlineStream:
         fixed=_read_components(record.get("fixed"), settings),
         start=_read_components(record.get("start"), settings),
         moments=_read_moments(record.get("moments"), settings),
+        named=_read_named(record.get("named"), settings),
         **read_fields(record, NMF_COUNTS),
     )

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 
+from ..._core.locks import locked
 from ..._core.params import ParameterError, integer
 from ..._core.table import Table
 from ..._core.types import Array
@@ -15,7 +17,7 @@ from .base import NonNegativeModel
 
 def per_component(model: Estimator, attribute: str) -> Array | None:
     """An attribute with a value for each component, unless `components_` has outgrown it."""
-    values = vars(model).get(attribute)
+    values = getattr(model, attribute, None)
     return None if values is None or len(values) != len(model.components_) else np.asarray(values)
 
 
@@ -26,12 +28,16 @@ def few_samples_last(model: Estimator) -> Array:
 
 
 class Annotated(NonNegativeModel):
-    """A model of a finished fit, whose components stay in their places and so can be named."""
+    """A model whose components can be named and described."""
 
+    component_names_: Array
+
+    @locked
     def name_components(self, names: Iterable[str] | Mapping[Any, str] | None) -> Self:
         """Name the components, for `get_feature_names_out`, tables, pictures and `save`.
 
-        The names are kept in `component_names_` until the next fit.
+        The names are kept in `component_names_` until the next fit. Through `partial_fit` a name
+        follows its component, and is withheld with a warning while the stream has none like it.
 
         Parameters
         ----------
@@ -52,7 +58,8 @@ class Annotated(NonNegativeModel):
         """
         self._check_fitted()
         if names is None:
-            self.__dict__.pop("component_names_", None)
+            with suppress(AttributeError):
+                del self.component_names_
         else:
             self.component_names_ = _renamed(self.get_feature_names_out().tolist(), names)
         return self

@@ -15,9 +15,11 @@ from ..._rankfold import ensure_room
 from ..._storage import storable
 from ..stream import StreamingMixin, block_rows_for, decay_of
 from ..stream_attribute import StreamAttribute
-from .base import NonNegativeModel, scaled_statistics
+from .annotation import Annotated
+from .base import scaled_statistics
 from .column_scale import ColumnMoments
 from .diagnostics import warn_of_dead_components, warn_of_iteration_limit
+from .online_names import StreamNames
 from .online_passes import StopRule, make_passes
 from .online_stream import OnlineSettings, OnlineStream
 from .parameters import DATA_RULES, OBJECTIVE_RULES, START_RULES, STOP_RULES, frozen, settings_of
@@ -30,7 +32,7 @@ BLOCK_ROWS = 512
 
 
 @storable("solver", "nmf_stream", "frozen_parameters")
-class OnlineNMF(StreamingMixin, NonNegativeModel):
+class OnlineNMF(StreamingMixin, Annotated):
     """Non-negative matrix factorization of a stream, with no learning rate to tune.
 
     Rows wait until a block is full, so the result does not depend on how the stream is cut into
@@ -76,7 +78,10 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_features)
-        H. Its rows have unit length unless they are penalised or fixed, and keep their places.
+        H. Its rows have unit length unless they are penalised or fixed. From the first full block
+        on, those that persist keep their places.
+    component_names_ : ndarray of shape (n_components,)
+        Only after `name_components`.
     scale_ : ndarray of shape (n_features,) or None
         What each column is divided by. `components_` is in those units.
     reconstruction_err_ : float
@@ -128,6 +133,7 @@ class OnlineNMF(StreamingMixin, NonNegativeModel):
 
     _stream_: OnlineStream
     components_ = StreamAttribute()
+    component_names_ = StreamNames()
 
     def __init__(
         self,

@@ -56,6 +56,8 @@ class MiniBatchNMF(OnlineNMF):
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_features)
+    component_names_ : ndarray of shape (n_components,)
+        Only after `name_components`.
     reconstruction_err_ : float
         ``sqrt(2 * divergence)`` of X. Only after `fit` on a matrix, and until the next batch.
     n_iter_ : int

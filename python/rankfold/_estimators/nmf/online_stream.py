@@ -10,6 +10,7 @@ from ..._rankfold import Matrix, OnlineMemory, OnlineRule
 from ..stream_state import Stream
 from .column_scale import ColumnMoments, divided
 from .diagnostics import check_representable
+from .online_names import Named
 from .settings import Settings
 
 
@@ -46,6 +47,8 @@ class OnlineStream(Stream):
     start: Array | None = None
     #: Only if the columns are scaled.
     moments: ColumnMoments | None = None
+    #: Only if the components have been named.
+    named: Named | None = None
 
     def rows(self) -> int:
         return self.pending.count - self.repeats + (0 if self.memory is None else self.memory.rows)
@@ -67,11 +70,13 @@ class OnlineStream(Stream):
     def _attributes(self, threads: int) -> dict[str, Any]:
         whole, is_single = self.flushed(threads), self.settings.dtype == "float32"
         assert whole.memory is not None, "a stream is read only after its first row"
-        components = (
-            whole._rule(whole.scale(threads)).components(whole.memory, is_single, threads).T
-        )
+        scale = whole.scale(threads)
+        components = whole._rule(scale).components(whole.memory, is_single, threads).T
         check_representable(components)
-        return {"components_": components}
+        attributes = {"components_": components}
+        if self.named is not None:
+            attributes["component_names_"] = self.named.names_of(components, scale)
+        return attributes
 
     def scale(self, threads: int) -> Array | None:
         """What the columns are divided by, with the waiting rows counted."""
@@ -109,5 +114,5 @@ class OnlineStream(Stream):
         memory = rule.absorb(memory, block, threads)
         start = self.start if memory.is_blank else None
         return OnlineStream(
-            settings, memory, self.steps + 1, self.repeats, self.fixed, start, moments
+            settings, memory, self.steps + 1, self.repeats, self.fixed, start, moments, self.named
         )
