@@ -3,12 +3,12 @@
 use super::arrays::{Floats, Output, Vector, owned};
 use super::call::call;
 use super::matrix::PyMatrix;
-use crate::exec::cpu::{Block, Run, checked_labels, times_batch_gains};
-use crate::matrix::with_storage;
+use super::rescale::mapped;
+use crate::exec::cpu::{Block, Run, checked_labels};
 use crate::model::{Backgrounds, Batches, Scaling};
 use crate::passes::{BatchSums, BatchTotals};
 use crate::runtime::{expect_shape, zeros};
-use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
+use numpy::{PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use std::borrow::Cow::Owned;
@@ -104,11 +104,5 @@ pub fn scale_batches(
     let gains = super::arrays::aligned(&gains)?;
     expect_shape("batch_scales_", gains.dim(), (gains.nrows(), columns))?;
     checked_labels(Some(&labels), rows, gains.nrows())?;
-    let values = matrix.borrowed(py, |matrix| {
-        with_storage!(matrix, x => {
-            let scaled = call(py, threads, |workers, _| times_batch_gains(x, (&labels, gains), workers));
-            Ok(scaled?.into_pyarray(py).into_any())
-        })
-    })?;
-    matrix.with_values(values)
+    mapped(py, matrix, threads, |i, j, x| x * gains[(labels[i] as usize, j)])
 }

@@ -57,7 +57,7 @@ pub fn back_product(py: Python, source: &PySource, vectors: Floats) -> PyResult<
 }
 
 /// The matrix whose stored entries are `map(row, column, value)`.
-fn mapped(
+pub(super) fn mapped(
     py: Python,
     matrix: &PyMatrix,
     threads: usize,

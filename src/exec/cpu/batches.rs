@@ -4,8 +4,7 @@ use super::{Block, HeldW, Rows, Run};
 use crate::linalg::{inner, scaled};
 use crate::matrix::{Factor, Index, Panel, PanelMut, Storage, with_indices, with_storage};
 use crate::passes::{BatchPass, BatchSums, BatchTotals, BatchTotalsOfW};
-use crate::runtime::{Packed, Partition, Real, Result, Split, TOUCH, Workers, expect_shape, zeros};
-use ndarray::ArrayView2;
+use crate::runtime::{Partition, Real, Result, TOUCH, expect_shape, zeros};
 use std::borrow::Cow;
 use std::ops::Range;
 
@@ -153,47 +152,5 @@ impl<T: Real> Rows<'_, '_, T> {
         };
         let labels = checked_labels(self.batch_labels, self.shape().0, by_batch.rows())?;
         Ok(Some(Shifts { labels, by_batch }))
-    }
-}
-
-/// The stored values, row by row, each times the entry of `gains` for its batch and its column.
-pub fn times_batch_gains<U: Real>(
-    x: Storage<U>,
-    (labels, gains): (&[u32], ArrayView2<f64>),
-    workers: &Workers,
-) -> Result<Vec<U>> {
-    let gains_of = |row: usize| gains.row(labels[row] as usize);
-    match x {
-        Storage::Dense(x) => {
-            let mut values = zeros::<U>(x.len())?;
-            let (partition, out) =
-                (Partition::even(x.nrows(), 2 * TOUCH * x.ncols()), Packed(&mut values, x.ncols()));
-            partition.for_each(workers, out, |rows, Packed(out, width)| {
-                for (row, out) in rows.zip(out.chunks_mut(width.max(1))) {
-                    ndarray::Zip::from(out)
-                        .and(x.row(row))
-                        .and(gains_of(row))
-                        .for_each(|out, value, gain| *out = U::of(value.wide() * gain));
-                }
-            })?;
-            Ok(values)
-        }
-        Storage::Sparse(x) => {
-            let (layout, mut values) = (x.layout(), zeros::<U>(x.values().len())?);
-            let partition = layout.partition(TOUCH, 0);
-            let tasks = partition.split_entries(&mut values[..], |row| layout.entries_before(row));
-            workers.map(tasks, |(rows, mut out)| {
-                for row in rows {
-                    let ((columns, values), gains) = (x.row(row), gains_of(row));
-                    let own = out.take_rows(columns.len());
-                    for ((out, column), value) in own.iter_mut().zip(columns.columns()).zip(values)
-                    {
-                        *out = U::of(value.wide() * gains[column]);
-                    }
-                }
-                workers.check()
-            })?;
-            Ok(values)
-        }
     }
 }
