@@ -1,6 +1,6 @@
-//! Frobenius: several coordinate sweeps for each product (Gillis and Glineur 2012), with
-//! extrapolation that backs off when the objective rises (Ang and Gillis 2019).
+//! Frobenius: several coordinate sweeps for each product (Gillis and Glineur 2012).
 
+use super::extrapolation::Extrapolation;
 use super::volume::Tangent;
 use super::{Descent, Problem, Reached};
 use crate::exec::Source;
@@ -19,19 +19,12 @@ use std::borrow::Cow::Borrowed;
 const SWEEP_SHARE: f64 = 0.25;
 const FEWEST_SWEEPS: f64 = 2.0;
 const MOST_SWEEPS: f64 = 8.0;
-/// The extrapolation starts at this size and grows with each success, up to a ceiling. A failure
-/// divides it by the setback and lowers the ceiling, which recovers more slowly.
-const FIRST_SIZE: f64 = 0.5;
-const GROWTH: f64 = 1.05;
-const SETBACK: f64 = 1.5;
-const RECOVERY: f64 = 1.01;
 
 pub struct Hals<'a, T: Real> {
     problem: &'a Problem<'a>,
     /// The best H so far, its totals, and those of the W that it was fitted to.
     best: Factor<T>,
     best_totals: [ColumnTotals; 2],
-    reached: Option<(f64, f64)>,
     /// The H that the next W is fitted to.
     ahead: Factor<T>,
     ahead_totals: Totals,
@@ -41,39 +34,6 @@ pub struct Hals<'a, T: Real> {
     extrapolation: Extrapolation,
     /// For W, and for H.
     sweeps: [usize; 2],
-}
-
-/// The size of the extrapolation.
-#[derive(Clone, Copy)]
-pub struct Extrapolation {
-    pub size: f64,
-    ceiling: f64,
-    /// Whether the next step is a plain one, which cannot fail.
-    pub is_paused: bool,
-}
-
-impl Default for Extrapolation {
-    fn default() -> Self {
-        Self { size: FIRST_SIZE, ceiling: 1.0, is_paused: true }
-    }
-}
-
-impl Extrapolation {
-    /// Whether a step to `objective` that was kept tells of convergence, after the loss and objective
-    /// that were `reached`. A plain step from a spoilt W may end a little above, and be on its way.
-    pub fn is_progress(&self, objective: f64, reached: Option<(f64, f64)>) -> bool {
-        reached.is_none_or(|(_, best)| objective <= best || self.size < 0.05)
-    }
-
-    pub fn speed_up(&mut self) {
-        self.size = (self.size * GROWTH).min(self.ceiling);
-        self.ceiling = (self.ceiling * RECOVERY).min(1.0);
-        self.is_paused = false;
-    }
-
-    pub fn back_off(&mut self) {
-        *self = Self { size: self.size / SETBACK, ceiling: self.size, is_paused: true };
-    }
 }
 
 impl<'a, T: Real> Hals<'a, T> {
@@ -91,7 +51,6 @@ impl<'a, T: Real> Hals<'a, T> {
         Ok(Self {
             problem,
             best_totals: [start.w_totals, ahead_totals.columns.clone()],
-            reached: None,
             ahead: scaled(&best, None, workers)?,
             ahead_totals,
             candidate: Factor::zeros(columns, k)?,
@@ -114,7 +73,7 @@ impl<'a, T: Real> Hals<'a, T> {
 impl<T: Real> Descent<T> for Hals<'_, T> {
     fn step(&mut self, source: &mut Source) -> Result<Reached> {
         let Problem { normalization, statistics, constraint, .. } = *self.problem;
-        let (k, was_plain) = (self.best.width(), self.extrapolation.is_paused);
+        let k = self.best.width();
 
         let penalty =
             normalization.penalties(&self.best_totals[0], &self.ahead_totals.columns).on_w;
@@ -126,7 +85,7 @@ impl<T: Real> Descent<T> for Hals<'_, T> {
             } else {
                 Rule::Sweeps { order: (0..k).collect(), count: self.sweeps[0] }
             },
-            momentum: Some(if was_plain { 0.0 } else { self.extrapolation.size }),
+            momentum: Some(self.extrapolation.of_w()),
         };
         let squares = match &mut self.backgrounds {
             Some(backgrounds) => {
@@ -164,18 +123,15 @@ impl<T: Real> Descent<T> for Hals<'_, T> {
         let objective =
             loss + volume + normalization.penalties(&w.columns, &updated.totals.columns).total;
 
-        if let Some((loss, best)) = self.reached.filter(|&(_, best)| objective > best && !was_plain)
-        {
-            self.extrapolation.back_off();
+        let (is_kept, reached) = self.extrapolation.judge(loss, objective);
+        if is_kept {
+            std::mem::swap(&mut self.best, &mut self.candidate);
+            self.best_totals = [w.columns.clone(), updated.totals.columns];
+            self.ahead_totals = updated.ahead;
+        } else {
             self.return_to_best(source)?;
-            return Ok(Reached { loss, objective: best, is_progress: false });
         }
-        let is_progress = self.extrapolation.is_progress(objective, self.reached);
-        std::mem::swap(&mut self.best, &mut self.candidate);
-        self.best_totals = [w.columns.clone(), updated.totals.columns];
-        (self.ahead_totals, self.reached) = (updated.ahead, Some((loss, objective)));
-        self.extrapolation.speed_up();
-        Ok(Reached { loss, objective, is_progress })
+        Ok(reached)
     }
 
     fn finish(self: Box<Self>, _: &Workers) -> Result<Start<T>> {

@@ -1,5 +1,6 @@
 //! The default solver's iteration: one loop and one stopping rule over three kinds of step.
 
+mod extrapolation;
 mod hals;
 mod multiplicative;
 mod volume;

@@ -1,7 +1,7 @@
 //! Weighted least squares: HALS with a Gram matrix for each row and each column. Under Huber's loss
 //! the weights are renewed for each factor, which bounds the loss from above.
 
-use super::hals::Extrapolation;
+use super::extrapolation::Extrapolation;
 use super::{Descent, Problem, Reached};
 use crate::exec::Source;
 use crate::linalg::{column_totals, extrapolate, scaled, sweep_each_row, triangle};
@@ -26,7 +26,6 @@ pub struct WeightedHals<'a, T: Real> {
     /// The best H so far, and the totals of the last W.
     best: Factor<T>,
     w_totals: ColumnTotals,
-    reached: Option<(f64, f64)>,
     /// The H that the next W is fitted to.
     ahead: Factor<T>,
     sums: NormalSums<T>,
@@ -56,7 +55,6 @@ impl<'a, T: Real> WeightedHals<'a, T> {
             ahead: scaled(&start.components, None, workers)?,
             best: start.components,
             w_totals: start.w_totals,
-            reached: None,
             sums: NormalSums::default(),
             extrapolation: Extrapolation::default(),
         })
@@ -66,13 +64,12 @@ impl<'a, T: Real> WeightedHals<'a, T> {
 impl<T: Real> Descent<T> for WeightedHals<'_, T> {
     fn step(&mut self, source: &mut Source) -> Result<Reached> {
         let Problem { scaling, loss, normalization, constraint, .. } = *self.problem;
-        let (workers, Extrapolation { size, is_paused, .. }) =
-            (&source.workers.clone(), self.extrapolation);
+        let (workers, size) = (&source.workers.clone(), self.extrapolation.size);
 
         let h_totals = column_totals(&self.ahead, &self.ahead, workers)?;
         let penalty = normalization.penalties(&self.w_totals, &h_totals).on_w;
         let model = Model::new(scaling, loss, &self.ahead, penalty);
-        let momentum = if is_paused { 0.0 } else { size };
+        let momentum = self.extrapolation.of_w();
         source.run_into(&NormalPass { model, sweeps: SWEEPS, momentum }, &mut self.sums)?;
         self.w_totals.clone_from(&self.sums.w);
 
@@ -85,17 +82,13 @@ impl<T: Real> Descent<T> for WeightedHals<'_, T> {
         let h_totals = column_totals(&self.ahead, &self.ahead, workers)?;
         let objective = loss + normalization.penalties(&self.w_totals, &h_totals).total;
 
-        if let Some((loss, best)) = self.reached.filter(|&(_, best)| objective > best && !is_paused)
-        {
-            self.extrapolation.back_off();
+        let (is_kept, reached) = self.extrapolation.judge(loss, objective);
+        if is_kept {
+            extrapolate(self.ahead.view_mut(), self.best.view_mut(), size);
+        } else {
             self.ahead.view_mut().copy_from(self.best.view());
-            return Ok(Reached { loss, objective: best, is_progress: false });
         }
-        let is_progress = self.extrapolation.is_progress(objective, self.reached);
-        extrapolate(self.ahead.view_mut(), self.best.view_mut(), size);
-        self.reached = Some((loss, objective));
-        self.extrapolation.speed_up();
-        Ok(Reached { loss, objective, is_progress })
+        Ok(reached)
     }
 
     fn finish(self: Box<Self>, _: &Workers) -> Result<Start<T>> {
