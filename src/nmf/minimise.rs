@@ -61,25 +61,25 @@ impl Minimiser<'_> {
     fn run_in<T: Real>(&mut self, source: &mut Source) -> Result<Minimum<f64>> {
         let Self { problem, starter, init, limits, purpose, .. } = *self;
         let size = sample_size(source, problem, starter.k).filter(|_| !matches!(init, Init::Spa));
-        let Some(size) = size.filter(|_| !matches!(init, Init::Given { .. })) else {
-            // On all the rows of a tall matrix, the search would cost more than a whole new fit.
-            self.purpose = if size.is_some() { Purpose::Trial } else { purpose };
+        let is_given = matches!(init, Init::Given { .. });
+        let is_vote = purpose == Purpose::Vote;
+        let tolerance = if is_vote { limits.tolerance.max(VOTED) } else { limits.tolerance };
+        let limits = Limits { tolerance, ..limits };
+        let sampled = match size {
+            Some(size) if !is_given => sampled_start::<T>(source, self, limits, size)?,
+            _ => None,
+        };
+        // On all the rows of a tall matrix, the search would cost more than a whole new fit.
+        if sampled.is_some() || (is_given && size.is_some()) {
+            self.purpose = Purpose::Trial;
+        }
+        let Some((start, is_settled)) = sampled else {
             let start = warmed::<T>(source, starter, problem, init)?;
             return self.run_from(source, start);
         };
-        if purpose == Purpose::Vote {
-            self.limits.tolerance = limits.tolerance.max(VOTED);
-        }
-        let Some((start, is_settled)) = sampled_start::<T>(source, self, size)? else {
-            self.limits = limits;
-            let start = warmed::<T>(source, starter, problem, init)?;
-            return self.run_from(source, start);
-        };
-        if is_settled {
-            // The slow directions were followed on the sample, so fewer small gains show the end.
-            self.limits.window = if purpose == Purpose::Vote { 0 } else { 2 };
-        }
-        self.purpose = Purpose::Trial;
+        // The slow directions were followed on the sample, so fewer small gains show the end.
+        let window = if is_vote { 0 } else { 2 };
+        self.limits = if is_settled { Limits { window, ..limits } } else { limits };
         self.run_from(source, start)
     }
 

@@ -54,9 +54,10 @@ pub fn sample_size(source: &Source, problem: &Problem, k: usize) -> Option<usize
 pub fn sampled_start<T: Real>(
     source: &mut Source,
     run: &mut Minimiser,
+    limits: Limits,
     size: usize,
 ) -> Result<Option<(Start<T>, bool)>> {
-    let Minimiser { problem, starter, init, limits, is_single, .. } = *run;
+    let Minimiser { problem, starter, init, is_single, .. } = *run;
     let (rows, mut random) = (source.shape().0, fastrand::Rng::with_seed(starter.seed));
     // One from each stretch, since rows are often sorted.
     let draw = |i: usize| random.usize(i * rows / size..(i + 1) * rows / size);
@@ -79,7 +80,7 @@ pub fn sampled_start<T: Real>(
     let reached = on_sample(source, problem, (&chosen, is_single), |sample, problem| {
         let (start, _) = rough_start(sample, problem, &first, 0)?;
         let (report, losses) = (&|_| Ok(()), Vec::new());
-        let mut own = Minimiser { problem, report, losses, tied: None, ..*run };
+        let mut own = Minimiser { problem, limits, report, losses, tied: None, ..*run };
         own.run_from(sample, start).inspect(|_| run.tied = own.tied)
     })?;
     let Minimum { start, ending, .. } = reached.cast::<T>(&source.workers)?;
