@@ -81,12 +81,25 @@ def test_a_saved_stream_keeps_its_kind_of_start(tmp_path):
     assert rankfold.load(tmp_path / "stream.npz")._stream_.settings.is_spa_start
 
 
-def test_a_vertex_at_the_origin_is_found_if_rows_sum_to_one():
-    H = SPECTRA * [[0], [1], [1], [1]]
-    # Rounded, since the last bits of a BLAS decide among the many simplices that enclose these.
-    X = np.vstack([scene(H, noise=0), H]).round(10)
-    model = NMF(4, sum_to_one=True, random_state=0).fit(X)
-    assert_close(np.sort(model.components_, axis=0), np.sort(H, axis=0), 1e-3)
+@pytest.mark.parametrize("darkest", [0, 1])
+@pytest.mark.parametrize(("noise", "n_init"), [(0, 1), (0.01, 1), (0.01, 6)])
+def test_a_simplex_stays_at_its_pure_rows(darkest, noise, n_init):
+    H = SPECTRA * [[darkest], [1], [1], [1]]
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        W = np.vstack([random.dirichlet([0.5] * 4, 1500), np.eye(4)])
+        X = np.abs(random.normal(W @ H, noise))
+        found = NMF(4, sum_to_one=True, n_init=n_init, random_state=seed).fit(X).components_
+        assert_close(np.sort(found, axis=0), np.sort(H, axis=0), 1e-3 + 10 * noise)
+
+
+@ignore_convergence
+@pytest.mark.parametrize("init", ["spa", "random"])
+def test_spare_components_of_a_simplex_stay_near_the_rows(init):
+    X = scene()
+    for seed in range(4):
+        model = NMF(6, sum_to_one=True, init=init, random_state=seed).fit(X)
+        assert model.components_.max() < 3 * X.max()
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -42,7 +42,7 @@ pub struct Job<'a> {
     pub repeats: Option<f64>,
     /// Only if the loss is quadratic.
     pub volume: Option<Volume>,
-    /// Whether a minimum is left only for one that is clearly better.
+    /// Whether it is one of the fits of a consensus.
     pub stays_at_ties: bool,
 }
 
@@ -113,6 +113,12 @@ impl Job<'_> {
             factor: if factor.is_normal() && !is_near { factor } else { 1.0 },
             ..self.scaling.clone()
         }
+    }
+
+    /// Whether a minimum is left only for one that is clearly better. A looser simplex always gains
+    /// a little, by enclosing more of the noise, unless its volume is charged for.
+    pub(super) fn stays_at_ties(&self) -> bool {
+        self.stays_at_ties || (self.constraint.sums_to_one && self.volume.is_none())
     }
 
     fn problem<'p>(
@@ -191,7 +197,7 @@ impl Job<'_> {
             limits,
             purpose,
             is_single: self.is_single,
-            stays_at_ties: self.stays_at_ties,
+            stays_at_ties: self.stays_at_ties(),
             tied: None,
             report: &report,
             losses: Vec::new(),

@@ -3,6 +3,7 @@
 use super::fit::{Job, ensure_room_for_factors};
 use super::minimise::Purpose;
 use super::run::{Fit, Observer};
+use super::search::TIE;
 use super::start::Init;
 use crate::exec::Source;
 use crate::matrix::padded;
@@ -37,10 +38,10 @@ pub fn best_of(
         let (fit, _) = job.find_components(source, init, seeds[place], purpose, &|_| Ok(()))?;
         observer.iteration(Some(fit.error)).map(|()| fit)
     })?;
-    Ok(fits
-        .into_iter()
-        .min_by(|a, b| a.objective.total_cmp(&b.objective))
-        .expect("there is a seed"))
+    let lead = |place| if place == 0 && job.stays_at_ties() { 1.0 - TIE } else { 1.0 };
+    let ranked =
+        fits.into_iter().enumerate().map(|(place, fit)| (lead(place) * fit.objective, fit));
+    Ok(ranked.min_by(|a, b| a.0.total_cmp(&b.0)).expect("there is a seed").1)
 }
 
 fn each<R: Send>(

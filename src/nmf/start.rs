@@ -141,10 +141,12 @@ impl Starter<'_> {
     /// Where entries count unequally, H starts near each column's mean over those that do count.
     fn random<T: Real>(&self, source: &mut Source) -> Result<Factor<T>> {
         let mut draws = random::<T>(source.shape().1, self.k, self.seed, &source.workers)?;
-        if self.loss.missing != Missing::None {
+        if self.loss.missing != Missing::None || self.constraint.sums_to_one {
             let means = Moments::of(source, self.loss.missing == Missing::Unstored)?.mean;
+            // A simplex grows to hold the rows, but nothing makes one shrink, so it starts small.
+            let common = if self.constraint.sums_to_one { 5.0 } else { 0.5 };
             draws.update(|j, _, draw| {
-                (0.5 + draw.abs()) * means[j].abs() * self.scaling.total_gain(j)
+                (common + draw.abs()) * means[j].abs() * self.scaling.total_gain(j)
             });
         }
         Ok(draws)

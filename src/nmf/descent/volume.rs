@@ -1,10 +1,14 @@
-//! The penalty on the volume, as a quadratic that the update of H can take.
+//! What holds the components together, as a quadratic that the update of H can take.
 
 use super::Problem;
 use crate::linalg::{Eigen, eigen, inner, product, scaled, transposed};
 use crate::matrix::Factor;
 use crate::model::Volume;
 use crate::runtime::{Real, Result, Workers};
+
+/// As a share of the rows' weight. Where rows sum to 1, an exact step would throw a component that
+/// they barely use as far as it takes to fit their noise, and nothing would bring it back.
+const DAMPING: f64 = 1e-4;
 
 /// The penalty near one H.
 pub struct Tangent {
@@ -15,12 +19,12 @@ pub struct Tangent {
 }
 
 impl Tangent {
-    /// At the H with this Gram matrix. None if the volume is not penalised.
+    /// At the H with this Gram matrix. With no penalty on the volume, a simplex gets only damping.
     pub fn at(problem: &Problem, gram: &Factor<f64>, workers: &Workers) -> Result<Option<Self>> {
-        let Some(Volume { strength, softness }) = problem.normalization.volume else {
-            return Ok(None);
-        };
         let (k, is_affine) = (gram.rows(), problem.constraint.sums_to_one);
+        let Some(Volume { strength, softness }) = problem.normalization.volume else {
+            return is_affine.then(|| Self::damping(DAMPING * problem.weight, k)).transpose();
+        };
         let inverse = |squares: f64| if squares > 0.0 { squares.recip() } else { 0.0 };
         // With δ the softness, C / δ = B G B, and B is symmetric.
         let basis = Factor::from_fn(k, k, |a, b| {
@@ -45,6 +49,12 @@ impl Tangent {
         curvature.update(|a, b, value| strength * own(a, b) * value);
         let pull = |a: usize| if is_affine { 0.0 } else { strength * inverse(gram[(a, a)]) };
         Ok(Some(Self { value, curvature, pulls: (0..k).map(pull).collect() }))
+    }
+
+    /// `½ strength ‖H - this H‖²`, which shortens steps and moves no minimum.
+    fn damping(strength: f64, k: usize) -> Result<Self> {
+        let curvature = Factor::from_fn(k, k, |a, b| strength * f64::from(a == b))?;
+        Ok(Self { value: 0.0, curvature, pulls: vec![strength; k] })
     }
 
     /// `WᵀW` and `XᵀW` with the quadratic added, given this Hᵀ.

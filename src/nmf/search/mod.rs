@@ -33,7 +33,9 @@ const LINE_SIZE: f64 = 10.0;
 /// A proposal stops at this many times the tolerance, so only a clear winner is kept.
 const HASTE: f64 = 10.0;
 /// Minima whose errors are within this share tie.
-const TIE: f64 = 0.01;
+pub const TIE: f64 = 0.01;
+/// An objective within this many roundings of zero is that of an exact fit.
+const EXACT: f64 = 16.0;
 /// All proposals together take at most this many times `max_iter`.
 const BUDGET: usize = 4;
 
@@ -64,6 +66,7 @@ pub fn exchange<T: Real>(
         (max_iterations.saturating_mul(BUDGET), 0, false);
     while let Some(&Attempt { iterations, skipped, insists }) = ATTEMPTS.get(failures)
         && budget > 0
+        && best.objective > EXACT * problem.noise::<f64>()
         && k > problem.constraint.fixed()
     {
         let dead = problem.dead_components(&best.start, &source.workers)?;

@@ -96,7 +96,7 @@ class NMF(Annotated):
         ``solver="auto"``.
     sum_to_one : bool, default=False
         Whether each row of W sums to 1, in `transform` too. The components are then in the units
-        of X. Needs ``solver="auto"``.
+        of X, and a later start must beat the first by 1%. Needs ``solver="auto"``.
     scale : {"std", "rms"} or None, default=None
         "std" divides each column by its standard deviation, without centring, and "rms" by its
         root mean square. If `fit` is given `batch`, that is done within each batch.
