@@ -12,6 +12,7 @@ from dask_arrays import chunked
 from rankfold import NMF, ConsensusNMF, OnlineNMF, load, select_rank
 from rankfold._rankfold import BlockState
 from rankfold._sources.local import LocalPasses
+from suite import ignore_convergence
 
 BRIEF = {"tol": 0, "max_iter": 8}
 
@@ -192,6 +193,7 @@ def test_it_is_saved_and_pickled(tmp_path):
         fitted.transform(SMALL)
 
 
+@ignore_convergence
 def test_select_rank_finds_the_tastes():
     X = stored(ratings(300, 100, 0.6)[0])
     assert select_rank(X, [1, 2, 3, 6], missing="unstored", random_state=0).best_rank == 3
@@ -226,3 +228,14 @@ def test_entries_are_those_of_the_dense_product(fitted, dtype):
 def test_bad_entries_are_refused(arguments, error, message):
     with pytest.raises(error, match=message):
         NMF.from_components([[1, 1, 0], [0, 0, 2]]).predict_entries(*arguments)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@ignore_convergence
+def test_holes_in_unrelated_columns_of_unequal_size_are_filled_near_their_means(seed):
+    random = np.random.default_rng(seed)
+    X = random.lognormal(0, 1, (400, 12)) * np.geomspace(0.01, 10, 12)
+    is_hole = random.random(X.shape) < 0.1
+    fitted = model(5)
+    filled = fitted.inverse_transform(fitted.fit_transform(np.where(is_hole, np.nan, X)))
+    assert rms((filled - X)[is_hole]) < 1.5 * rms((X.mean(axis=0) - X)[is_hole])

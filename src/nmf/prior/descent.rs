@@ -163,6 +163,22 @@ impl<'a, T: Real> PriorDescent<'a, T> {
         Ok(prior)
     }
 
+    /// For each component, the most that one column adds to the curvature of a row's loss in
+    /// `w / mean`, on average, and what all columns add.
+    fn curvatures(&self, point: &Point) -> Vec<[f64; 2]> {
+        let mut found = vec![[0.0_f64; 2]; self.ahead.width()];
+        for j in 0..self.ahead.rows() {
+            let entries = self.ahead.row(j).iter().zip(self.evidence.curvatures.row(j));
+            for ([most, all], (h, curvature)) in found.iter_mut().zip(entries) {
+                let own = curvature.wide() * h.wide() * h.wide();
+                (*most, *all) = (most.max(own), *all + own);
+            }
+        }
+        // Those sums over the rows are weighted by `(w / mean)²`.
+        let squares = point.deviations[0].iter().map(|sums| self.problem.weight + 2.0 * sums[1]);
+        found.iter().zip(squares).map(|(sums, squares)| sums.map(|sum| sum / squares)).collect()
+    }
+
     fn weigh_evidence(&mut self, source: &mut Source) -> Result<[Tallies<3>; 2]> {
         let (&Problem { scaling, loss, .. }, h) = (self.problem, &self.ahead);
         let [on_w, on_h] = self.learning.hyperparameters.priors();
@@ -187,10 +203,12 @@ impl<T: Real> Descent<T> for PriorDescent<'_, T> {
             point = self.alternate(source, Some(&point))?;
         }
         let evidence = self.weigh_evidence(source)?;
+        let curvatures = self.curvatures(&point);
         let Learning { hyperparameters, objective: last, .. } = &mut *self.learning;
         let objective = hyperparameters.objective(&point, &evidence);
         let gain = hyperparameters.penalised(&point) / hyperparameters.penalised(&first);
         hyperparameters.learn(&point, &evidence);
+        hyperparameters.tether(&curvatures);
         self.travelled = last.replace(objective).map_or(objective, |last| {
             let drift = (objective / last).min(last / objective);
             self.travelled * gain.powf(SHOWN.0).min(drift.powf(SHOWN.1))

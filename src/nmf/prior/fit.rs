@@ -92,6 +92,7 @@ fn first_learning(
         dispersion: (FIRST_DISPERSION * spread / observed).max(least_dispersion),
         dispersions: (least_dispersion, spread / observed),
         updates: 0,
+        tethers: vec![0.0; k],
         observed,
         sides: [side(1.0, 0), side(repeats.recip(), constraint.fixed())],
     };

@@ -17,6 +17,9 @@ const STRIDE: f64 = 2.0;
 /// the range of single precision.
 const LEAST_MEAN: f64 = 1e-10;
 
+/// The share of a component's curvature that is left once the others have stood in for it.
+const UNSHARED: f64 = 0.1;
+
 /// The prior of one factor.
 pub struct Side {
     pub means: Vec<f64>,
@@ -83,25 +86,33 @@ pub struct Hyperparameters {
     pub observed: f64,
     /// For W and for H.
     pub sides: [Side; 2],
+    /// What W's springs get beside their share of the concentrations, in the unit of the loss.
+    pub tethers: Vec<f64>,
     pub updates: u32,
 }
 
 impl Hyperparameters {
     pub fn priors(&self) -> [Prior; 2] {
-        self.sides.each_ref().map(|Side { means, concentrations, weight, .. }| {
-            let scaled = |&concentration: &f64| {
-                parts(concentration).map(|part| part * self.dispersion * weight).into()
-            };
-            let (barriers, springs) = concentrations.iter().map::<(f64, f64), _>(scaled).unzip();
-            Prior { means: means.clone(), barriers, springs }
-        })
+        let mut priors =
+            self.sides.each_ref().map(|Side { means, concentrations, weight, .. }| {
+                let scaled = |&concentration: &f64| {
+                    parts(concentration).map(|part| part * self.dispersion * weight).into()
+                };
+                let (barriers, springs) =
+                    concentrations.iter().map::<(f64, f64), _>(scaled).unzip();
+                Prior { means: means.clone(), barriers, springs }
+            });
+        priors[0].springs.iter_mut().zip(&self.tethers).for_each(|(spring, more)| *spring += more);
+        priors
     }
 
     /// The loss and the priors' penalties.
     pub fn penalised(&self, point: &Point) -> f64 {
         let of_side = |(side, sums): (&Side, &Deviations)| side.total(|a| side.surprise(a, sums));
         let surprise = self.sides.iter().zip(&point.deviations).map(of_side).sum::<f64>();
-        point.loss + self.dispersion * surprise
+        let tethers = self.tethers.iter().zip(&point.deviations[0]);
+        let pull = tethers.map(|(tether, [_, squares])| tether * squares).sum::<f64>();
+        point.loss + self.dispersion * surprise + pull
     }
 
     /// The loss that a model with no free parameter would need to have as much evidence.
@@ -129,6 +140,16 @@ impl Hyperparameters {
                 let moved = side.concentrations[a] * ratio.clamp(stride.recip(), stride);
                 side.concentrations[a] = moved.clamp(CONCENTRATIONS.0, CONCENTRATIONS.1);
             }
+        }
+    }
+
+    /// A component that rests on one column is all but free in a row that lacks it, and would grow
+    /// there without bound to fit an outlier elsewhere. So what holds it in such a row is made up to
+    /// that column's curvature, times the share of X that is unexplained.
+    pub fn tether(&mut self, curvatures: &[[f64; 2]]) {
+        let unexplained = self.dispersion / self.dispersions.1.max(self.dispersion);
+        for (tether, &[most, all]) in self.tethers.iter_mut().zip(curvatures) {
+            *tether = (unexplained * most - UNSHARED * (all - most)).max(0.0);
         }
     }
 
