@@ -117,6 +117,11 @@ def test_the_standard_error_is_that_of_the_paired_gaps():
     np.testing.assert_allclose(of_folds, errors * np.sqrt(1 + 20 / 4))
 
 
+def test_a_rank_that_goes_wild_in_one_fold_does_not_tie_by_its_own_error():
+    losses = np.array([[9, 9, 9, 9, 9], [1, 1.1, 0.9, 1, 1], [1, 1.1, 0.9, 1, 5000]])
+    assert Curve.of(losses, np.ones(5), are_folds=True).ties(2).tolist() == [1]
+
+
 def test_a_choice_that_hangs_on_one_fold_is_unsteady():
     def steadiness(gains):
         losses = np.array([[[9.0], [5 + gain], [5]] for gain in gains])

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import rel_entr
 
 from ..._core.types import Array
 
@@ -43,7 +44,9 @@ class Curve(NamedTuple):
         """The places whose gap to the lowest loss is negligible, or within so many errors."""
         gaps = self.means - self.means.min()
         negligible = np.clip(TIE * self.means.min(), LEAST_TIE * gaps[0], GREATEST_TIE * gaps[0])
-        return np.flatnonzero(gaps <= np.maximum(n_errors * self.errors, negligible))
+        # Gaps in the logarithm, or a rank that went wild in one fold would tie by its own error.
+        is_within = rel_entr(self.means, self.means.min()) <= n_errors * self.errors
+        return np.flatnonzero(is_within | (gaps <= negligible))
 
     def choice(self) -> int:
         """The one-standard-error rule."""
