@@ -261,6 +261,6 @@ def test_rows_with_far_fewer_entries_than_components_get_the_shortest_fit(form):
     given = holed if form == "nan" else sp.csr_array(X * is_seen)
     W = NMF.from_components(H, missing=form, prior=None).transform(given)
     for x, w, seen in zip(X, W, is_seen, strict=True):
-        best = nnls(H[:, seen].T, x[seen])[1]
+        best = nnls(H[:, seen].T, x[seen], maxiter=10_000)[1]
         assert np.linalg.norm((x - w @ H)[seen]) <= best + 1e-9
         assert excess_length(w[None], H, seen) < 1e-7

@@ -105,7 +105,7 @@ def test_an_earlier_file_sheds_its_rows_when_it_is_saved_again(name, tmp_path):
     for path, has_rows in [(earlier, True), (tmp_path / "model", False)]:
         with np.load(path) as file:
             assert any("waiting" in key for key in file) == has_rows
-    more = sp.eye_array(3, model.n_features_in_, format="csr")
+    more = sp.eye(3, model.n_features_in_, format="csr")
     twin = load(tmp_path / "model").partial_fit(more)
     assert twin.n_samples_seen_ == load(earlier).n_samples_seen_ + 3
     assert_same_fit(twin, model.partial_fit(more))

@@ -297,5 +297,5 @@ def test_without_a_seed_the_bits_repeat_and_numpy_is_left_alone(estimator):
 )
 def test_a_graded_spectrum_gains_no_false_values(decay, k, dtype, tol, seed):
     values = (decay ** np.arange(1500.0)).astype(dtype)
-    model = TruncatedSVD(k, random_state=seed).fit(sp.diags_array(values).tocsr())
+    model = TruncatedSVD(k, random_state=seed).fit(sp.diags(values).tocsr())
     np.testing.assert_allclose(model.singular_values_, values[:k], rtol=tol)

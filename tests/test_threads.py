@@ -123,7 +123,7 @@ def test_a_threadpoolctl_limit_reaches_the_solver(in_child):
 
 @pytest.mark.parametrize("loss", ["frobenius", "kullback-leibler"])
 def test_groups_bands_and_runs_that_share_many_threads_give_the_same_bits(loss):
-    X = sp.random_array((4000, 300), density=0.3, format="csr", rng=0)
+    X = sp.random(4000, 300, density=0.3, format="csr", random_state=0)
     weights = np.random.default_rng(0).uniform(0.5, 2, X.shape[0])
 
     def results(n_threads):

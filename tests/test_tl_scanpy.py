@@ -49,7 +49,8 @@ def test_pca_writes_what_scanpy_writes(sc, cells, options):
             for key in ("variance", "variance_ratio")
         ),
     ):
-        np.testing.assert_allclose(ours, expected, atol=1e-5, strict=True)
+        assert (ours.shape, ours.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(ours, expected, atol=1e-5)
     # Later versions of scanpy record less.
     params = theirs.uns["pca"]["params"]
     assert {name: cells.uns["pca"]["params"][name] for name in params} == params
