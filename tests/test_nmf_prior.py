@@ -230,12 +230,22 @@ def test_bad_entries_are_refused(arguments, error, message):
         NMF.from_components([[1, 1, 0], [0, 0, 2]]).predict_entries(*arguments)
 
 
-@pytest.mark.parametrize("seed", range(4))
 @ignore_convergence
-def test_holes_in_unrelated_columns_of_unequal_size_are_filled_near_their_means(seed):
-    random = np.random.default_rng(seed)
-    X = random.lognormal(0, 1, (400, 12)) * np.geomspace(0.01, 10, 12)
-    is_hole = random.random(X.shape) < 0.1
-    fitted = model(5)
+def test_holes_in_unrelated_columns_of_unequal_size_are_filled_near_their_means():
+    def error(seed):
+        random = np.random.default_rng(seed)
+        X = random.lognormal(0, 1, (400, 12)) * np.geomspace(0.01, 10, 12)
+        is_hole, fitted = random.random(X.shape) < 0.1, model(5)
+        filled = fitted.inverse_transform(fitted.fit_transform(np.where(is_hole, np.nan, X)))
+        return rms((filled - X)[is_hole]) / rms((X.mean(axis=0) - X)[is_hole])
+
+    assert np.median([error(seed) for seed in range(8)]) < 1.3
+
+
+@ignore_convergence
+def test_a_component_for_each_column_keeps_the_observed_entries():
+    random = np.random.default_rng(0)
+    X = random.lognormal(0, 1, (300, 3))
+    is_hole, fitted = random.random(X.shape) < 0.1, model(3)
     filled = fitted.inverse_transform(fitted.fit_transform(np.where(is_hole, np.nan, X)))
-    assert rms((filled - X)[is_hole]) < 1.5 * rms((X.mean(axis=0) - X)[is_hole])
+    assert rms((filled - X)[~is_hole]) < 0.1 * X.std()

@@ -17,6 +17,8 @@ const STRIDE: f64 = 2.0;
 /// the range of single precision.
 const LEAST_MEAN: f64 = 1e-10;
 
+/// A tether's strength for each unexplained share of X. From about 3, it spoils an exact fit.
+const TETHER: f64 = 1.5;
 /// The share of a component's curvature that is left once the others have stood in for it.
 const UNSHARED: f64 = 0.1;
 
@@ -144,12 +146,14 @@ impl Hyperparameters {
     }
 
     /// A component that rests on one column is all but free in a row that lacks it, and would grow
-    /// there without bound to fit an outlier elsewhere. So what holds it in such a row is made up to
-    /// that column's curvature, times the share of X that is unexplained.
-    pub fn tether(&mut self, curvatures: &[[f64; 2]]) {
-        let unexplained = self.dispersion / self.dispersions.1.max(self.dispersion);
+    /// there without bound to fit an outlier elsewhere. So its spring, which all rows share, makes up
+    /// what holds it in such a row to a share of that column's curvature, which grows with the misfit.
+    pub fn tether(&mut self, point: &Point, curvatures: &[[f64; 2]]) {
+        // Not the dispersion, which a tether would raise by enough to keep itself.
+        let residual = 2.0 * point.loss / self.observed;
+        let share = TETHER * (residual / self.dispersions.1).min(1.0);
         for (tether, &[most, all]) in self.tethers.iter_mut().zip(curvatures) {
-            *tether = (unexplained * most - UNSHARED * (all - most)).max(0.0);
+            *tether = (share * most - UNSHARED * (all - most)).max(0.0);
         }
     }
 
