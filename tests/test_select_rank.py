@@ -118,7 +118,7 @@ def test_the_standard_error_is_that_of_the_paired_gaps():
 
 
 def test_a_rank_that_goes_wild_in_one_fold_does_not_tie_by_its_own_error():
-    losses = np.array([[9, 9, 9, 9, 9], [1, 1.1, 0.9, 1, 1], [1, 1.1, 0.9, 1, 5000]])
+    losses = np.array([[9, 9, 9, 9, 9], [1, 1.1, 0.9, 1, 1], [1, 1.1, 0.9, 1, 20]])
     assert Curve.of(losses, np.ones(5), are_folds=True).ties(2).tolist() == [1]
 
 

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import rel_entr
 
 from ..._core.types import Array
 
@@ -44,9 +43,9 @@ class Curve(NamedTuple):
         """The places whose gap to the lowest loss is negligible, or within so many errors."""
         gaps = self.means - self.means.min()
         negligible = np.clip(TIE * self.means.min(), LEAST_TIE * gaps[0], GREATEST_TIE * gaps[0])
-        # Gaps in the logarithm, or a rank that went wild in one fold would tie by its own error.
-        is_within = rel_entr(self.means, self.means.min()) <= n_errors * self.errors
-        return np.flatnonzero(is_within | (gaps <= negligible))
+        # A rank that went wild in one fold would otherwise tie by its own error.
+        doubt = np.minimum(n_errors * self.errors, self.means.min())
+        return np.flatnonzero(gaps <= np.maximum(doubt, negligible))
 
     def choice(self) -> int:
         """The one-standard-error rule."""

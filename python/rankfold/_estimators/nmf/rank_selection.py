@@ -32,9 +32,9 @@ class RankSelection(Result):
     Attributes
     ----------
     best_rank : int
-        The smallest rank whose held-out loss is within one standard error of the lowest, or
-        negligibly above it: by under 2% of that loss and under 1% of the fall to it from the
-        first rank, or by under 0.01% of that fall.
+        The smallest rank whose held-out loss is within one standard error of the lowest and at
+        most twice it, or negligibly above it: by under 2% of that loss and under 1% of the fall
+        to it from the first rank, or by under 0.01% of that fall.
     tied_ranks : tuple of two ints
         The least and the greatest rank that the data cannot tell from the one of lowest loss:
         the same rule, with two standard errors.
