@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from sklearn import config_context
 
 import rankfold
 from rankfold import (
@@ -46,7 +47,8 @@ def results(model, X):
     """What a release must reproduce: stored attributes exactly, and computed results closely."""
     stored = {name: value for name, value in fitted_attributes(model).items() if value is not None}
     found = {name: np.asarray(value) for name, value in stored.items()}
-    found |= {name: value.astype(str) for name, value in found.items() if value.dtype == object}
+    as_text = np.vectorize(str)
+    found |= {name: as_text(value) for name, value in found.items() if value.dtype == object}
     given = {"batch": np.resize(model.batches_, len(X))} if "batches_" in found else {}
     found["scores"] = np.asarray(model.transform(as_input(model, X), **given))
     found["restored"] = model.inverse_transform(found["scores"])
@@ -170,6 +172,12 @@ def models_to_keep():
         "online-is": OnlineNMF(
             2, beta_loss=0, scale="std", fixed_components=X[:1] + 1, tol=0, max_iter=3, **seeded
         ).fit(X + 1),
+        "online-named": streamed(OnlineNMF(2, init="spa", **seeded), 8, np.array).name_components(
+            {0: "road"}
+        ),
+        "online-started": OnlineNMF(2, init="custom", **seeded).partial_fit(
+            np.zeros((3, 8)), H=X[:2] + 1
+        ),
         "minibatch": streamed(MiniBatchNMF(2, batch_size=16, **seeded), 8, np.array),
         "oja": streamed(OjaPCA(2, scale="std", half_life=5000), 8, np.array),
         "oja-sketch": streamed(OjaPCA(1), 400, sp.csr_array),
@@ -177,6 +185,10 @@ def models_to_keep():
         "pca": PCA(2, whiten=True).set_output(transform="pandas").fit(frame.astype("f4")),
         "svd": TruncatedSVD(2).fit(pd.DataFrame(X, columns=pd.date_range("2020", periods=8))),
     }
+    with config_context(enable_metadata_routing=True):
+        routed = NMF(2, **seeded).set_fit_request(sample_weight=True)
+    levels = pd.MultiIndex.from_product([["east", "west"], [1, 2.5, 10, np.inf]])
+    models["nmf-routed"] = routed.fit(pd.DataFrame(X, columns=levels))
     return {name: (model, counts(4, model.n_features_in_) + 1) for name, model in models.items()}
 
 
