@@ -97,6 +97,13 @@ def test_the_examples_of_a_page_run(page):
     run_page(page.read_text(encoding="utf-8"), str(page))
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_rows_of_each_table_are_equally_long(page):
+    """Sphinx takes a table whose header is longer than its rule for a paragraph."""
+    for table in re.findall(r"(?:^\|.*\n)+", page.read_text(encoding="utf-8"), re.MULTILINE):
+        assert len({row.replace(r"\|", "").count("|") for row in table.splitlines()}) == 1, table
+
+
 def test_the_reference_lists_every_public_name():
     text = (ROOT / "docs" / "reference.rst").read_text(encoding="utf-8")
     listed = re.findall(r"^   (\w+)$", text, re.MULTILINE)
