@@ -12,7 +12,9 @@ const LINE: usize = 64;
 #[inline(always)]
 pub fn padded<T>(width: usize) -> usize {
     let line = LINE / size_of::<T>();
-    width.saturating_add(line - 1).max(line) / line * line
+    // Not by rounding a sum down: from that, LLVM 21 (Rust 1.94) concludes that no row is shorter
+    // than a vector, and its loops run past the end of one that is.
+    (width.saturating_sub(1) | (line - 1)).saturating_add(1)
 }
 
 /// An owned matrix with aligned, padded rows. The padding is zero, and kernels keep it so.
