@@ -208,7 +208,7 @@ impl<T: Real> Descent<T> for PriorDescent<'_, T> {
         let objective = hyperparameters.objective(&point, &evidence);
         let gain = hyperparameters.penalised(&point) / hyperparameters.penalised(&first);
         hyperparameters.learn(&point, &evidence);
-        hyperparameters.tether(&point, &curvatures);
+        hyperparameters.tether(&curvatures);
         self.travelled = last.replace(objective).map_or(objective, |last| {
             let drift = (objective / last).min(last / objective);
             self.travelled * gain.powf(SHOWN.0).min(drift.powf(SHOWN.1))

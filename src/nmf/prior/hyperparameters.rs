@@ -17,8 +17,9 @@ const STRIDE: f64 = 2.0;
 /// the range of single precision.
 const LEAST_MEAN: f64 = 1e-10;
 
-/// A tether's strength for each unexplained share of X. From about 3, it spoils an exact fit.
-const TETHER: f64 = 1.5;
+/// The most that a tether shrinks a row that has the column. H grows to make up for that with every
+/// update, so a stronger one would drive W's mean to its floor.
+const TETHER: f64 = 0.01;
 /// The share of a component's curvature that is left once the others have stood in for it.
 const UNSHARED: f64 = 0.1;
 
@@ -148,10 +149,8 @@ impl Hyperparameters {
     /// A component that rests on one column is all but free in a row that lacks it, and would grow
     /// there without bound to fit an outlier elsewhere. So its spring, which all rows share, makes up
     /// what holds it in such a row to a share of that column's curvature, which grows with the misfit.
-    pub fn tether(&mut self, point: &Point, curvatures: &[[f64; 2]]) {
-        // Not the dispersion, which a tether would raise by enough to keep itself.
-        let residual = 2.0 * point.loss / self.observed;
-        let share = TETHER * (residual / self.dispersions.1).min(1.0);
+    pub fn tether(&mut self, curvatures: &[[f64; 2]]) {
+        let share = (self.dispersion / self.dispersions.1).min(TETHER);
         for (tether, &[most, all]) in self.tethers.iter_mut().zip(curvatures) {
             *tether = (share * most - UNSHARED * (all - most)).max(0.0);
         }
