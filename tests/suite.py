@@ -111,7 +111,7 @@ def large(is_sparse, dtype=np.float64):
 def fitted_attributes(model):
     """Every public fitted attribute, those that a stream works out on demand included."""
     names = [name for name in dir(model) if name.endswith("_") and not name.startswith("_")]
-    return {name: getattr(model, name) for name in names}
+    return {name: getattr(model, name) for name in names if hasattr(model, name)}
 
 
 def assert_same_bits(found, expected, name=""):

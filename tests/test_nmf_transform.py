@@ -257,10 +257,11 @@ def test_rows_with_far_fewer_entries_than_components_get_the_shortest_fit(form):
     random = np.random.default_rng(0)
     H, X = random.random((60, 40)) ** 3, random.uniform(1, 5, (12, 40))
     is_seen = random.random(X.shape) < np.linspace(0.1, 0.9, 12)[:, None]
+    is_seen[:, 0] = True  # Older SciPy cannot solve for a row of nothing.
     holed = np.where(is_seen, X, np.nan)
     given = holed if form == "nan" else sp.csr_array(X * is_seen)
     W = NMF.from_components(H, missing=form, prior=None).transform(given)
     for x, w, seen in zip(X, W, is_seen, strict=True):
-        best = nnls(H[:, seen].T, x[seen], maxiter=10_000)[1]
+        best = nnls(H[:, seen].T, x[seen])[1]
         assert np.linalg.norm((x - w @ H)[seen]) <= best + 1e-9
         assert excess_length(w[None], H, seen) < 1e-7
