@@ -15,9 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 @pytest.fixture
-def sc(monkeypatch):
-    # Compiling its few loops would take far longer than running them on so few cells.
-    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+def sc():
     plt.switch_backend("agg")
     yield pytest.importorskip("scanpy")
     plt.close("all")
