@@ -4,7 +4,9 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -95,12 +97,24 @@ def test_joblib_workers_share_the_cores_out(environment):
     assert counts == [max(cpu_count() // 2, 1)] * 2
 
 
+def settled_names():
+    """A thread takes its name when it first runs, which a call does not wait for."""
+    for _ in range(500):
+        # The threads of a pool that was outgrown may end meanwhile.
+        with suppress(FileNotFoundError, ProcessLookupError):
+            stats = [(task / "stat").read_text() for task in Path("/proc/self/task").iterdir()]
+            if sum(") S " not in stat for stat in stats) == 1:
+                break
+        time.sleep(0.01)
+    return [stat.partition("(")[2] for stat in stats]
+
+
 def threads_started(make, size, n_threads, limit=None):
     X = B if size == "small" else large(size == "sparse")
     with threadpoolctl.threadpool_limits(limit, user_api="rankfold"):
         before = len(list(Path("/proc/self/task").iterdir()))
         brief(make, n_threads=n_threads).fit(X).transform(X)
-    names = [(task / "comm").read_text() for task in Path("/proc/self/task").iterdir()]
+    names = settled_names()
     return min(len(names) - before, sum(name.startswith("rankfold") for name in names))
 
 
